@@ -1,0 +1,1 @@
+"""The `lw` dialect, its verifier and its interpreter."""

@@ -1,0 +1,344 @@
+"""Builds the dialect, sharing equal values and folding the trivial ones as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from xdsl.dialects import arith, vector
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    DenseIntOrFPElementsAttr,
+    FloatAttr,
+    IntegerAttr,
+    ModuleOp,
+    UnknownLoc,
+    i1,
+    i64,
+)
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from lanewise.ir import ops, types
+from lanewise.ir.bounds import NEVER, simplified
+from lanewise.ir.folding import fold
+from lanewise.ir.functions import IDENTITIES, make_function, operands_if, shuffle_mask, wrapped
+from lanewise.ir.index import Index, IndexLike, Var
+from lanewise.ir.plan import AxisPlan
+from lanewise.ir.signature import Array
+
+Operand = SSAValue | int | float
+Values = Sequence[SSAValue]
+AnyOp = TypeVar("AnyOp", bound=Operation)
+
+
+class Builder:
+    """Appends ops to the innermost open body. Each op takes the current `location`, the user's source line."""
+
+    def __init__(self) -> None:
+        self.location: Any = UnknownLoc()
+        self.block = Block()
+        self._known: dict[Hashable, SSAValue] = {}
+        self._learned: list[Hashable] = []
+        self._writes = 0
+
+    def kernel(self, name: str, stage: str = "traced", target: Any = None) -> ops.KernelOp:
+        """Wraps all that was built, less what nothing uses."""
+        erase_unused(self.block)
+        return ops.KernelOp.make(body=self.block, name=name, version=ops.FORMAT_VERSION, stage=stage, target=target)
+
+    def module(self, name: str) -> ModuleOp:
+        return ModuleOp([self.kernel(name)])
+
+    def add(self, op: AnyOp) -> AnyOp:
+        op.location = self.location
+        self.block.add_op(op)
+        return op
+
+    def shared(self, key: Hashable, make: Callable[[], Operation]) -> SSAValue:
+        """The result of `make()`, or of the op already made for `key` in this body or around it."""
+        value = self._known.get(key)
+        if value is None:
+            value = self._known[key] = self.add(make()).results[0]
+            self._learned.append(key)
+        return value
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outer, location, learned = self.block, self.location, len(self._learned)
+        self.block = block
+        yield
+        for key in self._learned[learned:]:
+            del self._known[key]
+        del self._learned[learned:]
+        self.block, self.location = outer, location
+
+    def size(self, name: str, signed: bool = False) -> Index:
+        op = self.add(ops.SizeOp.make(types=(types.INDEX,), name=name, signed=signed))
+        return op.variables[0].index
+
+    def scalar(self, name: str, dtype: str) -> SSAValue:
+        return self.add(ops.ScalarOp.make(types=(types.STORAGE[dtype],), name=name, dtype=dtype)).result
+
+    def declare(self, array: Array, kind: type[ops.ArrayOp] | None = None) -> SSAValue:
+        kind = kind or (ops.ResultOp if array.result else ops.ArgumentOp)
+        op = kind.make(
+            groups=(array.type.shape, array.type.strides),
+            types=(types.ARRAY,),
+            name=array.name,
+            dtype=array.type.dtype,
+            blocks=array.type.blocks,
+            written=array.written or kind is not ops.ArgumentOp,
+            constant=array.constant,
+            bound=array.bound,
+        )
+        return self.add(op).result
+
+    def alloc(self, array: Array) -> SSAValue:
+        return self.declare(array, ops.AllocOp)
+
+    def require(self, condition: SSAValue, message: str) -> None:
+        self.add(ops.RequireOp.make((condition,), message=message))
+
+    def constant(self, number: int | float, value_type: Attribute) -> SSAValue:
+        scalar = types.element(value_type)
+        number = float(number) if types.is_float(scalar) else wrapped(int(number), scalar.bitwidth)
+
+        def make() -> Operation:
+            attribute = FloatAttr(number, scalar) if isinstance(number, float) else IntegerAttr(number, scalar)
+            return arith.ConstantOp.create(result_types=(scalar,), properties={"value": attribute})
+
+        # The repr tells -0.0 from 0.0 and makes NaN equal itself.
+        return self.broadcast(self.shared((repr(number), scalar), make), types.lanes(value_type))
+
+    def table(self, numbers: Sequence[Any], scalar: Attribute) -> SSAValue:
+        """A constant vector. Integers are given signed."""
+        value_type: Any = types.vector(scalar, len(numbers))
+        return self.shared(
+            (repr(tuple(numbers)), value_type),
+            lambda: arith.ConstantOp(DenseIntOrFPElementsAttr.from_list(value_type, numbers)),
+        )
+
+    def identity(self, combiner: str, value_type: Attribute) -> SSAValue:
+        return self.constant(IDENTITIES[combiner](types.bits(value_type)), value_type)
+
+    def broadcast(self, value: SSAValue, lanes: int) -> SSAValue:
+        if not lanes or types.lanes(value.type):
+            return value
+        return self.raw("broadcast", (value,), types.vector(value.type, lanes))
+
+    def apply(self, function: str, *operands: Operand, to: Attribute | None = None) -> SSAValue:
+        """A lane-by-lane function. Scalars are broadcast and Python numbers take their neighbours' type.
+
+        `to` is the result's element type, where it is not that of the operands or `i1` for a comparison.
+        """
+        typed = [operand for operand in operands if isinstance(operand, SSAValue)]
+        lanes = max(types.lanes(value.type) for value in typed)
+        scalar = to if function == "select" and len(typed) == 1 else types.element(typed[-1].type)
+        assert scalar is not None
+        values = tuple(
+            self.broadcast(operand if isinstance(operand, SSAValue) else self.constant(operand, scalar), lanes)
+            for operand in operands
+        )
+        result_type = types.vector(to or (i1 if function.startswith("cmp") else scalar), lanes)
+        folded = fold(function, values, result_type)
+        if folded is None:
+            return self.raw(function, values, result_type)
+        return folded if isinstance(folded, SSAValue) else self.constant(folded, result_type)
+
+    def raw(self, function: str, operands: Values, result_type: Attribute) -> SSAValue:
+        """A function with exactly these operands and this type, such as a bitcast to other lanes."""
+        key = (function, *operands, result_type)
+        return self.shared(key, lambda: make_function(function, operands, result_type))
+
+    def shuffle(self, first: SSAValue, second: SSAValue, mask: Sequence[int]) -> SSAValue:
+        """Lanes picked from two vectors of one type, the second's numbered after the first's; -1 is any."""
+        lanes = types.lanes(first.type)
+        for source, start in ((first, 0), (second, lanes)):
+            if len(mask) == lanes and all(pick in (-1, start + lane) for lane, pick in enumerate(mask)):
+                return source
+        return self.shared(
+            ("shuffle", first, second, tuple(mask)),
+            lambda: vector.ShuffleOp.create(
+                operands=(first, second),
+                result_types=(types.vector(types.element(first.type), len(mask)),),
+                properties={"mask": _integers(tuple(mask))},
+            ),
+        )
+
+    def extract(self, source: SSAValue, lane: int) -> SSAValue:
+        if scalar := operands_if(source, "broadcast"):
+            return scalar[0]
+        if isinstance(source.owner, vector.ShuffleOp):
+            side, lane = divmod(max(shuffle_mask(source.owner)[lane], 0), types.lanes(source.owner.operands[0].type))
+            return self.extract(source.owner.operands[side], lane)
+        return self.shared(
+            ("extract", source, lane),
+            lambda: vector.ExtractOp.create(
+                operands=(source,),
+                result_types=(types.element(source.type),),
+                properties={"static_position": _integers((lane,))},
+            ),
+        )
+
+    def index(self, value: IndexLike, value_type: Attribute = i64) -> SSAValue:
+        index = Index.of(value)
+        if index.lo == index.hi:
+            return self.constant(index.lo, value_type)
+        own_type = value_type if index.lane else types.element(value_type)
+        result = self.shared((index, own_type), lambda: ops.IndexOp.make(groups=((index,),), types=(own_type,)))
+        return self.broadcast(result, types.lanes(value_type))
+
+    def test(self, guards: Sequence[Index]) -> SSAValue:
+        """Whether all guards hold: a vector if one of them mentions the lane."""
+        guards = simplified(guards)
+        if not guards or NEVER in guards:
+            return self.constant(not guards, i1)
+        value_type = types.vector(i1, max(lane.hi + 1 if (lane := guard.lane) else 0 for guard in guards))
+        return self.shared(frozenset(guards), lambda: ops.TestOp.make(groups=(guards,), types=(value_type,)))
+
+    def read(self, buffer: SSAValue, indices: Sequence[Index], guards: Sequence[Index] = ()) -> SSAValue:
+        return self._fetch(ops.ReadOp, buffer, indices, guards, types.STORAGE[ops.array_of(buffer).type.dtype])
+
+    def load(self, buffer: SSAValue, offset: Index, value_type: Attribute, guards: Sequence[Index] = ()) -> SSAValue:
+        return self._fetch(ops.LoadOp, buffer, (offset,), guards, value_type)
+
+    def write(self, buffer: SSAValue, indices: Sequence[Index], value: SSAValue, guards: Sequence[Index] = ()) -> None:
+        self._put(ops.WriteOp, buffer, indices, guards, value)
+
+    def store(self, buffer: SSAValue, offset: Index, value: SSAValue, guards: Sequence[Index] = ()) -> None:
+        self._put(ops.StoreOp, buffer, (offset,), guards, value)
+
+    def _fetch(
+        self,
+        kind: type[ops.Op],
+        buffer: SSAValue,
+        position: Sequence[Index],
+        guards: Sequence[Index],
+        value_type: Attribute,
+    ) -> SSAValue:
+        guards = simplified(guards)
+        if NEVER in guards:
+            return self.constant(0, value_type)
+        moment = (self.block, self._writes) if ops.array_of(buffer).written else None
+        key = (kind, buffer, tuple(position), guards, value_type, moment)
+        return self.shared(key, lambda: kind.make((buffer,), (position, guards), (value_type,)))
+
+    def _put(
+        self,
+        kind: type[ops.Op],
+        buffer: SSAValue,
+        position: Sequence[Index],
+        guards: Sequence[Index],
+        value: SSAValue,
+    ) -> None:
+        guards = simplified(guards)
+        if NEVER not in guards:
+            self._writes += 1
+            self.add(kind.make((buffer, value), (position, guards)))
+
+    def region(
+        self,
+        kind: type[ops.Op],
+        ranges: Sequence[tuple[str, IndexLike, IndexLike]],
+        body: Callable[[list[Index], Values], Values | None],
+        inputs: Values = (),
+        groups: Sequence[Sequence[Index]] = (),
+        **settings: Any,
+    ) -> Values:
+        """An op whose body takes a variable for each (name, start, stop), then a value like each input."""
+        block = Block(arg_types=[*(types.INDEX for _ in ranges), *(value.type for value in inputs)])
+        variables = tuple(Var.ranging(*bounds, value) for bounds, value in zip(ranges, block.args))
+        with self.inside(block):
+            indices = [Index.of(v.lo) if v.lo == v.hi else v.index for v in variables]
+            yielded = body(indices, block.args[len(ranges) :]) or ()
+            if yielded:
+                self.add(ops.YieldOp.make(yielded))
+        op = self.add(kind.make(inputs, groups, [value.type for value in yielded], block, **settings))
+        op.variables = variables
+        return op.results
+
+    def loop(self, plans: Sequence[AxisPlan], extents: Sequence[Index], body: Callable[[list[Index]], None]) -> None:
+        ranges = [(plan.name, 0, extent) for plan, extent in zip(plans, extents, strict=True)]
+        if not any(extent.hi <= 0 for extent in extents):
+            self.region(ops.LoopOp, ranges, lambda axes, _: body(axes), groups=(extents,), plans=tuple(plans))
+
+    def reduce(
+        self,
+        combiner: str,
+        plans: Sequence[AxisPlan],
+        extents: Sequence[Index],
+        body: Callable[[list[Index]], SSAValue],
+    ) -> SSAValue:
+        ranges = [(plan.name, 0, extent) for plan, extent in zip(plans, extents, strict=True)]
+        return self.region(
+            ops.ReduceOp,
+            ranges,
+            lambda axes, _: (body(axes),),
+            groups=(extents,),
+            plans=tuple(plans),
+            combiner=combiner,
+        )[0]
+
+    def iterate(
+        self,
+        name: str,
+        start: IndexLike,
+        stop: IndexLike,
+        body: Callable[[Index, Values], Values | None],
+        carried: Values = (),
+        unroll: bool = False,
+    ) -> Values:
+        """A `lw.for`; a loop that is known to run once is only its body."""
+        start, stop = Index.of(start), Index.of(stop)
+        trips = stop - start
+        if trips.hi <= 0:
+            return carried
+        if trips == 1:
+            return body(start, carried) or ()
+        return self.region(
+            ops.ForOp,
+            [(name, start, stop)],
+            lambda indices, values: body(indices[0], values),
+            carried,
+            ((start, stop),),
+            name=name,
+            unroll=unroll,
+        )
+
+    def tile(
+        self,
+        name: str,
+        size: int,
+        body: Callable[[Index], Values | None],
+        vector: bool,
+        combiner: str | None = None,
+    ) -> Values:
+        if size == 1:
+            return body(Index.of(0)) or ()
+        settings = {"name": name, "size": size, "vector": vector, "combiner": combiner}
+        return self.region(ops.TileOp, [(name, 0, size)], lambda indices, _: body(indices[0]), (), (), **settings)
+
+    def parallel(self, total: Index, work: Index, body: Callable[[Index, Index], None]) -> None:
+        ranges = [(name, 0, total + 1) for name in ("begin", "end")]
+        self.region(ops.ParallelOp, ranges, lambda bounds, _: body(*bounds), groups=((total, work),))
+
+    def once(self, body: Callable[[], None]) -> None:
+        self.region(ops.OnceOp, (), lambda _, __: body())
+
+
+@lru_cache(4096)
+def _integers(numbers: tuple[int, ...]) -> Attribute:
+    return DenseArrayBase.from_list(i64, numbers)
+
+
+def erase_unused(block: Block) -> None:
+    op = block.last_op
+    while op is not None:
+        previous = op.prev_op
+        if op.regions:
+            erase_unused(op.regions[0].block)
+        if all(result.first_use is None for result in op.results) and not ops.has_effects(op):
+            block.erase_op(op, safe_erase=False)
+        op = previous

@@ -1,0 +1,65 @@
+"""The identities that the builder applies. Each is exact, signed zeros and NaN included."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+from xdsl.ir import Attribute, SSAValue
+
+from lanewise.ir import ops, types
+from lanewise.ir.functions import constant_of, operands_if
+
+_ON_INTEGERS: dict[str, Callable[..., int]] = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "andi": operator.and_,
+    "ori": operator.or_,
+    "xori": operator.xor,
+    "maxsi": max,
+    "minsi": min,
+    "extsi": int,
+    "trunci": int,
+    "cmpi.eq": operator.eq,
+    "cmpi.ne": operator.ne,
+    "cmpi.slt": operator.lt,
+    "cmpi.sle": operator.le,
+    "cmpi.sgt": operator.gt,
+    "cmpi.sge": operator.ge,
+}
+_RIGHT_UNITS = {"addi": 0, "subi": 0, "ori": 0, "xori": 0, "shli": 0, "shrui": 0, "shrsi": 0, "andi": -1}
+_RIGHT_UNITS |= {"muli": 1, "mulf": 1, "divf": 1}
+_COMMUTING = ("addi", "ori", "xori", "andi", "muli", "mulf")
+
+
+def fold(function: str, operands: Sequence[SSAValue], result_type: Attribute) -> SSAValue | int | None:
+    """An existing value or an integer that equals the function's result, if there is one."""
+    known = [constant_of(operand) for operand in operands]
+    if function == "select":
+        if known[0] is not None:
+            return operands[1] if known[0] else operands[2]
+        return operands[1] if operands[1] is operands[2] or _is_masked_twice(*operands) else None
+    if function == "bitcast":
+        same = (value for value in (operands[0], *operands_if(operands[0], "bitcast")) if value.type == result_type)
+        return next(same, None)
+    if None not in known:
+        if function in _ON_INTEGERS:
+            return int(_ON_INTEGERS[function](*known))
+        if function == "extui" and isinstance(known[0], int):
+            return known[0] % (1 << types.bits(operands[0].type))
+    if function in _RIGHT_UNITS:
+        for side in (1, 0) if function in _COMMUTING else (1,):
+            if known[side] == _RIGHT_UNITS[function]:
+                return operands[1 - side]
+            if known[side] == 0 and function in ("muli", "andi"):
+                return 0
+    return None
+
+
+def _is_masked_twice(condition: SSAValue, value: SSAValue, otherwise: SSAValue) -> bool:
+    """A guarded read is already zero where its guards fail."""
+    test, read = condition.owner, value.owner
+    if not isinstance(test, ops.TestOp) or not isinstance(read, ops.AccessOp):
+        return False
+    return repr(constant_of(otherwise)) in ("0", "0.0") and set(test.groups[0]) <= set(read.guards)

@@ -1,0 +1,27 @@
+"""How a schedule asks for one axis of a loop nest or reduction to be run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class AxisPlan:
+    """`lanes * unroll * interleave` iterations make one tile, and `blocks` (outer first) count elements.
+
+    Unrolling a reduced axis keeps one accumulator and interleaving it gives each copy its own.
+    Each block of a reduced axis is summed apart, which keeps long float sums accurate.
+    `packs` names the arrays that a reduction copies into the order in which it reads them.
+    """
+
+    name: str
+    lanes: int = 1
+    unroll: int = 1
+    interleave: int = 1
+    blocks: tuple[int, ...] = ()
+    parallel: bool = False
+    packs: tuple[str, ...] = ()
+
+    @property
+    def tile(self) -> int:
+        return self.lanes * self.unroll * self.interleave

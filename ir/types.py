@@ -1,0 +1,88 @@
+"""The xDSL types of values: a scalar element type or a one-dimensional vector of it."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from xdsl.dialects.builtin import (
+    IndexType,
+    IntegerType,
+    VectorType,
+    bf16,
+    f8E4M3FN,
+    f8E5M2,
+    f16,
+    f32,
+    f64,
+    i1,
+    i8,
+    i16,
+    i32,
+    i64,
+)
+from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+
+
+@irdl_attr_definition
+class ArrayRef(ParametrizedAttribute, TypeAttribute):
+    """The type of a declared array. Its declaration gives its elements and layout."""
+
+    name = "lw.array"
+
+
+ARRAY = ArrayRef()
+INDEX = IndexType()
+INTEGER = {1: i1, 8: i8, 16: i16, 32: i32, 64: i64}
+
+# Integers have no sign here: the operation says how it reads them. A stored bool is a byte.
+STORAGE: dict[str, Attribute] = {
+    "bool": i8,
+    **{f"{sign}int{width}": INTEGER[width] for sign in ("", "u") for width in (8, 16, 32, 64)},
+    "float8_e4m3fn": f8E4M3FN,
+    "float8_e5m2": f8E5M2,
+    "float16": f16,
+    "bfloat16": bf16,
+    "float32": f32,
+    "float64": f64,
+}
+NARROW_FLOATS = (f8E4M3FN, f8E5M2, f16, bf16)
+
+
+def dtype_of(scalar: Attribute) -> str:
+    """A dtype that stores values of this type."""
+    return next(dtype for dtype, stored in STORAGE.items() if stored == scalar and dtype != "bool")
+
+
+def element(value_type: Attribute) -> Any:
+    return value_type.element_type if isinstance(value_type, VectorType) else value_type
+
+
+def lanes(value_type: Attribute) -> int:
+    """The length of a vector, and 0 for a scalar."""
+    return value_type.shape.data[0].data if isinstance(value_type, VectorType) else 0
+
+
+def bits(value_type: Attribute) -> int:
+    return element(value_type).bitwidth
+
+
+def itemsize(value_type: Attribute) -> int:
+    """The bytes of one element in memory."""
+    return bits(value_type) // 8
+
+
+def is_float(value_type: Attribute) -> bool:
+    return not isinstance(element(value_type), IntegerType | IndexType | ArrayRef)
+
+
+@cache
+def vector(scalar: Any, length: int) -> Attribute:
+    """`length` lanes of `scalar`, or `scalar` itself for a length of 0."""
+    return VectorType(scalar, [length]) if length else scalar
+
+
+def like(value_type: Attribute, scalar: Attribute) -> Attribute:
+    """As many lanes as `value_type` has, of `scalar`."""
+    return vector(scalar, lanes(value_type))
