@@ -1,0 +1,1 @@
+"""Rewrites of the dialect; `pipeline` lists them in order."""

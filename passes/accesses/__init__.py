@@ -1,0 +1,1 @@
+"""The parts of `lower-accesses` and `partial-accesses`."""

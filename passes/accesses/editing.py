@@ -1,0 +1,44 @@
+"""Replaces a few ops in place. After unrolling, rebuilding the whole kernel for their sake would be slow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from lanewise.ir.builder import AnyOp, Builder
+
+
+class Editor(Builder):
+    """Builds in front of an existing op. It shares what it builds, so it may only move forwards in one block."""
+
+    def __init__(self, anchor: Operation) -> None:
+        super().__init__()
+        self.move_to(anchor)
+
+    def move_to(self, anchor: Operation) -> None:
+        assert anchor.parent is not None
+        self.anchor, self.block, self.location = anchor, anchor.parent, anchor.location
+
+    def add(self, op: AnyOp) -> AnyOp:
+        if self.block is not self.anchor.parent:
+            return super().add(op)
+        op.location = self.location
+        self.block.insert_op_before(op, self.anchor)
+        return op
+
+
+def replace(op: Operation, value: SSAValue | None = None) -> None:
+    """Erases `op`, whose users take `value` instead."""
+    assert op.parent is not None
+    if value is not None:
+        op.results[0].replace_all_uses_with(value)
+    op.parent.erase_op(op)
+
+
+def blocks_in(block: Block) -> Iterator[Block]:
+    """Inner blocks come first, and those that an edit adds are left out."""
+    for op in list(block.ops):
+        if op.regions:
+            yield from blocks_in(op.regions[0].block)
+    yield block

@@ -1,0 +1,25 @@
+"""The passes that take a traced kernel to launches of work-groups."""
+
+from lanewise.passes.apply_layouts import ApplyLayouts
+from lanewise.passes.expand_math import ExpandMath
+from lanewise.passes.expand_narrow import ExpandNarrow
+from lanewise.passes.gpu.isolate_statements import IsolateStatements
+from lanewise.passes.gpu.map_to_groups import MapToGroups
+from lanewise.passes.gpu.split_launches import SplitLaunches
+from lanewise.passes.gpu.unnest_reductions import UnnestReductions
+from lanewise.passes.merge_axes import MergeAxes
+from lanewise.passes.select_fma import SelectFma
+from lanewise.passes.unroll import Unroll
+
+PIPELINE = (
+    ApplyLayouts,
+    IsolateStatements,  # From here on, each top-level loop is a launch and all else is the host's.
+    MergeAxes,
+    UnnestReductions,  # Before the split, which may then cut the inner reductions too.
+    SplitLaunches,
+    MapToGroups,
+    SelectFma,
+    ExpandMath,
+    ExpandNarrow,
+    Unroll,  # Last, since each copy costs time in every later pass.
+)

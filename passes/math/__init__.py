@@ -1,0 +1,1 @@
+"""Expansions of the functions that have no instruction. `table` lists them."""

@@ -1,0 +1,105 @@
+"""Every pass in order, and why it stands where it does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from lanewise.ir.errors import InvalidValue
+from lanewise.ir.ops import kernel_of
+from lanewise.ir.target import Target
+from lanewise.passes import gpu
+from lanewise.passes.apply_layouts import ApplyLayouts
+from lanewise.passes.block import Block
+from lanewise.passes.expand_math import ExpandMath
+from lanewise.passes.expand_narrow import ExpandNarrow
+from lanewise.passes.fuse import Fuse
+from lanewise.passes.hoist import Hoist
+from lanewise.passes.join_loops import JoinLoops
+from lanewise.passes.lift_reductions import LiftReductions
+from lanewise.passes.lower_accesses import LowerAccesses
+from lanewise.passes.mask_tails import MaskTails
+from lanewise.passes.merge_axes import MergeAxes
+from lanewise.passes.pack import Pack
+from lanewise.passes.pad_operands import PadOperands
+from lanewise.passes.partial_accesses import PartialAccesses
+from lanewise.passes.precompute import Precompute
+from lanewise.passes.prefetch import Prefetch
+from lanewise.passes.rebuild import KernelPass
+from lanewise.passes.schedule import ApplySchedule, steps_of
+from lanewise.passes.select_dots import SelectDots
+from lanewise.passes.select_fma import SelectFma
+from lanewise.passes.skip_borders import SkipBorders
+from lanewise.passes.split_reductions import SplitReductions
+from lanewise.passes.steps import Schedule
+from lanewise.passes.stream import Stream
+from lanewise.passes.unroll import Unroll
+from lanewise.passes.vectorize import Vectorize
+
+CPU_PIPELINE: tuple[type[KernelPass], ...] = (
+    Fuse,  # This and the next two reason about logical indices, which the layouts then erase.
+    SkipBorders,
+    PadOperands,  # For the borders that were not worth skipping.
+    ApplyLayouts,
+    MergeAxes,  # Before the dot products, which want long rows.
+    SelectDots,
+    LiftReductions,  # The dot products' corrections are the usual repeated sums.
+    SplitReductions,
+    ApplySchedule,  # The nests are now final, so their axes can be named in a schedule.
+    Pack,  # The packed order follows the tiles.
+    Precompute,
+    Block,
+    JoinLoops,  # This and the next need the accumulators that `block` has made explicit.
+    SelectFma,
+    MaskTails,
+    Vectorize,
+    ExpandMath,  # These two choose instructions by the vector's length.
+    ExpandNarrow,
+    Unroll,  # Late, since each copy costs time in every later pass.
+    LowerAccesses,  # Transposes and lane shifts are shared between the copies.
+    Stream,  # This and the next need to know which cache lines a tile touches.
+    Prefetch,
+    PartialAccesses,
+    Hoist,
+)
+GPU_PIPELINE: tuple[type[KernelPass], ...] = gpu.PIPELINE
+PASSES = {each.name: each for each in GPU_PIPELINE + CPU_PIPELINE}
+
+
+def _pipeline(target: Target) -> tuple[type[KernelPass], ...]:
+    return GPU_PIPELINE if target.is_gpu else CPU_PIPELINE
+
+
+def stages(target: Target) -> tuple[str, ...]:
+    return tuple(each.name for each in _pipeline(target))
+
+
+def run(
+    module: ModuleOp,
+    target: Target,
+    schedule: Schedule | None = None,
+    *,
+    until: str | None = None,
+    observe: Callable[[str, ModuleOp], None] | None = None,
+) -> Schedule:
+    """Takes the module from its present stage to `until` or the last, and returns the schedule that it followed."""
+    kernel, names, context = kernel_of(module), stages(target), Context()
+    for name in (kernel.settings["stage"], until):
+        if name not in (None, "traced", *names):
+            raise InvalidValue(f"there is no stage {name!r} for {target.name}; its stages are {', '.join(names)}")
+    if schedule and target.is_gpu:
+        raise InvalidValue(f"schedules are for CPU targets; {target.name} maps the loops onto its device by itself")
+    kernel.settings["target"] = target
+    first, last = (("traced", *names).index(name) for name in (kernel.settings["stage"], until or names[-1]))
+    followed = Schedule()
+    for kind in _pipeline(target)[first:last]:
+        if kind is ApplySchedule:
+            ApplySchedule(None if schedule is None else repr(schedule)).apply(context, module)
+            followed = steps_of(kernel_of(module))
+        else:
+            kind().apply(context, module)
+        if observe:
+            observe(kind.name, module)
+    return followed

@@ -1,0 +1,1 @@
+"""The automatic scheduler. It sees extents, strides, types and reductions, and nothing of what they are for."""

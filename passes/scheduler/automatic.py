@@ -1,0 +1,37 @@
+"""The order of the scheduler's decisions. Each takes the earlier ones as given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lanewise.ir import ops
+from lanewise.ir.index import Var
+from lanewise.ir.plan import AxisPlan
+from lanewise.passes.analysis import bounding_axes, constant_arrays, dependence, written_in
+from lanewise.passes.scheduler.loops import block_for_cache, order_by_strides, share_among_threads
+from lanewise.passes.scheduler.nest import Facts, Nest
+from lanewise.passes.scheduler.tiles import choose_tiles
+from lanewise.passes.scheduler.vectors import choose_vectors
+
+_SHORT_JOB = 2**23
+Plans = dict[ops.BandOp, dict[Var, AxisPlan]]
+
+
+def plan_statements(kernel: ops.KernelOp, statements: Iterable[ops.BandOp]) -> Plans:
+    facts = Facts(kernel.target, dependence(kernel), constant_arrays(kernel), bounding_axes(kernel))
+    plans: Plans = {}
+    for statement in statements:
+        root = Nest(statement, facts)
+        # What runs once for a constant is left scalar, if compiling it well would take longer than running it.
+        is_short = max(nest.iterations for nest in root.walk()) < _SHORT_JOB
+        runs_once = is_short and bool(written_in(statement) & facts.constants)
+        if not runs_once:
+            choose_vectors(root)
+        for nest in root.walk():
+            order_by_strides(nest)
+        if not runs_once:
+            choose_tiles(root)
+            block_for_cache(root)
+            share_among_threads(root)
+        plans.update((nest.op, nest.plans) for nest in root.walk())
+    return plans

@@ -1,0 +1,43 @@
+"""Fuses a multiply into the add that alone uses it, and a dot product into its accumulator."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+
+from lanewise.ir import ops, types
+from lanewise.ir.builder import Builder
+from lanewise.ir.functions import constant_of, function_of, operands_if
+from lanewise.passes.rebuild import KernelPass, Rebuilder, walk
+
+_DOTS = ("dot.u8s8", "dot.u8s8.small", "dot.s16", "dot.bf16")
+_SUMS = ("addf", "subf", "addi")
+
+
+class _Selector(Rebuilder):
+    def visit_function(self, op: Operation) -> SSAValue:
+        function = function_of(op)
+        for side in (1, 0) if function in _SUMS else ():
+            term, other = op.operands[side], self.values[op.operands[1 - side]]
+            if not term.has_one_use():
+                continue
+            if (dot := operands_if(term, *_DOTS)) and function != "subf" and constant_of(dot[0]) == 0:
+                return self.b.apply(
+                    str(function_of(term.owner)), other, *self.all_values(dot[1:]), to=types.element(other.type)
+                )
+            if (factors := operands_if(term, "mulf")) and self.target.has_fma:
+                left, right = self.all_values(factors)
+                if function == "subf":
+                    left, other = (self.b.apply("negf", left), other) if side else (left, self.b.apply("negf", other))
+                return self.b.apply("fma", left, right, other)
+        return super().visit_function(op)
+
+
+@dataclass(frozen=True)
+class SelectFma(KernelPass):
+    name = "select-fma"
+
+    def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
+        products = ("mulf", *_DOTS)
+        return _Selector(kernel).run() if any(function_of(op) in products for op in walk(kernel)) else None

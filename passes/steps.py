@@ -1,0 +1,116 @@
+"""Schedules as data: immutable steps that name the axes which `ir(after="schedule")` shows."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from lanewise.ir.errors import InvalidType, InvalidValue
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str
+    arguments: tuple[str | int, ...]
+
+    def __repr__(self) -> str:
+        return f"lw.schedule.{self.kind}({', '.join(map(repr, self.arguments))})"
+
+
+class Schedule(tuple[Step, ...]):
+    """A list of steps. Its `repr` is Python that builds it again."""
+
+    __slots__ = ()
+
+    def __new__(cls, steps: Iterable[Step] = ()) -> Schedule:
+        if isinstance(steps, str | Step) or not isinstance(steps, Iterable):
+            raise InvalidType(f"a schedule is a list of steps from lw.schedule, not a {type(steps).__name__}")
+        schedule = super().__new__(cls, steps)
+        for step in schedule:
+            if not isinstance(step, Step):
+                raise InvalidType(f"a schedule holds steps from lw.schedule, not {step!r}")
+        return schedule
+
+    def __repr__(self) -> str:
+        return "[\n" + "".join(f"    {step!r},\n" for step in self) + "]" if self else "[]"
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == tuple(other) if isinstance(other, list | tuple) else NotImplemented
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+    @staticmethod
+    def parse(text: str) -> Schedule:
+        """Reads what `repr` prints, without running it."""
+        try:
+            calls = ast.parse(text.strip(), mode="eval").body
+            if not isinstance(calls, ast.List | ast.Tuple):
+                raise ValueError("it is not a list")
+            return Schedule(_parse_step(call) for call in calls.elts)
+        except (SyntaxError, TypeError, ValueError, RecursionError) as error:
+            raise InvalidValue(f"cannot read the schedule: {error}") from None
+
+
+def vectorize(axis: str, lanes: int) -> Step:
+    """`for j: f(j)` becomes `for t: f(lanes * t + [0, 1, ..., lanes - 1])`, with a masked tail."""
+    return _step("vectorize", (axis,), (lanes,))
+
+
+def unroll(axis: str, copies: int) -> Step:
+    """`for i: for k: f(i, k)` becomes `for t: for k: f(2 * t, k); f(2 * t + 1, k)`: a register tile."""
+    return _step("unroll", (axis,), (copies,))
+
+
+def interleave(axis: str, accumulators: int) -> Step:
+    """`for k: s += f(k)` becomes `for t: s0 += f(2 * t); s1 += f(2 * t + 1)`, then `s0 + s1`."""
+    return _step("interleave", (axis,), (accumulators,))
+
+
+def block(axis: str, *sizes: int) -> Step:
+    """`for i: for j` becomes `for b: for i: for j in block b`. Each block of a reduced axis is summed apart."""
+    return _step("block", (axis,), sizes or (None,))
+
+
+def reorder(*axes: str) -> Step:
+    """Puts these axes of one loop nest, or of one reduction, in this order, outermost first."""
+    return _step("reorder", axes or (None,), ())
+
+
+def parallel(axis: str) -> Step:
+    """Shares this loop and those around it among threads."""
+    return _step("parallel", (axis,), ())
+
+
+def pack(array: str, axis: str) -> Step:
+    """Copies what the reduction over `axis` reads of `array` into the order of its tiles, once for a constant."""
+    return _step("pack", (array, axis), ())
+
+
+STEPS = {step.__name__: step for step in (vectorize, unroll, interleave, block, reorder, parallel, pack)}
+
+
+def _step(kind: str, names: tuple[object, ...], counts: tuple[object, ...]) -> Step:
+    arguments: list[str | int] = []
+    for name in names:
+        if not isinstance(name, str):
+            raise InvalidType(f"{kind} takes names as strings, not {name!r}")
+        arguments.append(name)
+    for count in counts:
+        if isinstance(count, bool) or not hasattr(count, "__index__"):
+            raise InvalidType(f"{kind}({names[0]!r}) takes a whole number, not {count!r}")
+        if not 1 <= count.__index__() < 2**48:
+            raise InvalidValue(f"{kind}({names[0]!r}) takes a positive number below 2**48, not {count}")
+        arguments.append(count.__index__())
+    return Step(kind, tuple(arguments))
+
+
+def _parse_step(call: ast.expr) -> Step:
+    name = ast.unparse(call.func).rpartition(".")[2] if isinstance(call, ast.Call) else ""
+    if not isinstance(call, ast.Call) or name not in STEPS:
+        raise ValueError(f"{ast.unparse(call)} is not one of the steps {', '.join(STEPS)}")
+    keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+    return STEPS[name](*map(ast.literal_eval, call.args), **keywords)
