@@ -1,0 +1,1 @@
+"""Low-level IR to machine code, SPIR-V and PTX."""

@@ -1,0 +1,204 @@
+"""One GPU function for each `lw.launch`, in the LLVM that the SPIR-V and PTX code generators take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import ClassVar
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import i1
+from xdsl.ir import Operation, SSAValue
+
+from lanewise.backend.emitter import Emitter
+from lanewise.backend.writer import Value, bits_of, constant
+from lanewise.ir import gpu_ops, ops, types
+from lanewise.ir.functions import function_of
+from lanewise.ir.index import Index
+
+GLOBAL, LOCAL = "ptr addrspace(1)", "ptr addrspace(3)"
+# On i1, where true is -1 if signed. LLVM aborts on these for SPIR-V, or writes an invalid module.
+_LOGICAL = {"addi": "xor", "subi": "xor", "muli": "and", "minui": "and", "maxsi": "and", "maxui": "or", "minsi": "or"}
+
+
+def parameters_of(launch: gpu_ops.LaunchOp) -> list[SSAValue]:
+    """The arrays and the host's values that a launch uses, constants aside."""
+    return [value for value in _outer_values(launch) if not isinstance(value.owner, arith.ConstantOp)]
+
+
+def local_layout(launch: gpu_ops.LaunchOp) -> tuple[dict[SSAValue, int], int]:
+    """The offset of each local array in one block, and the size of that block."""
+    offsets, end = {}, 0
+    for op in launch.body.ops:
+        if isinstance(op, ops.AllocOp):
+            offsets[op.result] = end
+            end += max(-(-op.array.type.nbytes.constant // 8), 1) * 8
+    return offsets, end
+
+
+def _outer_values(launch: gpu_ops.LaunchOp) -> list[SSAValue]:
+    used = (operand for op in launch.body.walk() for operand in op.operands)
+    return list(dict.fromkeys(value for value in used if value.owner.parent is launch.parent))
+
+
+class GpuEmitter(Emitter):
+    convention: ClassVar[str]
+
+    def add_launch(self, launch: gpu_ops.LaunchOp, symbol: str) -> None:
+        self.start_function(symbol)
+        self._parameters: list[Value] = []
+        for value in _outer_values(launch):
+            if isinstance(value.owner, arith.ConstantOp):
+                self.emit(value.owner)
+            else:
+                self.values[value] = self._received(value)
+        offsets, size = local_layout(launch)
+        if offsets:
+            block = self.local_memory(size)
+            self.values.update((value, self.indices.address(block, Index.of(at))) for value, at in offsets.items())
+        self.values[launch.body.args[0]], self._item = self.group_and_item()
+        self.emit_body(launch.body)
+        self.function.do("ret void")
+        parameters = ", ".join(map(str, self._parameters))
+        attributes = self.group_size(launch.settings["items"])
+        self.function.finish(f"{self.convention} void @{symbol}({parameters}) convergent nounwind {attributes}")
+
+    def group_and_item(self) -> tuple[Value, Value]:
+        raise NotImplementedError
+
+    def group_size(self, items: int) -> str:
+        """The attribute that fixes a function's group size."""
+        raise NotImplementedError
+
+    def barrier(self) -> None:
+        raise NotImplementedError
+
+    def local_memory(self, size: int) -> Value:
+        raise NotImplementedError
+
+    def array_parameter(self) -> Value:
+        return self.parameter(GLOBAL)
+
+    def parameter(self, element: str) -> Value:
+        self._parameters.append(Value(element, 0, f"%p{len(self._parameters)}"))
+        return self._parameters[-1]
+
+    def _received(self, value: SSAValue) -> Value:
+        if value.type == types.ARRAY:
+            return self.array_parameter()
+        if value.type == i1:
+            return self.indices.compare("ne", self.parameter("i8"), 0)
+        return self.parameter("i64" if value.type == types.INDEX else self.shape(value.type)[0])
+
+    def emit_alloc(self, op: ops.AllocOp) -> None:
+        """Placed on entry."""
+
+    def emit_items(self, op: gpu_ops.ItemsOp) -> None:
+        launch, count = op.parent_op(), op.count.constant
+        assert isinstance(launch, gpu_ops.LaunchOp)
+        self.values[op.body.args[0]] = self._item
+        everyone = count == launch.settings["items"]
+        with nullcontext() if everyone else self.function.when(self.indices.compare("ult", self._item, count)):
+            self.emit_body(op.body)
+        if op.next_op:
+            self.barrier()
+
+    def emit_load(self, op: ops.LoadOp) -> Value:
+        function, (element, _) = self.function, self.shape(op.result.type)
+        text = f"load {element}, {self._place(op, element)}"
+        if not op.guards:
+            return function.emit(element, 0, text)
+        condition, skipped = self.indices.condition(op.guards), function.label
+        with function.when(condition):
+            loaded, taken = function.emit(element, 0, text), function.label
+        zero = constant(element, 0).name
+        return function.emit(element, 0, f"phi {element} [{loaded.name}, %{taken}], [{zero}, %{skipped}]")
+
+    def emit_store(self, op: ops.StoreOp) -> None:
+        value = self.values[op.value]
+        text = f"store {value}, {self._place(op, value.element)}"
+        with self.function.when(self.indices.condition(op.guards)) if op.guards else nullcontext():
+            self.function.do(text)
+
+    def _place(self, op: ops.AccessOp, element: str) -> str:
+        size = bits_of(element) // 8
+        is_aligned = size <= op.array.type.itemsize and _is_multiple(op.offset, size)
+        return f"{self.indices.address(self.values[op.buffer], op.offset)}, align {size if is_aligned else 1}"
+
+    def emit_function(self, op: Operation) -> Value:
+        name = function_of(op) or ""
+        if name in _LOGICAL and op.results[0].type == i1:
+            left, right = (self.values[operand] for operand in op.operands)
+            return self.function.emit("i1", 0, f"{_LOGICAL[name]} {left}, {right.name}")
+        return self.refuse(op) if name.startswith("x86.") else super().emit_function(op)
+
+    def call(self, result: str, callee: str, arguments: Sequence[Value] = (), convention: str = "") -> str:
+        """The text of a call that LLVM must not move across control flow."""
+        parameters = ", ".join(argument.type for argument in arguments)
+        self.module.globals[callee] = f"declare {convention}{result} @{callee}({parameters}) convergent nounwind"
+        return f"call {convention}{result} @{callee}({', '.join(map(str, arguments))})"
+
+
+class SpirvEmitter(GpuEmitter):
+    convention = "spir_kernel"
+
+    def group_and_item(self) -> tuple[Value, Value]:
+        calls = (self._builtin("i64", name, 0) for name in ("_Z12get_group_idj", "_Z12get_local_idj"))
+        group, item = (self.function.emit("i64", 0, call) for call in calls)
+        return group, item
+
+    def group_size(self, items: int) -> str:
+        return "!reqd_work_group_size " + self.module.metadata(f"!{{i32 {items}, i32 1, i32 1}}")
+
+    def barrier(self) -> None:
+        local_memory_fence = 1
+        self.function.do(self._builtin("void", "_Z7barrierj", local_memory_fence))
+
+    def local_memory(self, size: int) -> Value:
+        """The last parameter. PoCL would share a variable of the module among groups that run at the same time."""
+        return self.parameter(LOCAL)
+
+    def array_parameter(self) -> Value:
+        """OpenCL passes whole buffers, so the place of element zero comes after each."""
+        return self.indices.advanced(self.parameter(GLOBAL), self.parameter("i64"))
+
+    def emit_function(self, op: Operation) -> Value:
+        name = function_of(op)
+        if name not in ("maximumf", "minimumf"):
+            return super().emit_function(op)
+        # LLVM would select OpenCL's fmax and fmin, which drop NaN.
+        emit, (left, right) = self.function.emit, (self.values[operand] for operand in op.operands)
+        wins = emit("i1", 0, f"fcmp {'ogt' if name == 'maximumf' else 'olt'} {left}, {right.name}")
+        keeps = emit("i1", 0, f"or {wins}, {emit('i1', 0, f'fcmp une {left}, {left.name}').name}")
+        return emit(left.element, 0, f"select {keeps}, {left}, {right}")
+
+    def _builtin(self, result: str, name: str, argument: int) -> str:
+        return self.call(result, name, [constant("i32", argument)], "spir_func ")
+
+
+class PtxEmitter(GpuEmitter):
+    convention = "ptx_kernel"
+
+    def group_and_item(self) -> tuple[Value, Value]:
+        calls = (self.function.call_text("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x", ()) for name in ("ctaid", "tid"))
+        group, item = (self.indices.cast("zext", self.function.emit("i32", 0, call), "i64", 0) for call in calls)
+        return group, item
+
+    def group_size(self, items: int) -> str:
+        return f'"nvvm.reqntid"="{items}"'
+
+    def barrier(self) -> None:
+        self.function.do(self.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", [constant("i32", 0)]))
+
+    def local_memory(self, size: int) -> Value:
+        name = f"@{self.function.symbol}_local"
+        self.module.globals[name] = f"{name} = internal addrspace(3) global [{size} x i8] undef, align 8"
+        return Value(LOCAL, 0, name)
+
+
+def _is_multiple(offset: Index, size: int) -> bool:
+    """A run-time stride counts as a multiple: the launcher refuses any other."""
+    return offset.constant % size == 0 and all(
+        factor % size == 0 or any(variable.lo < 0 for variable in atom.variables)
+        for atom, factor in offset.terms.items()
+    )
