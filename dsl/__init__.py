@@ -1,0 +1,1 @@
+"""Tracing: Python to an expression graph to the dialect."""

@@ -1,0 +1,7 @@
+"""How large a kernel may be. Each limit is far above real use, and passing one is a quick, clear error."""
+
+RANK = 16  # Dimensions of an array, and free axes of an indexed value.
+OPERATIONS = 20_000  # Distinct traced operations, before and after inlining.
+STATEMENTS = 1_000  # Assignments and results.
+INLINING_DEPTH = 32  # Kernels called inside kernels.
+INDEX_TERMS = 256  # Terms of one index expression, nested ones included.
