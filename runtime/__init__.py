@@ -1,0 +1,1 @@
+"""Calling, threads, caches and devices."""

@@ -1,0 +1,88 @@
+"""Arrays in CUDA memory: reading those of other libraries, and the one that lanewise returns."""
+
+from __future__ import annotations
+
+import math
+import sys
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from lanewise.dsl.dtypes import DTYPES, name_of
+from lanewise.ir.arrays import ITEMSIZE, ArrayType
+from lanewise.ir.errors import Error, InvalidType, InvalidValue
+from lanewise.runtime.cuda_driver import LEGACY_STREAM, Device
+from lanewise.runtime.devices_launcher import View
+
+
+class CudaArray:
+    """A dense result on a GPU. `cupy.asarray` and `torch.as_tensor` share its memory, and `get` copies it."""
+
+    def __init__(self, device: Device, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
+        self.dtype, self.shape, self.strides, self._device = DTYPES[dtype], shape, strides, device
+        self._size = math.prod(shape) * self.dtype.itemsize
+        self._address = device.allocate(self._size, LEGACY_STREAM) if self._size else 0
+        if self._address:
+            weakref.finalize(self, _free, device, self._address).atexit = False
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        layout = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}
+        return {**layout, "data": (self._address, False), "stream": LEGACY_STREAM, "version": 3}
+
+    def get(self) -> np.ndarray:
+        data = np.empty(self._size, np.uint8)
+        if self._size:
+            with self._device as device:
+                device.cuda.cuMemcpyDtoHAsync_v2(data.ctypes.data, self._address, self._size, LEGACY_STREAM)
+                device.cuda.cuStreamSynchronize(LEGACY_STREAM)
+        return np.ndarray(self.shape, self.dtype, data, strides=self.strides if self._size else None)
+
+    def __repr__(self) -> str:
+        return f"CudaArray(shape={self.shape}, dtype={self.dtype})"
+
+
+def is_tensor(value: Any) -> bool:
+    """PyTorch's interface names neither its stream nor bfloat16, so its tensors are asked directly."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def view_of(value: Any) -> View | None:
+    if is_tensor(value):
+        return _tensor_view(value) if value.is_cuda else None
+    interface = getattr(value, "__cuda_array_interface__", None)
+    if interface is None:
+        return None
+    try:
+        own = getattr(value, "dtype", None)  # A typestr cannot name the narrow floats.
+        dtype = own if isinstance(own, np.dtype) else np.dtype(interface["typestr"])
+        shape, strides = tuple(map(int, interface["shape"])), tuple(map(int, interface.get("strides") or ()))
+        address, read_only = interface["data"]
+        is_sound = min(shape, default=0) >= 0 and len(strides) in (0, len(shape)) and 0 <= address < 2**64
+    except (AttributeError, LookupError, TypeError, ValueError):
+        is_sound = False
+    if not is_sound:
+        raise InvalidType(f"the __cuda_array_interface__ of a {type(value).__name__} is malformed")
+    if interface.get("mask") is not None or not dtype.isnative:
+        raise InvalidType("a masked or byte-swapped CUDA array is not supported; pass its plain data")
+    name = name_of(dtype)
+    strides = strides or tuple(stride.constant for stride in ArrayType.dense(name, shape).strides)
+    return View(name, shape, strides, int(address), not read_only)
+
+
+def _tensor_view(tensor: Any) -> View:
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    if dtype not in ITEMSIZE or str(tensor.layout) != "torch.strided" or tensor.is_neg() or tensor.is_nested:
+        raise InvalidType(f"a {tensor.dtype} tensor in this layout is not supported; pass a dense one of real numbers")
+    if tensor.requires_grad:
+        raise InvalidValue("a tensor that requires grad cannot be passed; pass tensor.detach()")
+    strides = tuple(stride * ITEMSIZE[dtype] for stride in tensor.stride())
+    return View(dtype, tuple(tensor.shape), strides, tensor.data_ptr())
+
+
+def _free(device: Device, address: int) -> None:
+    with suppress(Error), device:
+        device.cuda.cuMemFreeAsync(address, LEGACY_STREAM)

@@ -1,0 +1,102 @@
+"""Finds the arrays of a call that share memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from lanewise.ir.arrays import ITEMSIZE
+from lanewise.ir.errors import InvalidValue
+from lanewise.runtime import memory
+from lanewise.runtime.interface import Binding, Interface, significant_strides
+from lanewise.runtime.objects import address_of
+from lanewise.runtime.values import Operand
+
+# The exact question is NP-hard. Past this much work NumPy answers yes, which is safe.
+_MAX_WORK = 10_000
+
+
+def watched_pairs(interface: Interface, binding: Binding) -> list[tuple[int, int, bool]]:
+    """Each written slot, a slot that it must not overlap, and whether the two may be the very same elements."""
+    pairs = [(*pair, False) for pair in interface.disjoint] + [(*pair, True) for pair in interface.in_place]
+    given = [number for number, _ in interface.arrays() if binding.operands[number]]
+    # Code that expects a fresh result may use it in any way.
+    pairs += [(out, other, False) for out in given if interface.array(out).result for other in given if other != out]
+    return [pair for pair in pairs if not interface.array(pair[1]).constant]
+
+
+def conflicts(interface: Interface, binding: Binding) -> list[tuple[int, int]]:
+    """The pairs of slots whose overlap would give a wrong answer."""
+    found = []
+    for written, other, may_coincide in watched_pairs(interface, binding):
+        a, b = binding.operand(written), binding.operand(other)
+        if not (may_coincide and same_elements(a, b)) and _share_memory(a, b):
+            found.append((written, other))
+    return found
+
+
+def check_no_self_overlap(operand: Operand) -> None:
+    reach = ITEMSIZE[operand.array.dtype]
+    for extent, stride in sorted(_steps(operand), key=lambda step: abs(step[1])):
+        if abs(stride) < reach:
+            raise InvalidValue(
+                f"the kernel writes to {operand.name!r}, whose elements overlap one another (strides "
+                f"{operand.array.strides} for the shape {operand.array.shape}); pass a copy"
+            )
+        reach += abs(stride) * (extent - 1)
+
+
+def detached(interface: Interface, binding: Binding, pairs: list[tuple[int, int]]) -> Binding:
+    """The binding with a copy of each input that overlaps an output."""
+    operands = list(binding.operands)
+    for written, other in pairs:
+        operand = binding.operand(other)
+        if interface.array(other).written or interface.array(other).result or not operand.on_host:
+            names = f"{binding.operand(written).name!r} and {operand.name!r}"
+            raise InvalidValue(f"{names} share memory, which this code was not compiled for; pass a copy of one")
+        start, stop = extent_in_memory(operand)
+        room = memory.empty([stop - start], np.dtype(np.uint8))
+        data = operand.data
+        copy = np.ndarray(data.shape, data.dtype, room, operand.address - start, data.strides)
+        copy[...] = data
+        operands[other] = replace(operand, data=copy, address=address_of(copy))
+    return Binding(operands, binding.sizes)
+
+
+def same_elements(a: Operand, b: Operand) -> bool:
+    x, y = a.array, b.array
+    return (
+        (a.address, x.shape, x.blocks, ITEMSIZE[x.dtype]) == (b.address, y.shape, y.blocks, ITEMSIZE[y.dtype])
+    ) and all(x.strides[axis] == y.strides[axis] for axis in significant_strides(x.shape, x.blocks))
+
+
+def ranges_meet(a: Operand, b: Operand) -> bool:
+    if not all(a.array.shape + b.array.shape):
+        return False
+    (a_start, a_stop), (b_start, b_stop) = extent_in_memory(a), extent_in_memory(b)
+    return a_start < b_stop and b_start < a_stop
+
+
+def extent_in_memory(operand: Operand) -> tuple[int, int]:
+    """The address of the first byte, and of the one after the last."""
+    reaches = [(extent - 1) * stride for extent, stride in _steps(operand)]
+    stop = operand.address + sum(max(reach, 0) for reach in reaches) + ITEMSIZE[operand.array.dtype]
+    return operand.address + sum(min(reach, 0) for reach in reaches), stop
+
+
+def _steps(operand: Operand) -> list[tuple[int, int]]:
+    """The extent and stride of each physical dimension that moves the address."""
+    array = operand.array
+    if not all(array.shape):
+        return []
+    sizes = {block.axis: block.size for block in array.blocks}
+    steps = [(-(-extent // sizes.get(axis, 1)), array.strides[axis]) for axis, extent in enumerate(array.shape)]
+    steps += [(block.size, block.stride) for block in array.blocks]
+    return [step for step in steps if step[0] > 1]
+
+
+def _share_memory(a: Operand, b: Operand) -> bool:
+    if a.data is None or b.data is None or a.on_host != b.on_host or not ranges_meet(a, b):
+        return False
+    return not a.on_host or np.may_share_memory(a.data, b.data, _MAX_WORK)  # type: ignore[arg-type]

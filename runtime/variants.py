@@ -1,0 +1,195 @@
+"""The programs that one kernel has been traced to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from lanewise.dsl.arguments import Argument, ArrayArgument
+from lanewise.dsl.bindings import Bindings
+from lanewise.dsl.program import Program
+from lanewise.dsl.trace import trace
+from lanewise.ir.errors import Error, InvalidType
+from lanewise.ir.target import Target
+from lanewise.passes.steps import Schedule
+from lanewise.runtime import devices, dynamic, overlap
+from lanewise.runtime.counters import COUNTS, TRACES_IN_PROGRESS
+from lanewise.runtime.dynamic import Descriptions
+from lanewise.runtime.interface import Binding, Interface
+from lanewise.runtime.lock import COMPILING
+from lanewise.runtime.parameters import Call, frozen
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from lanewise.runtime.executable import Executable
+
+MAX_FAMILIES = 1024
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything that tracing takes. `arguments` are in the order of the parameters."""
+
+    function: Callable[..., Any]
+    arguments: Mapping[str, Argument | None]
+    static: Mapping[str, Any]
+    out: tuple[ArrayArgument | None, ...] | None
+    dynamic: bool | str | None
+    overlapping: bool = False
+
+    @staticmethod
+    def of(function: Callable[..., Any], call: Call, dynamic: bool | str | None) -> Request:
+        arguments = {name: operand.argument if operand else None for name, operand in call.operands.items()}
+        out = None if call.outs is None else tuple(operand.array if operand else None for operand in call.outs)
+        # The caller may change a list before this request is traced again.
+        static = {
+            name: value.copy() if isinstance(value, list | dict | set) else value for name, value in call.static.items()
+        }
+        return Request(function, arguments, static, out, dynamic)
+
+    @property
+    def descriptions(self) -> Descriptions:
+        return [*self.arguments.values(), *(self.out or ())]
+
+    def described_as(self, descriptions: list[Any]) -> Request:
+        out = None if self.out is None else tuple(descriptions[len(self.arguments) :])
+        return replace(self, arguments=dict(zip(self.arguments, descriptions)), out=out)
+
+    def trace(self) -> Program:
+        with COMPILING:
+            COUNTS["traces"] += 1
+            options = {"out": self.out, "dynamic": self.dynamic, "overlapping": self.overlapping}
+            TRACES_IN_PROGRESS.value += 1
+            try:
+                return trace(self.function, self.arguments, self.static, **options)  # type: ignore[arg-type]
+            finally:
+                TRACES_IN_PROGRESS.value -= 1
+
+
+@dataclass(eq=False)
+class Variant:
+    """One program, traced or hand-written, for one target. `lower` builds its module afresh."""
+
+    interface: Interface
+    digest: str
+    lower: Callable[[], ModuleOp]
+    target: Target | None
+    schedule: Schedule | None
+    request: Request | None = None
+    bindings: Bindings | None = None
+    _executable: Executable | None = None
+    _overlapping: Variant | None = None
+
+    @staticmethod
+    def traced(request: Request, target: Target | None, schedule: Schedule | None) -> Variant:
+        program = request.trace()
+        interface, lower = Interface.of_program(program), partial(_lower, program)
+        return Variant(interface, program.digest, lower, target, schedule, request, program.bindings)
+
+    def executable(self) -> Executable:
+        if self._executable is None:
+            with COMPILING:
+                from lanewise.runtime.executable import executable_for
+
+                assert self.target is not None
+                signature = self.interface.signature
+                self._executable = executable_for(self.digest, signature, self.lower, self.target, self.schedule)
+        return self._executable
+
+    def for_overlap(
+        self, call: Call, binding: Binding, conflicts: list[tuple[int, int]]
+    ) -> tuple[Variant, Binding, bool]:
+        """A variant and a binding that are right despite these overlaps, and whether that took a copy of an input."""
+        variant = self
+        unplanned = any(self.interface.array(written).result for written, _ in conflicts)
+        if self.request and self.bindings and self.bindings.hold() and not unplanned:
+            if self._overlapping is None:
+                self._overlapping = Variant.traced(replace(self.request, overlapping=True), self.target, self.schedule)
+            variant, binding = self._overlapping, self._overlapping.interface.bind(call)
+            conflicts = overlap.conflicts(variant.interface, binding)
+        return variant, overlap.detached(variant.interface, binding, conflicts), bool(conflicts)
+
+
+@dataclass
+class _Family:
+    """The variants for calls that differ only in their sizes. `seen` has the arguments that each was traced for."""
+
+    variants: list[Variant] = field(default_factory=list)
+    seen: list[Descriptions] = field(default_factory=list)
+
+
+class Variants:
+    """Finds or traces the variant for each call of one kernel. `on_stale` hears that a captured value has changed."""
+
+    def __init__(self, on_stale: Callable[[], None]) -> None:
+        self._families: dict[Hashable, _Family] = {}
+        self._on_stale = on_stale
+
+    def find(self, request: Request, call: Call, target: Target, schedule: Schedule | None) -> tuple[Variant, Binding]:
+        kinds = tuple(map(dynamic.kind_of, request.descriptions))
+        key = target, tuple(request.arguments), frozen(dict(request.static)), request.out is None, kinds
+        if found := self._fitting(key, call):
+            return found
+        with COMPILING:
+            if found := self._fitting(key, call):  # Another thread may have traced it meanwhile.
+                return found
+            family = self._families.get(key) or _Family()
+            variant = Variant.traced(_generalized(request, family.seen, schedule), target, schedule)
+            binding = variant.interface.bind(call)
+            family.variants.append(variant)
+            family.seen.append(request.descriptions)
+            self._families[key] = family
+            if len(self._families) > MAX_FAMILIES:
+                del self._families[next(iter(self._families))]
+            return variant, binding
+
+    def _fitting(self, key: Hashable, call: Call) -> tuple[Variant, Binding] | None:
+        family = self._families.get(key)
+        for variant in family.variants if family else ():
+            try:
+                binding = variant.interface.bind(call)
+            except Error:
+                continue
+            if variant.bindings is None or variant.bindings.hold():
+                return variant, binding
+            self._families = {}
+            self._on_stale()
+            break
+        return None
+
+
+def resolve_target(name: str | None, to_run: bool = False) -> Target:
+    """The target of that name or the default one, which this CPU must be able to run if `to_run`."""
+    if not isinstance(name, str | None):
+        raise InvalidType(f"a target is a name such as 'avx2', not {type(name).__name__}")
+    return _resolved(name, os.environ.get("LANEWISE_TARGET"), to_run)
+
+
+@cache
+def _resolved(name: str | None, default: str | None, to_run: bool) -> Target:
+    """Remembered for each default, so that a call does not wait for another thread's compile."""
+    with COMPILING:
+        from lanewise.backend import targets
+
+        target = targets.resolve(name)
+        if to_run:
+            targets.check_runnable(target)
+        return devices.specialize(target) if target.is_gpu else target
+
+
+def _lower(program: Program) -> ModuleOp:
+    with COMPILING:
+        from lanewise.dsl.lowering import lower
+
+        return lower(program)
+
+
+def _generalized(request: Request, seen: list[Descriptions], schedule: Schedule | None) -> Request:
+    # A schedule was written for certain extents, and may be illegal once they are unknown.
+    if request.dynamic is not None or schedule is not None:
+        return request
+    return request.described_as(dynamic.generalize(request.descriptions, seen))
