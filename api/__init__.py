@@ -1,0 +1,43 @@
+"""Write a deep-learning primitive in a few lines of NumPy and run it as tuned vector code."""
+
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from lanewise import schedule
+from lanewise.arrays import blocked, constant, spec
+from lanewise.compiled import Compiled, from_ir
+from lanewise.dsl.language import array, axis, erf, require, rsqrt, sigmoid
+from lanewise.ir.errors import Error
+from lanewise.kernels import Kernel, kernel
+from lanewise.runtime.blocked import Blocked
+from lanewise.runtime.counters import cache_info
+from lanewise.runtime.values import Constant, Spec
+
+__version__ = "0.1.0"
+__all__ = [
+    "Blocked",
+    "Compiled",
+    "Constant",
+    "Error",
+    "Kernel",
+    "Spec",
+    "array",
+    "axis",
+    "blocked",
+    "cache_info",
+    "constant",
+    "erf",
+    "from_ir",
+    "kernel",
+    "require",
+    "rsqrt",
+    "schedule",
+    "sigmoid",
+    "spec",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "primitives":
+        return _import_module("lanewise.primitives")
+    raise AttributeError(f"module 'lanewise' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""`Compiled.explain`: what the compiler made of a kernel, in words."""

@@ -1,0 +1,149 @@
+"""Everything that is known of one compiled CPU kernel without running it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from lanewise.backend.cpu import CYCLES_PER_THREAD
+from lanewise.explain import instructions
+from lanewise.explain.listing import Listing, Loop
+from lanewise.explain.nests import Line, Nest, line_of, nests_of, traffic
+from lanewise.ir import ops, types
+from lanewise.ir.functions import function_of
+from lanewise.ir.signature import Array, Size
+from lanewise.passes.accesses.lanes import is_contiguous
+from lanewise.passes.analysis import nominal
+from lanewise.passes.rebuild import walk
+from lanewise.runtime.threads import default_threads
+
+if TYPE_CHECKING:
+    from lanewise.compiled import Compiled
+
+CALL, MEMORY, ARITHMETIC, BOTH = "call", "memory", "arithmetic", "both"
+# Round figures for one core. They have only to tell which limit is the nearest.
+_CALL_CYCLES = 500
+_SLOW_INSTRUCTION_CYCLES = 8
+_BYTES_PER_CYCLE = 64, 24, 12
+_RARE, _LONG_LOOP = 0.02, 1000
+_CLEAR_LEAD = 1.5
+
+
+def planned_stage(compiled: Compiled) -> str:
+    """The last stage that still has whole loop nests."""
+    return compiled.stages[compiled.stages.index("block") - 1]
+
+
+class Facts:
+    def __init__(self, compiled: Compiled) -> None:
+        self.compiled, self.target = compiled, compiled.target
+        self.threads = compiled._threads or default_threads()
+        self.has_own_schedule = compiled._variant.schedule is not None
+        self.statements: list[Nest] = []
+        self.scratch: list[tuple[Array, bool]] = []
+        module = compiled._module(compiled.stages[-1], self._observe)
+        self.kernel = ops.kernel_of(module)
+        self.listing = Listing(module)
+        self.nests = [nest for root in self.statements if not root.once for nest in root.walk()]
+        self.read, self.written = traffic(self.statements)
+        self.slots = self.kernel.signature.slots
+        self.is_dynamic = any(isinstance(slot, Size) for slot in self.slots)
+
+    def _observe(self, stage: str, module: ModuleOp) -> None:
+        if stage == planned_stage(self.compiled):
+            kernel = ops.kernel_of(module)
+            self.statements = nests_of(kernel)
+            self.scratch = [(op.array, op.parent_op() is not kernel) for op in walk(kernel, ops.AllocOp)]
+
+    @property
+    def hot(self) -> Loop:
+        return self.listing.hot
+
+    @cached_property
+    def work(self) -> int:
+        """The instructions of one call."""
+        return sum(loop.work for loop in self.listing.loops)
+
+    @cached_property
+    def work_by_line(self) -> Counter[Line]:
+        found: Counter[Line] = Counter()
+        for loop in self.listing.loops:
+            for row in loop.instructions:
+                if row.op and (line := line_of(row.op)):
+                    found[line] += loop.runs
+        return found
+
+    @cached_property
+    def hot_kinds(self) -> Counter[str]:
+        return Counter(str(row.kind) for row in self.hot.instructions)
+
+    @cached_property
+    def hot_nest(self) -> Nest | None:
+        """The nest that has the hot loop's axis. Packing loops borrow the names of the loops that they serve."""
+        name = self.hot.op and self.hot.op.settings["name"]
+        named = [nest for nest in self.nests if any(axis.name == name for axis in nest.axes)]
+        inside = walk(self.hot.op, ops.AccessOp) if self.hot.op else ()
+        arrays = {op.array.name for op in inside}
+        fitting = [nest for nest in named if arrays <= {a.array.name for each in nest.walk() for a in each.accesses}]
+        return max(fitting or named or self.nests, key=lambda nest: nest.iterations, default=None)
+
+    @cached_property
+    def shares(self) -> list[int]:
+        """For each threaded loop, the most threads that its work is worth."""
+        parallel = (op.groups[0] for op in walk(self.kernel, ops.ParallelOp) if self.listing.runs[op])
+        return [max(min(nominal(total), nominal(work) // CYCLES_PER_THREAD), 1) for total, work in parallel]
+
+    @property
+    def cache_level(self) -> int:
+        """0 or 1 if one core's share of the data fits its first or its second cache, and otherwise 2."""
+        share = (self.read + self.written) / min(self.threads, max(self.shares, default=1))
+        return (share > self.target.l1) + (share > self.target.l2)
+
+    @cached_property
+    def limit(self) -> str:
+        cycles = sum(loop.runs * _cycles(loop) for loop in self.listing.loops)
+        moving = (self.read + self.written) / _BYTES_PER_CYCLE[self.cache_level]
+        if max(cycles, moving) < _CALL_CYCLES:
+            return CALL
+        return MEMORY if moving > _CLEAR_LEAD * cycles else ARITHMETIC if cycles > _CLEAR_LEAD * moving else BOTH
+
+    @cached_property
+    def lane_by_lane(self) -> list[Operation]:
+        """The vector operations that LLVM took apart, for lack of an instruction."""
+        rows = (row for row in self.listing.assembly if row.op and instructions.is_one_lane(row.text))
+        counts = Counter(row.op for row in rows if row.op and function_of(row.op) and self.listing.runs[row.op])
+        return [op for op, count in counts.items() if count >= types.lanes(op.results[0].type) > 1]
+
+    @cached_property
+    def gathered(self) -> set[str]:
+        """The arrays whose lanes go to or from memory one at a time, other than in a rare tail."""
+        runs: Counter[str] = Counter()
+        gathers: Counter[str] = Counter()
+        for op in walk(self.kernel, ops.AccessOp):
+            number = _most_runs(op)
+            runs[op.array.name] += number
+            if not is_contiguous(op):
+                gathers[op.array.name] += number
+        return {name for name, number in gathers.items() if number > _RARE * runs[name]}
+
+
+def _most_runs(op: Operation) -> int:
+    """Roughly how often the loops around an op can run it."""
+    parent = op.parent_op()
+    if not isinstance(parent, ops.Op):
+        return 1
+    axes = parent.variables if isinstance(parent, ops.ForOp) else ()
+    return _most_runs(parent) * math.prod(min(axis.hi - axis.lo + 1, _LONG_LOOP) for axis in axes)
+
+
+def _cycles(loop: Loop) -> float:
+    """A core starts about two vector operations in a cycle, and four instructions of any kind."""
+    rows = loop.instructions
+    busy = sum(row.kind in (instructions.MULTIPLY_ADD, instructions.ARITHMETIC, instructions.SHUFFLE) for row in rows)
+    slow = sum("(slow)" in row.meaning for row in rows)
+    return max(busy / 2, len(rows) / 4, slow * _SLOW_INSTRUCTION_CYCLES)

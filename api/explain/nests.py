@@ -1,0 +1,152 @@
+"""The loops of a kernel as plain facts, read from the stage at which their plans are complete."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import FileLineColLoc
+from xdsl.ir import Operation
+
+from lanewise.ir import ops, types
+from lanewise.ir.functions import function_of
+from lanewise.ir.index import Index, Var
+from lanewise.ir.plan import AxisPlan
+from lanewise.ir.signature import Array
+from lanewise.passes.analysis import bounding_axes, extent_of, is_size, nominal, stride, volume
+from lanewise.passes.rebuild import walk
+
+Line = tuple[str, int]  # A file, and a line in it.
+_VERBS = {"add": "sum", "mul": "product", "max": "max", "min": "min", "or": "any", "and": "all"}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`size` stands in for an extent that only the call gives. `padding` counts the unused lanes of a last block."""
+
+    plan: AxisPlan
+    extent: Index
+    size: int
+    variable: Var
+    padding: int = 0
+    outer: Var | None = None  # The axis that counts the blocks, if there is padding.
+
+    @property
+    def name(self) -> str:
+        return self.plan.name
+
+    @property
+    def is_static(self) -> bool:
+        return self.extent.static is not None
+
+
+@dataclass(frozen=True)
+class Access:
+    """`gap` is the bytes from one lane's element to the next one's."""
+
+    array: Array
+    writes: bool
+    scratch: bool
+    guarded: bool
+    bytes: int
+    gap: int
+    itemsize: int
+
+    @property
+    def is_strided(self) -> bool:
+        return abs(self.gap) > self.itemsize
+
+
+@dataclass(eq=False)
+class Nest:
+    """A loop nest, or a reduction if it has a `verb`. `vector` is its own vector axis or that of a nest around it."""
+
+    axes: list[Axis]
+    verb: str | None
+    line: Line | None
+    parent: Nest | None
+    vector: Axis | None
+    once: bool
+    uneven: bool
+    widest: int
+    products: int  # How many of them one step of a dot product sums in each lane.
+    accesses: list[Access] = field(default_factory=list)
+    children: list[Nest] = field(default_factory=list)
+
+    @property
+    def iterations(self) -> int:
+        return math.prod(axis.size for axis in self.axes) * (self.parent.iterations if self.parent else 1)
+
+    def walk(self) -> Iterator[Nest]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def lineage(self) -> list[Nest]:
+        """The nests around this one, outermost first, and itself."""
+        return [*(self.parent.lineage() if self.parent else ()), self]
+
+
+def line_of(op: Operation) -> Line | None:
+    at = op.location
+    return (at.filename.data, at.line.data) if isinstance(at, FileLineColLoc) else None
+
+
+def nests_of(kernel: ops.KernelOp) -> list[Nest]:
+    """One for each statement, in order."""
+    bounding = bounding_axes(kernel)
+    return [
+        _nest(band, None, isinstance(op, ops.OnceOp), bounding)
+        for op in kernel.body.ops
+        for band in (op.body.ops if isinstance(op, ops.OnceOp) else [op])
+        if isinstance(band, ops.BandOp)
+    ]
+
+
+def traffic(nests: list[Nest]) -> tuple[int, int]:
+    """The bytes of its arguments and results that a call must read, and write. Packed constants count as read."""
+    totals: dict[tuple[Array, bool], int] = {}
+    for access in (access for root in nests if not root.once for nest in root.walk() for access in nest.accesses):
+        if access.array.constant or not access.scratch:
+            totals[access.array, access.writes] = totals.get((access.array, access.writes), 0) + access.bytes
+    moved = [0, 0]
+    for (array, writes), total in totals.items():
+        extents = (extent for extent, step in zip(array.type.padded_shape, array.type.strides) if step != 0)
+        moved[writes] += min(total, volume(extents) * array.type.itemsize)
+    return moved[0], moved[1]
+
+
+def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var]) -> Nest:
+    axes = [_axis(band, *each) for each in zip(band.plans, band.extents, band.variables)]
+    vector = next((axis for axis in axes if axis.plan.lanes > 1), parent.vector if parent else None)
+    combiner = band.settings.get("combiner")
+    verb = combiner and next((verb for stem, verb in _VERBS.items() if combiner.startswith(stem)), combiner)
+    values = [result for op in band.body.ops if not isinstance(op, ops.AllocOp) for result in op.results]
+    widest = max((types.bits(value.type) for value in values), default=0)
+    uneven = bool(bounding.intersection(band.variables))
+    term = (function_of(band.yielded[0].owner) if band.yielded else None) or ""
+    products = 4 if term.startswith("dot.u8") else 2 if term.startswith("dot.") else 1
+    nest = Nest(axes, verb, line_of(band), parent, vector, once, uneven, widest, products)
+    for op in band.body.ops:
+        if isinstance(op, ops.BandOp):
+            nest.children.append(_nest(op, nest, once, bounding))
+        elif isinstance(op, ops.AccessOp):
+            itemsize = max(types.bits(op.value.type) // 8, 1)
+            touched = volume(extent_of(axis) for axis in op.offset.variables if not is_size(axis)) * itemsize
+            gap = stride(op.offset, vector.variable) if vector else 0
+            scratch = isinstance(op.buffer.owner, ops.AllocOp)
+            nest.accesses.append(Access(op.array, not op.results, scratch, bool(op.guards), touched, gap, itemsize))
+    return nest
+
+
+def _axis(band: ops.BandOp, plan: AxisPlan, extent: Index, variable: Var) -> Axis:
+    size = max(nominal(extent) if all(map(is_size, extent.variables)) else min(extent.hi, 2**20), 0)
+    # A partly filled last block shows as the guard `size * outer + variable < total`.
+    for guard in (guard for op in walk(band, ops.AccessOp) for guard in op.guards) if plan.lanes > 1 else ():
+        factors = dict(guard.terms)
+        if factors.pop(variable, 0) == -1 and list(factors.values()) == [-size]:
+            (outer,) = factors
+            if isinstance(outer, Var) and 0 < (padding := (outer.hi + 1) * size - guard.constant - 1) < size:
+                return Axis(plan, extent, size, variable, padding, outer)
+    return Axis(plan, extent, size, variable)

@@ -1,0 +1,282 @@
+"""The report's sections, and their plain text."""
+
+from __future__ import annotations
+
+import linecache
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from lanewise.explain import instructions
+from lanewise.explain.advice import advice
+from lanewise.explain.facts import ARITHMETIC, BOTH, CALL, MEMORY, Facts
+from lanewise.explain.nests import Axis, Nest, line_of
+from lanewise.explain.words import counted, declarations, listed, place, size
+from lanewise.ir import gpu_ops, ops
+from lanewise.ir.errors import InvalidValue
+from lanewise.ir.functions import function_of
+from lanewise.passes.analysis import nominal, written_in
+from lanewise.passes.rebuild import walk
+
+if TYPE_CHECKING:
+    from lanewise.compiled import Compiled
+
+_WIDTH = 110
+_NOTABLE_SHARE = 0.05
+_LIMITS = {
+    CALL: "The work is so small that the cost of a Python call is most of the time.",
+    MEMORY: "Memory is the likely limit: moving the data takes longer than the arithmetic.",
+    ARITHMETIC: "Arithmetic is the likely limit: it takes longer than moving the data.",
+    BOTH: "Arithmetic and memory are both likely limits: each takes about as long as the other.",
+}
+_CACHES = "fit a core's first cache", "fit a core's second cache", "exceed a core's own caches"
+_PLURAL_KINDS = {instructions.ARITHMETIC, instructions.CONTROL}
+
+
+@dataclass(frozen=True)
+class Section:
+    """A `table` has pairs of code and what is said of it. It stands before the sentences."""
+
+    title: str
+    sentences: list[str]
+    table: tuple[tuple[str, str], ...] = ()
+
+
+def explain(compiled: Compiled) -> str:
+    lines = []
+    for section in gpu_sections(compiled) if compiled.target.is_gpu else sections(Facts(compiled)):
+        if not section.table and not section.sentences:
+            continue
+        lines.append(section.title)
+        column = max((len(code) for code, _ in section.table), default=0) + 5
+        for code, note in section.table:
+            lines += _wrapped(note, f"  {code}".ljust(column), " " * column) or [f"  {code}"]
+        bullet = "  - " if section.title == "Try next" else "  "
+        lines += [line for sentence in section.sentences for line in _wrapped(sentence, bullet, " " * len(bullet))]
+        lines.append("")
+    return "\n".join(lines[:-1])
+
+
+def hot_loop_text(compiled: Compiled) -> str:
+    """The hot loop's assembly, with what each kind of instruction does at its first use."""
+    if compiled.target.is_gpu:
+        raise InvalidValue(
+            f"a hot loop is found only for CPU targets; the assembly shows the {compiled.target.name} code"
+        )
+    rows = Facts(compiled).hot.rows
+    column, told, lines = max((len(row.text) for row in rows), default=0), set(), []
+    for row in rows:
+        fact = row.text.partition(" ")[0], row.meaning
+        note = "" if fact in told else f"  # {row.meaning}"
+        lines.append(f"    {row.text:{column}}{note}".rstrip() if row.kind else row.text)
+        told.add(fact)
+    return "\n".join(lines)
+
+
+def sections(facts: Facts) -> list[Section]:
+    return [
+        Section(f"{facts.compiled.name} for {facts.target.name}", [_summary(facts)]),
+        Section("Arguments", [], tuple(declarations(facts.slots))),
+        Section("Loops", list(_loop_notes(facts)), tuple(_loop_table(facts))),
+        Section("Hot loop", list(_hot_loop(facts))),
+        Section("Busiest lines", [], tuple(_busiest_lines(facts))),
+        Section("Memory", list(_memory(facts))),
+        Section("Threads", [_threads(facts)]),
+        Section("Left scalar", list(dict.fromkeys(_scalar(facts))) or ["Nothing."]),
+        Section("Try next", advice(facts)),
+    ]
+
+
+def gpu_sections(compiled: Compiled) -> list[Section]:
+    kernel = ops.kernel_of(compiled._module(compiled.stages[-1]))
+    derived = {op.variables[0]: op.groups[0][0] for op in walk(kernel, gpu_ops.DeriveOp)}
+    table = []
+    for number, launch in enumerate(walk(kernel, gpu_ops.LaunchOp), 1):
+        count, items = launch.count.substitute(derived), counted(launch.settings["items"], "work-item")
+        notes = [f"{counted(count.static, 'work-group') if count.static else f'{count!r} work-groups'} of {items}"]
+        if local := sum(op.array.type.nbytes.constant for op in walk(launch, ops.AllocOp)):
+            notes.append(f"the items of a group combine their values in {size(local)} of local memory")
+        outputs = [buffer.owner for buffer in written_in(launch) if not launch.is_ancestor(buffer.owner)]
+        if names := sorted(op.array.name for op in outputs if isinstance(op, ops.ArrayOp)):
+            notes.append(f"writes {listed(names)}")
+        table.append((f"launch {number}", "; ".join(notes)))
+    summary = (
+        "Each work-item runs scalar code, and the device runs many side by side. Its driver assigns the registers."
+    )
+    hint = "NumPy arrays are copied to the device and back in each call. Pass the device's own arrays to avoid that."
+    return [
+        Section(f"{compiled.name} for {compiled.target.name}", [summary]),
+        Section("Arguments", [], tuple(declarations(kernel.signature.slots))),
+        Section("Launches", [] if table else ["None."], tuple(table)),
+        Section("Try next", [hint]),
+    ]
+
+
+def _wrapped(text: str, first: str, rest: str) -> list[str]:
+    width = max(_WIDTH, len(first) + 40)
+    return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+
+
+def _summary(facts: Facts) -> str:
+    assumed = " Estimates take each run-time extent as 1,024." * facts.is_dynamic
+    work = f"A call runs about {_rounded(facts.work)} instructions and moves {size(facts.read + facts.written)}."
+    return f"{_LIMITS[facts.limit]} {work}{assumed}"
+
+
+def _busiest_lines(facts: Facts) -> Iterator[tuple[str, str]]:
+    for line, work in facts.work_by_line.most_common(3):
+        if work > _NOTABLE_SHARE * facts.work:
+            yield f"{work / facts.work:4.0%} {place(line)}", linecache.getline(*line).strip()
+
+
+def _rounded(count: int) -> str:
+    return f"{round(count, 2 - len(str(count))):,}"
+
+
+def _loop_table(facts: Facts) -> Iterator[tuple[str, str]]:
+    def rows(nest: Nest, depth: int) -> Iterator[tuple[str, str]]:
+        axes = [axis for axis in nest.axes if axis.extent != 1]
+        shared = max((number for number, axis in enumerate(axes) if axis.plan.parallel), default=-1)
+        for number, axis in enumerate(axes):
+            notes = [*_steps(axis), *["shared among threads"] * (number <= shared and _uses_threads(facts))]
+            if number == 0 and not nest.parent:
+                made = [a.array.name for each in nest.walk() for a in each.accesses if a.writes]
+                notes[:0] = [f"writes {listed(made)}"] if made and len(facts.nests) > len([*nest.walk()]) else []
+            if nest.products > 1 and axis is axes[-1]:
+                notes.append(f"each step sums {nest.products} products in every lane")
+            if nest is facts.hot_nest and facts.hot.op and facts.hot.op.settings["name"] == axis.name:
+                notes.append("the hot loop")
+            head = f"{nest.verb} over" if nest.verb else "for"
+            yield f"{'  ' * (depth + number)}{head} {axis.name} < {axis.extent!r}", "; ".join(notes)
+        for child in nest.children:
+            yield from rows(child, depth + len(axes))
+
+    for root in facts.statements:
+        yield from () if root.once else rows(root, 0)
+
+
+def _steps(axis: Axis) -> Iterator[str]:
+    plan = axis.plan
+    parts = ((plan.unroll, "copy"), (plan.interleave, "accumulator"), (plan.lanes, "lane"))
+    tile = " x ".join(counted(count, noun) for count, noun in parts if count > 1)
+    described = f"{plan.tile} ({tile})" if " x " in tile else tile
+    whole, tail = divmod(axis.size, plan.tile)
+    unused = -tail % plan.lanes
+    masked = f"{counted(unused, 'lane')} masked off"
+    if plan.tile > 1 and not axis.is_static:
+        yield f"tiles of {described}, then a {'masked ' * (plan.lanes > 1)}tail"
+    elif plan.tile > 1 and axis.size <= plan.tile:
+        yield f"one tile of {described}" + f", {masked}" * bool(unused)
+    elif plan.tile > 1:
+        rest = (f", then a tail of {tail}" + f" with {masked}" * bool(unused)) if tail else ", no tail"
+        yield f"{counted(whole, 'tile')} of {described}{rest}"
+    if axis.padding:
+        yield f"in the last block, a tail with {counted(axis.padding, 'lane')} of padding masked off"
+    if plan.blocks:
+        yield f"in blocks of {listed(map(str, plan.blocks))}"
+
+
+def _loop_notes(facts: Facts) -> Iterator[str]:
+    names = [axis.name for nest in facts.nests for axis in nest.axes if axis.extent != 1]
+    if not names:
+        yield "None."
+    elif any(nest.vector for nest in facts.nests):
+        yield (
+            f"One instruction computes all the lanes of a {facts.target.vector_bytes}-byte vector, and one pass of a "
+            "loop computes a tile of vectors."
+        )
+    legend = {"*": "is several axes run as one", "/": "counts blocks", "#": "is a later loop over an axis of that name"}
+    examples = {mark: min((name for name in names if mark in name), key=len, default="") for mark in legend}
+    if any(examples.values()):
+        yield "; ".join(f"`{name}` {legend[mark]}" for mark, name in examples.items() if name) + "."
+    if edged := [a.array.name for nest in facts.nests for a in nest.accesses if a.guarded]:
+        yield f"Steps that reach past the edges of {listed(edged)} are masked."
+
+
+def _hot_loop(facts: Facts) -> Iterator[str]:
+    hot, count = facts.hot, len(facts.hot.instructions)
+    kinds = facts.hot_kinds.most_common()
+    mix = ", ".join(f"{n} {kind}" if kind in _PLURAL_KINDS else counted(n, kind) for kind, n in kinds)
+    if hot.op:
+        name, total = hot.op.settings["name"], max(facts.work, 1)
+        alike = sum(loop.work for loop in facts.listing.loops if loop.op and loop.op.settings["name"] == name)
+        notable = alike - hot.work > _NOTABLE_SHARE * total
+        yield (
+            f"The loop over `{name}` repeats about {_rounded(hot.runs)} times in all, and is {hot.work / total:.0%} of "
+            f"a call's instructions{f', or {alike / total:.0%} with its copies for tails and borders' * notable}."
+        )
+        yield f"One pass is {counted(count, 'instruction')}: {mix}."
+    else:
+        yield f"No loop dominates. The code outside loops is {counted(count, 'instruction')}: {mix}."
+    used = len({register for row in hot.instructions for register in instructions.vector_registers(row.text)})
+    spills = facts.hot_kinds[instructions.SPILL]
+    parked = (
+        f"has {counted(spills, 'spill')}: values parked in memory for lack of registers" if spills else "has no spills"
+    )
+    yield f"It uses {used} of the {facts.target.registers} vector registers and {parked}."
+    for nest in facts.hot_nest.walk() if facts.hot_nest else ():
+        for name, gap in {(a.array.name, abs(a.gap)): None for a in nest.accesses if a.is_strided}:
+            if nest.vector and name not in facts.gathered:
+                yield f"Along `{nest.vector.name}`, {name} steps by {size(gap)}, so its vectors are pieced together."
+
+
+def _memory(facts: Facts) -> Iterator[str]:
+    yield f"It reads {size(facts.read)} and writes {size(facts.written)}, which {_CACHES[facts.cache_level]}."
+    kinds = {
+        "Prepared from constants in the first call only": [a for a, _ in facts.scratch if a.constant],
+        "Scratch, filled in each call": [a for a, private in facts.scratch if not private and not a.constant],
+        "Scratch that each thread reuses": [a for a, private in facts.scratch if private],
+    }
+    for title, arrays in kinds.items():
+        if arrays:
+            total = sum(nominal(array.type.nbytes) for array in arrays)
+            yield f"{title}: {listed(array.name for array in arrays)} ({size(total)})."
+    if packed := [str(step.arguments[0]) for step in facts.compiled.schedule if step.kind == "pack"]:
+        yield f"Packed, that is, copied into the order in which the tiles read: {listed(packed)}."
+
+
+def _uses_threads(facts: Facts) -> bool:
+    return bool(facts.shares) and facts.threads > 1 and (facts.is_dynamic or max(facts.shares) > 1)
+
+
+def _threads(facts: Facts) -> str:
+    most = max(facts.shares, default=1)
+    if facts.is_dynamic and facts.shares:
+        return f"Up to {facts.threads}, as many as the sizes of each call are worth."
+    if most > 1:
+        return f"{min(most, facts.threads)} of the {facts.threads} allowed. There is work enough for {most:,}."
+    if facts.has_own_schedule and not facts.shares:
+        return "1: the schedule has no `parallel` step on a loop of several tiles."
+    return "1: the work is too small to repay waking another."
+
+
+def _scalar(facts: Facts) -> Iterator[str]:
+    for nest in facts.nests:
+        axes = [axis for axis in nest.axes if axis.extent != 1]
+        if axes and not any(each.vector for each in nest.walk()) and not _inside_scalar(nest):
+            where = f" ({place(nest.line)})" if nest.line else ""
+            yield f"The loop over {listed(f'`{axis.name}`' for axis in axes)}{where}: {_why_scalar(facts, nest)}."
+    for op in facts.lane_by_lane:
+        where = f" ({place(line)})" if (line := line_of(op)) else ""
+        yield f"`{function_of(op)}`{where} runs lane by lane: {facts.target.name} has no vector instruction for it."
+    for name in sorted(facts.gathered):
+        yield f"The elements of {name} move one at a time (a gather or a scatter): they lie apart in memory."
+    if any(root.once and not any(nest.vector for nest in root.walk()) for root in facts.statements):
+        yield "The preparation of constants: it runs only once."
+
+
+def _inside_scalar(nest: Nest) -> bool:
+    """Whether a nest around it is reported as a whole."""
+    outer = [each for each in nest.lineage()[:-1] if any(axis.extent != 1 for axis in each.axes)]
+    return bool(outer) and not any(each.vector for each in outer[-1].walk())
+
+
+def _why_scalar(facts: Facts, nest: Nest) -> str:
+    if facts.has_own_schedule:
+        return "the schedule has no `vectorize` step for it"
+    if all(axis.size < 4 for each in nest.walk() for axis in each.axes):
+        return "it is too short to fill a vector"
+    if nest.uneven:
+        return "its iterations differ in length, so they cannot run side by side"
+    return "the elements along each long axis lie apart in memory, and collecting them would cost more than it saves"

@@ -1,0 +1,1 @@
+"""`Kernel.tune`: a measured search for a faster schedule."""

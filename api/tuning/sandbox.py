@@ -1,0 +1,118 @@
+"""Repeats a call without touching the caller's arrays, and checks what it computes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from lanewise.compiled import Compiled
+from lanewise.runtime import memory
+from lanewise.runtime.blocked import Blocked
+from lanewise.runtime.objects import address_of
+from lanewise.runtime.parameters import Call
+from lanewise.runtime.values import Operand
+from lanewise.timing import Stopwatch
+
+_PAGE = 4096
+# A result that a candidate fails to write must not pass as the last candidate's.
+_POISON = 0xA5
+
+
+class Sandbox:
+    """Holds a copy of each array that `compiled` writes, and takes what it first computes as right."""
+
+    def __init__(self, compiled: Compiled, call: Call) -> None:
+        interface = compiled._variant.interface
+        binding = interface.bind(call)
+        written = [binding.operands[number] for number, slot in interface.arrays() if slot.written or slot.result]
+        on_host = [each for each in (*call.operands.values(), *(call.outs or ())) if each and each.on_host]
+        copies = _copies_of([each for each in written if each and each.on_host], on_host)
+        self._pristine = [(copy, operand.data) for operand, copy in copies.items()]
+
+        def private(operand: Operand) -> Any:
+            if operand not in copies:
+                return operand.data if operand.layout is None and not operand.array.constant else operand.given
+            return (
+                Blocked(copies[operand], operand.layout.name, operand.array.shape)
+                if operand.layout
+                else copies[operand]
+            )
+
+        self._args, self._kwargs = list(call.args), dict(call.kwargs)
+        for operand in on_host:
+            if (place := call.places.get(operand.name)) is not None:
+                (self._args if isinstance(place, int) else self._kwargs)[place] = private(operand)  # type: ignore[index]
+            elif operand in copies and operand.name in call.operands:
+                self._kwargs[operand.name] = private(operand)
+        if call.outs:
+            outs = tuple(out and private(out) for out in call.outs)
+            self._kwargs["out"] = outs if isinstance(call.kwargs["out"], tuple) else outs[0]
+
+        returned = compiled(*self._args, **self._kwargs)
+        results = [] if returned is None else list(returned) if isinstance(returned, tuple) else [returned]
+        if results:  # Fresh results would add page faults, and their noise, to every timing.
+            self._kwargs["out"] = returned
+        self._results = [result.data if isinstance(result, Blocked) else result for result in results]
+        self._outputs = [*self._results, *(copies[each] for each in written if each in copies)]
+        self._expected = [output.copy(order="K") for output in self._outputs]
+        self._accumulates = any(each and each not in (call.outs or ()) for each in written)
+
+    def agrees(self, compiled: Compiled) -> bool:
+        for result in self._results:
+            result[..., None].view(np.uint8).fill(_POISON)
+        self._restore()
+        self.bound(compiled)()
+        return all(map(_close, self._outputs, self._expected))
+
+    def stopwatch(self, compiled: Compiled) -> Stopwatch:
+        """Updates in place are undone between rounds, before they drift into slow subnormals."""
+        return Stopwatch(self.bound(compiled), self._restore if self._accumulates else lambda: None)
+
+    def bound(self, compiled: Compiled) -> Callable[[], Any]:
+        return partial(compiled, *self._args, **self._kwargs)
+
+    def _restore(self) -> None:
+        for copy, original in self._pristine:
+            copy[...] = original
+
+
+def _copies_of(written: list[Operand], operands: list[Operand]) -> dict[Operand, np.ndarray]:
+    """Copies with the same strides, place in a page and overlaps, since each of those decides speed or results."""
+    groups: list[tuple[int, int, list[Operand]]] = []
+    for operand in sorted(operands, key=lambda each: byte_bounds(each.data)):
+        start, stop = byte_bounds(operand.data)
+        if groups and start < groups[-1][1]:
+            first, last, members = groups.pop()
+            groups.append((first, max(last, stop), [*members, operand]))
+        else:
+            groups.append((start, stop, [operand]))
+    copies = {}
+    for start, stop, members in groups:
+        if any(member in written for member in members):
+            space = memory.empty([max(stop - start, 0) + _PAGE], np.dtype(np.uint8))
+            origin = (start - address_of(space)) % _PAGE
+            for member in members:
+                data = member.data
+                offset, strides = (origin + member.address - start, data.strides) if data.size else (0, None)
+                copies[member] = np.ndarray(data.shape, data.dtype, space, offset, strides)
+                copies[member][...] = data
+    return copies
+
+
+def _close(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Integers are equal. Floats may differ by as much as another order of summing explains."""
+    if np.array_equal(found, expected):
+        return True
+    if expected.dtype.kind in "biu":
+        return False
+    rounding = float(ml_dtypes.finfo(expected.dtype).eps)
+    tolerance = 2 * rounding + (1e-10 if expected.dtype == np.float64 else 1e-4)
+    with np.errstate(all="ignore"):
+        found, expected = found.astype(np.float64), expected.astype(np.float64)
+        finite = np.abs(expected[np.isfinite(expected)])
+        return np.allclose(found, expected, tolerance, tolerance * finite.sum() / max(finite.size, 1), equal_nan=True)

@@ -1,0 +1,167 @@
+"""A best-first search over schedules, judged by the clock and remembered in the disk cache."""
+
+from __future__ import annotations
+
+import heapq
+import importlib.util
+import itertools
+import json
+import logging
+import math
+import numbers
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import llvmlite.binding as llvm
+
+from lanewise.compiled import Compiled
+from lanewise.ir.errors import Error, InvalidType, InvalidValue
+from lanewise.passes.steps import Schedule
+from lanewise.runtime import disk
+from lanewise.runtime.lock import COMPILING
+from lanewise.runtime.threads import default_threads
+from lanewise.runtime.variants import resolve_target
+from lanewise.timing import Stopwatch, time_ratios
+from lanewise.tuning.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from lanewise.kernels import Kernel
+
+log = logging.getLogger("lanewise.tune")
+# A candidate wins only if it takes at most this share of the time: anything closer may be noise.
+_WIN = 0.98
+# Each later neighbour of a schedule waits as if its parent were this much slower.
+_RANK_PENALTY = 0.01
+_HOPELESS = 1.25
+_ROUNDS, _FINAL_ROUNDS = 6, 15
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """`time` is relative to that of the automatic schedule."""
+
+    compiled: Compiled
+    stopwatch: Stopwatch
+    time: float
+
+
+def tune(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], seconds: float) -> Kernel:
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
+        raise InvalidType(f"seconds must be a number, not {seconds!r}")
+    if not 0 <= seconds < math.inf:
+        raise InvalidValue(f"seconds must be finite and not negative, not {seconds}")
+    start, options = time.perf_counter(), kernel._options
+    target = resolve_target(options.target, to_run=True)
+    if target.is_gpu:
+        raise InvalidValue(f"tune() searches the schedules of CPU targets; {target.name} maps its loops by itself")
+    threads = options.threads or default_threads()
+    if options.schedule is not None:
+        kernel.compile(*args, **kwargs)  # Refuses an illegal schedule, as a call would.
+    automatic = kernel.options(schedule=None)
+    variant, _ = automatic._trace(args, kwargs, target)
+    processor = llvm.get_host_cpu_name(), replace(target, features=frozenset()), sorted(target.features)
+    key = disk.key_of("tuned", variant.digest, processor, threads, options.schedule)
+    choice, spent = options.schedule, 0.0
+    if entry := disk.load(key):
+        text, spent = json.loads(entry)
+        choice = None if text is None else Schedule.parse(text)
+    if not entry or spent < seconds:
+        with _progress_bar(kernel.__name__, seconds) as report:
+            search = _Search(automatic, args, kwargs, threads)
+            choice = search.run(choice, start + seconds, lambda note: report(time.perf_counter() - start, note))
+        disk.store(key, json.dumps([None if choice is None else repr(choice), float(seconds)]).encode())
+    return kernel.options(schedule=choice)
+
+
+class _Search:
+    def __init__(self, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], threads: int) -> None:
+        self._compile = lambda schedule: kernel.options(schedule=schedule).compile(*args, **kwargs)
+        self._threads = threads
+        automatic = self._compile(None)
+        self._sandbox = Sandbox(automatic, kernel._parameters.match(args, kwargs))
+        self._automatic = self._best = _Trial(automatic, self._sandbox.stopwatch(automatic), 1.0)
+
+    def run(self, given: Schedule | None, deadline: float, report: Callable[[str], None]) -> Schedule | None:
+        """The fastest schedule, or None if that is the automatic one. `given` is the first to be tried."""
+        with COMPILING:
+            from lanewise.tuning.neighbours import Space
+
+        starts = [self._automatic, *filter(None, [None if given is None else self._try(given)])]
+        spaces = [Space(trial.compiled._module("schedule"), self._threads) for trial in starts]
+        space, serial = spaces[0], itertools.count()
+        seen = {space.schedule(each.start) for each in spaces}
+        queue = [(trial.time, next(serial), space.neighbours(each.start)) for trial, each in zip(starts, spaces)]
+        heapq.heapify(queue)
+        final_seconds = 2 * _FINAL_ROUNDS * self._automatic.stopwatch.round_seconds
+        deadline -= min(final_seconds, 0.2 * (deadline - time.perf_counter()))
+        while queue and time.perf_counter() < deadline:
+            priority, _, neighbours = heapq.heappop(queue)
+            plans = next((each for each in neighbours if space.schedule(each) not in seen), None)
+            if plans is None:
+                continue
+            seen.add(schedule := space.schedule(plans))
+            heapq.heappush(queue, (priority + _RANK_PENALTY * self._best.time, next(serial), neighbours))
+            trial = self._try(schedule)
+            if trial and trial.time < _HOPELESS * self._best.time:
+                # A tie mostly repeats its parent's neighbours, so it waits until those have been tried.
+                waiting = 0 if trial is self._best else 20 * _RANK_PENALTY * self._best.time
+                heapq.heappush(queue, (trial.time + waiting, next(serial), space.neighbours(plans)))
+            report(f"{len(seen)} schedules, the best {1 / self._best.time:.2f}x as fast")
+        return self._best.compiled.schedule if self._confirmed() else None
+
+    def _try(self, schedule: Schedule) -> _Trial | None:
+        try:
+            compiled = self._compile(schedule)
+            agrees = self._sandbox.agrees(compiled)
+        except Error as error:
+            log.debug("refused: %s", error)
+            return None
+        if not agrees:
+            log.debug("another result: %r", list(schedule))
+            return None
+        stopwatch = self._sandbox.stopwatch(compiled)
+        ratios = time_ratios(stopwatch, self._best.stopwatch, 1)
+        if ratios[0] < 2 * _HOPELESS:
+            ratios += time_ratios(stopwatch, self._best.stopwatch, 1)
+        if min(ratios) < 1.05:
+            ratios += time_ratios(stopwatch, self._best.stopwatch, _rounds(stopwatch, _ROUNDS))
+        if statistics.median(ratios) < _WIN:  # Lucky rounds would otherwise add up, one false winner after another.
+            ratios = time_ratios(stopwatch, self._best.stopwatch, _rounds(stopwatch, _ROUNDS))
+        trial = _Trial(compiled, stopwatch, statistics.median(ratios) * self._best.time)
+        log.debug("%.3f of the automatic time: %r", trial.time, list(schedule))
+        if trial.time < _WIN * self._best.time:
+            self._best = trial
+        return trial
+
+    def _confirmed(self) -> bool:
+        """The best of many noisy trials flatters itself, so it must win most rounds of a fresh race."""
+        best, automatic = self._best.stopwatch, self._automatic.stopwatch
+        if best is automatic:
+            return False
+        ratios = time_ratios(best, automatic, _rounds(automatic, _FINAL_ROUNDS))
+        _, median, upper_quartile = statistics.quantiles(ratios, method="inclusive")
+        log.info("%.3f of the automatic time: %r", median, list(self._best.compiled.schedule))
+        return median < _WIN and upper_quartile < 1
+
+
+def _rounds(stopwatch: Stopwatch, most: int) -> int:
+    """Long calls average out their own noise."""
+    return max(min(most, int(0.01 * most / stopwatch.round_seconds)), most // 5)
+
+
+@contextmanager
+def _progress_bar(name: str, seconds: float) -> Iterator[Callable[[float, str], None]]:
+    """Drawn only on a terminal or in a notebook, and only between trials: a drawing thread would disturb them."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    console = Console(stderr=True)
+    visible = importlib.util.find_spec("ipywidgets") is not None if console.is_jupyter else console.is_terminal
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[note]}")
+    with Progress(*columns, console=console, auto_refresh=False, transient=True, disable=not visible) as progress:
+        task = progress.add_task(f"Tuning {name}", total=seconds, note="")
+        yield lambda spent, note: progress.update(task, completed=spent, note=note, refresh=True)
