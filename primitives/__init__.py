@@ -1,0 +1,41 @@
+"""The primitive library. Each is an ordinary `lw.kernel`; images are logical NCHW and weights logical OIHW."""
+
+from lanewise.primitives._activations import elu, gelu, gelu_tanh, hardsigmoid, hardswish, mish, relu, silu, softplus
+from lanewise.primitives._contractions import conv2d, matmul, qconv2d
+from lanewise.primitives._copy import copy
+from lanewise.primitives._lrn import lrn, lrn_backward, lrn_training
+from lanewise.primitives._norms import layer_norm, log_softmax, rms_norm, softmax
+from lanewise.primitives._peephole import lstm_peephole_grad, peephole
+from lanewise.primitives._pooling import avg_pool2d, max_pool2d
+from lanewise.primitives._quantization import dequantize, quantize
+from lanewise.primitives._reduce import reduce
+
+__all__ = [
+    "avg_pool2d",
+    "conv2d",
+    "copy",
+    "dequantize",
+    "elu",
+    "gelu",
+    "gelu_tanh",
+    "hardsigmoid",
+    "hardswish",
+    "layer_norm",
+    "log_softmax",
+    "lrn",
+    "lrn_backward",
+    "lrn_training",
+    "lstm_peephole_grad",
+    "matmul",
+    "max_pool2d",
+    "mish",
+    "peephole",
+    "qconv2d",
+    "quantize",
+    "reduce",
+    "relu",
+    "rms_norm",
+    "silu",
+    "softmax",
+    "softplus",
+]

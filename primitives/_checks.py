@@ -1,0 +1,89 @@
+"""Argument checks. Types and options are refused while tracing; extents and scalars go through `lw.require`."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+import lanewise as lw
+from lanewise.ir.errors import InvalidType, InvalidValue
+
+FLOATS = ("float32", "float64", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
+
+
+def rank(value: Any) -> int:
+    return getattr(value, "ndim", 0)
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    """`astype` that also takes the plain number that a calling kernel may pass."""
+    return value.astype(dtype) if hasattr(value, "astype") else np.dtype(dtype).type(value)
+
+
+def check_type(name: str, dtype: Any, allowed: Sequence[str]) -> None:
+    try:
+        given = np.dtype(dtype).name
+    except TypeError:
+        given = repr(dtype)
+    if given not in allowed:
+        raise InvalidType(f"{name} must be {' or '.join(allowed)}, not {given}")
+
+
+def check_array(name: str, array: Any, axes: str | None = None, types: Sequence[str] = ()) -> None:
+    if not hasattr(array, "shape"):
+        raise InvalidType(f"{name} must be an array, not {type(array).__name__}")
+    if axes is not None and array.ndim != len(axes.split()):
+        raise InvalidValue(f"{name} must have the dimensions ({', '.join(axes.split())}), but it has {array.ndim}")
+    if types:
+        check_type(name, array.dtype, types)
+
+
+def check_shape(name: str, array: Any, shape: Sequence[Any], meaning: str) -> None:
+    """Refuse any other shape, even one that would broadcast."""
+    check_array(name, array)
+    message = f"{name} has shape {tuple(array.shape)}, but must have {meaning}, {tuple(shape)}"
+    lw.require(array.ndim == len(shape), message)
+    for given, wanted in zip(array.shape, shape):
+        lw.require(given == wanted, message)
+
+
+def check_scalars(**values: Any) -> None:
+    for name, value in values.items():
+        lw.require(rank(value) == 0, f"{name} must be one number, not an array")
+
+
+def check_integer(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, Integral):
+        raise InvalidType(f"{name} must be an integer, not {value!r}")
+    if int(value) < least:
+        raise InvalidValue(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def check_number(name: str, value: Any) -> float:
+    """A compile-time number as a Python float, which leaves the type of the result alone."""
+    if not isinstance(value, Real):
+        raise InvalidType(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def check_pair(name: str, value: Any, least: int) -> tuple[int, int]:
+    """One integer or two, as (height, width)."""
+    pair = value if isinstance(value, tuple | list) else (value, value)
+    if len(pair) != 2:
+        raise InvalidValue(f"{name} must be one integer or a pair, not {value!r}")
+    return check_integer(name, pair[0], least), check_integer(name, pair[1], least)
+
+
+def check_zero_point(name: str, zero_point: Any, dtype: Any) -> None:
+    if rank(zero_point):
+        raise InvalidValue(f"{name} must be one integer, not an array")
+    if zero_point is None:
+        raise InvalidType(f"{name} must be an integer, not None")
+    limits = np.iinfo(dtype)
+    value = cast(zero_point, np.float64)
+    lw.require(
+        (value >= limits.min) & (value <= limits.max) & (value == np.floor(value)),
+        f"{name} must be an integer from {limits.min} to {limits.max}, the range of {limits.dtype}",
+    )
