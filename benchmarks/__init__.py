@@ -1,0 +1,1 @@
+"""lanewise beside its peers. `python -m benchmarks --help` lists the suites."""

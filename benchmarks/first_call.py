@@ -1,0 +1,92 @@
+"""The first call of a kernel in a new process. `python -m benchmarks.first_call KERNEL SIDE` is one such process."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.arrays import aligned, random
+from benchmarks.peers.runs import load
+from benchmarks.problem import Call, Problem, Run
+from benchmarks.problems import contractions, fused, overheads, windows
+
+PROBLEMS: dict[str, Callable[[], Problem]] = {
+    **{build.__name__: partial(build, (512, 1000)) for build in fused.ALL},
+    "lrn": partial(windows.lrn, (1, 96, 27, 27), "nhwc"),
+    "qconv1x1": partial(contractions.qconv, contractions.Layer(28, 64, 256)),
+}
+
+
+class FirstCall(NamedTuple):
+    """A case that is timed in processes of its own. Numba always starts with an empty cache."""
+
+    kernel: str
+    from_disk: bool
+
+    def times(self, side: str) -> dict[str, float]:
+        """Seconds for the first call and for the whole process, and the share of wrong answers."""
+        return _numba_times(self.kernel) if side == "numba" else _our_times(self.kernel)[self.from_disk]
+
+
+def in_new_process(module: str, *arguments: str, cache_folder: str) -> dict[str, float]:
+    """The JSON that a module prints, and under "process" how long it ran."""
+    start = time.perf_counter()
+    environment = os.environ | {"LANEWISE_CACHE_DIR": cache_folder}
+    done = subprocess.run([sys.executable, "-m", module, *arguments], env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
+    return {"process": time.perf_counter() - start} | json.loads(done.stdout.splitlines()[-1])
+
+
+@cache
+def _our_times(kernel: str) -> list[dict[str, float]]:
+    with tempfile.TemporaryDirectory() as folder:
+        return [in_new_process(__name__, kernel, "lanewise", cache_folder=folder) for _ in ("empty", "filled")]
+
+
+@cache
+def _numba_times(kernel: str) -> dict[str, float]:
+    return in_new_process(__name__, kernel, "numba", cache_folder="")
+
+
+def _numba_arguments(kernel: str, call: Call) -> tuple[Any, ...]:
+    x, *others = call.arguments
+    out = call.keywords["out"]
+    if kernel == "lrn":
+        parameters = (np.float32(call.keywords[name]) for name in ("alpha", "beta", "k"))
+        return x.transpose(0, 2, 3, 1), out.transpose(0, 2, 3, 1), call.keywords["size"], *parameters
+    if kernel == "qconv1x1":
+        pixels, results = (array.transpose(0, 2, 3, 1).reshape(-1, array.shape[1]) for array in (x, out))
+        return pixels, np.array(others[0])[:, :, 0, 0], *others[1:], results
+    return x, *others, out
+
+
+def main(kernel: str, side: str) -> None:
+    problem = PROBLEMS[kernel]()
+    (call,) = problem.calls
+    unrelated = random([100]), random([100])
+    if side == "numba":
+        loops = load("numba")
+        loops.jit("add", cached=False)(*unrelated, aligned([100]))
+        first = partial(loops.jit(kernel, cached=False), *_numba_arguments(kernel, call))
+    else:
+        overheads.add(*unrelated)
+        first = call.bound()
+    start = time.perf_counter()
+    first()
+    seconds = time.perf_counter() - start
+    wrong = problem.wrong_share(Run(first), problem.expected())
+    print(json.dumps({"seconds": seconds, "wrong": wrong, "checking": time.perf_counter() - start - seconds}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

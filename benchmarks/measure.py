@@ -1,0 +1,96 @@
+"""Checks and times one case, in a process whose thread counts are already set."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Collection
+from typing import Any
+
+from benchmarks.first_call import FirstCall
+from benchmarks.peers import runs
+from benchmarks.problem import Problem, Run, Work
+from benchmarks.timing import let_pools_sleep, race
+from lanewise.backend import targets
+from lanewise.runtime import peaks
+
+OURS = "lanewise"
+QUICK_ROUNDS = 3
+skipped: dict[str, str] = {}
+best_rates: dict[str, float] = {}
+
+
+class WrongAnswer(Exception):
+    def __init__(self, share: float) -> None:
+        super().__init__(f"{share:.4%} of our results are wrong")
+
+
+def _load(peer: str, wanted: Collection[str]) -> Any:
+    """The peer's module, or None if it is not wanted or not installed."""
+    if peer in skipped or (wanted and peer.removesuffix("-parallel") not in wanted):
+        return None
+    try:
+        return runs.load(peer)
+    except ImportError as error:
+        skipped[peer] = str(error)
+        return None
+
+
+def _limit_seconds(work: Work) -> float:
+    let_pools_sleep()
+    if work.kind == "copy":
+        return min(peaks.copy_seconds(work.amount, threads) for threads in {1, runs.threads()})
+    # A busy host lowers any one reading, so the peak is the best so far.
+    rate = peaks.operations_per_second(work.kind, targets.resolve(None), runs.threads())
+    best_rates[work.kind] = max(rate, best_rates.get(work.kind, 0))
+    return work.amount / best_rates[work.kind]
+
+
+def _first_call(case: FirstCall, wanted: Collection[str]) -> dict[str, Any]:
+    times = {side: case.times(side) for side in (OURS, "numba") if side == OURS or _load(side, wanted)}
+    if times[OURS]["wrong"]:
+        raise WrongAnswer(times[OURS]["wrong"])
+    whole = ", ".join(f"{side} {t['process'] - t['checking']:.2f} s" for side, t in times.items())
+    return _row({side: [t["seconds"]] for side, t in times.items()}, {}) | {"facts": {"whole process": whole}}
+
+
+def _row(times: dict[str, list[float]], notes: dict[str, str]) -> dict[str, Any]:
+    seconds = {name: statistics.median(rounds) for name, rounds in times.items()}
+    row = {"ours": seconds.pop(OURS), "peers": seconds, "notes": notes}
+    if seconds:
+        fastest = min(seconds, key=seconds.__getitem__)
+        ratios = [theirs / ours for theirs, ours in zip(times[fastest], times[OURS])]
+        row |= {"fastest": fastest, "ratio": statistics.median(ratios)}
+    return row
+
+
+def measure(problem: Problem | FirstCall, wanted: Collection[str], rounds: int, quick: bool) -> dict[str, Any]:
+    """One row of a table. `wanted` names the peers to time; if it is empty, all are."""
+    if isinstance(problem, FirstCall):
+        return _first_call(problem, wanted)
+    expected = problem.expected()
+    ours = problem.ours or Run(runs.in_turn([call.bound() for call in problem.calls]))
+    if wrong := problem.wrong_share(ours, expected):
+        raise WrongAnswer(wrong)
+
+    contestants, notes = {OURS: ours.call}, {}
+    for name, build in problem.peers.items():
+        module = _load(name, wanted) if name in runs.MODULES else name
+        if module is None:
+            continue
+        try:
+            run = build(module)
+            wrong = problem.wrong_share(run, expected)
+        except (ImportError, RuntimeError) as error:
+            if name not in runs.MODULES:
+                raise
+            notes[name] = f"skipped: {str(error).strip().splitlines()[0]}"
+            continue
+        contestants[name] = run.call
+        if note := ", ".join(filter(None, [run.note, wrong and f"{100 * wrong:.2g}% wrong"])):
+            notes[name] = note
+
+    row = _row(race(OURS, contestants, QUICK_ROUNDS if quick else rounds), notes)
+    row["facts"] = {} if quick or runs.threads() > 1 else problem.facts()
+    if problem.work:
+        row |= {"limit": problem.work.kind, "share": _limit_seconds(problem.work) / row["ours"]}
+    return row

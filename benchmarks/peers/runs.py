@@ -1,0 +1,85 @@
+"""Turns each peer's way of calling into a `Run`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.arrays import bfloat16
+from benchmarks.problem import Run
+
+MODULES = {
+    "onednn": "benchmarks.peers.onednn",
+    "numpy": "numpy",
+    "torch": "torch",
+    "torch.compile": "torch",
+    "numba": "benchmarks.peers.numba_loops",
+    "numba-parallel": "benchmarks.peers.numba_loops",
+    "jax": "jax",
+    "onnxruntime": "onnxruntime",
+}
+versions: dict[str, str] = {}
+
+
+def threads() -> int:
+    return int(os.environ.get("LANEWISE_NUM_THREADS", 1))
+
+
+@cache
+def load(peer: str) -> Any:
+    """The peer's module. An ImportError means that the peer is skipped."""
+    module = importlib.import_module(MODULES[peer])
+    if module.__name__ == "torch":
+        module.set_num_threads(threads())
+    if module.__name__ == "jax":
+        module.config.update("jax_platforms", "cpu")
+        module.config.update("jax_cpu_enable_async_dispatch", False)
+    versions[peer.removesuffix(".compile").removesuffix("-parallel")] = module.__version__
+    return module
+
+
+def in_turn(calls: Sequence[Callable[[], Any]]) -> Callable[[], Any]:
+    def run_all() -> None:
+        for call in calls:
+            call()
+
+    return calls[0] if len(calls) == 1 else run_all
+
+
+def primitives(*steps: Any) -> Run:
+    """oneDNN primitives, run in order."""
+    return Run(in_turn(steps), note=" + ".join(dict.fromkeys(step.kernel for step in steps)))
+
+
+def tensor(array: np.ndarray) -> Any:
+    """A PyTorch view of the same memory."""
+    torch = load("torch")
+    if array.dtype == bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def torch_compiled(function: Callable[..., Any], *arrays: np.ndarray) -> Run:
+    torch = load("torch.compile")
+    # Start afresh, or each call would try the guards of every earlier shape.
+    torch.compiler.reset()
+    return Run(partial(torch.compile(function, dynamic=False, fullgraph=True), *map(tensor, arrays)), allocates=True)
+
+
+def jax_compiled(function: Callable[..., Any], *arrays: np.ndarray) -> Run:
+    jax = load("jax")
+    jitted, resident = jax.jit(function), [jax.device_put(array) for array in arrays]
+    return Run(lambda: jitted(*resident).block_until_ready(), allocates=True)
+
+
+def numba_peers(name: str, *arguments: Any) -> dict[str, Callable[[Any], Run]]:
+    """The loops of that name on one thread and, where there are more, on all."""
+    peers = {"numba": lambda loops: Run(partial(loops.jit(name), *arguments))}
+    if threads() > 1:
+        peers["numba-parallel"] = lambda loops: Run(partial(loops.jit(name, parallel=True), *arguments))
+    return peers

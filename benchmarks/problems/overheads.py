@@ -1,0 +1,73 @@
+"""What convenience costs: a call, dynamic extents, and the automatic schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import lanewise as lw
+from benchmarks.arrays import aligned, random
+from benchmarks.peers.runs import in_turn
+from benchmarks.problem import Call, Problem, Run
+
+WARM_UP_SIZES = (19, 27, 34, 45, 52, 61, 70)
+
+
+@lw.kernel
+def add(a, b):
+    return a + b
+
+
+def call(compiled: bool) -> Problem:
+    """Adding 16 floats into `out`. Every side pays for one lambda."""
+    a, b, out = random([16]), random([16], seed=1), aligned([16])
+    ours = Call(add, a, b, out=out)
+
+    def by_name(function: Any) -> Run:
+        return Run(lambda: function(a, b, out=out))
+
+    def by_position(function: Any) -> Run:
+        return Run(lambda: function(a, b, out))
+
+    if compiled:
+        peers = {"numba": lambda loops: by_position(loops.jit("add"))}
+    else:
+        peers = {"numpy": lambda numpy: by_name(numpy.add)}
+    return Problem([ours], [out], lambda: [a + b], peers, ours=by_name(ours.compile() if compiled else ours.kernel))
+
+
+def dynamic(build: Callable[[int], Problem], size: int) -> Problem:
+    """A kernel that has seen many sizes, beside the one specialized to `size`."""
+    problem = build(size)
+    (specialized,) = problem.calls
+    general = copy(specialized)
+    general.kernel = lw.kernel(specialized.kernel.__wrapped__)
+    for small in WARM_UP_SIZES:
+        (earlier,) = build(small).calls
+        general.kernel(*earlier.arguments, **earlier.keywords)
+
+    def loads() -> int:
+        return lw.cache_info().compiles + lw.cache_info().disk_hits
+
+    before = loads()
+    general.bound()()
+    if loads() != before:
+        raise RuntimeError(f"the kernel still compiles after {len(WARM_UP_SIZES)} sizes")
+    return replace(problem, calls=[general], peers={"specialized": lambda _: Run(specialized.bound())})
+
+
+def tuned(build: Callable[[], Problem], seconds: float) -> Problem:
+    """The automatic schedule beside the best that `tune` finds."""
+    problem = build()
+
+    def search(_: Any) -> Run:
+        runs = []
+        for call in problem.calls:
+            kernel = call.kernel.tune(*call.arguments, **call.keywords, seconds=seconds / len(problem.calls))
+            runs.append(partial(kernel, *call.arguments, **call.keywords))
+        return Run(in_turn(runs))
+
+    return replace(problem, peers={"tuned": search})

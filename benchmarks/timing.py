@@ -1,0 +1,71 @@
+"""Times contestants in alternating short rounds."""
+
+from __future__ import annotations
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from timeit import Timer
+from typing import Any
+
+from benchmarks.peers import openmp
+
+ROUND_SECONDS = 0.004
+TASKS = Path("/proc/self/task")
+# A peer this many times slower than another after so many rounds cannot be the fastest, and stops there.
+HOPELESS, TRIAL_ROUNDS = 2, 3
+
+
+def _others_running() -> bool:
+    for task in TASKS.iterdir():
+        try:
+            state = (task / "stat").read_bytes().rpartition(b") ")[2][:1]
+        except OSError:
+            continue  # The thread has ended.
+        if state == b"R" and task.name != str(threading.get_native_id()):
+            return True
+    return False
+
+
+def let_pools_sleep() -> None:
+    """Waits until the last contestant's threads stop spinning."""
+    if not TASKS.exists():
+        time.sleep(0.1)
+        return
+    deadline = time.perf_counter() + 1
+    while _others_running() and time.perf_counter() < deadline:
+        time.sleep(0.001)
+
+
+def _prepare_for(name: str) -> None:
+    let_pools_sleep()
+    if name in openmp.USERS:
+        openmp.spread()
+
+
+def _calls_per_round(name: str, timer: Timer) -> int:
+    _prepare_for(name)
+    calls = 1
+    while (seconds := timer.timeit(calls)) < ROUND_SECONDS / 4:
+        calls *= 4
+    return max(round(calls * ROUND_SECONDS / seconds), 1)
+
+
+def race(ours: str, contestants: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
+    """Each contestant's seconds per call, round by round."""
+    timers = {name: Timer(call) for name, call in contestants.items()}
+    calls = {name: _calls_per_round(name, timer) for name, timer in timers.items()}
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    for number in range(rounds):
+        for name in reversed(timers) if number % 2 else timers:
+            _prepare_for(name)
+            # Wake its threads and bring its data into the caches, unless one call is long enough to hide that.
+            if not times[name] or times[name][-1] < 10 * ROUND_SECONDS:
+                timers[name].timeit(-(-calls[name] // 3))
+            times[name].append(timers[name].timeit(calls[name]) / calls[name])
+        if number + 1 == TRIAL_ROUNDS and len(timers) > 2:
+            best = min(statistics.median(times[name]) for name in timers if name != ours)
+            timers = {name: t for name, t in timers.items() if name == ours or min(times[name]) < HOPELESS * best}
+    return times
