@@ -1,0 +1,58 @@
+"""Kernels that should read an array once, or write one without reading it."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from support.targets import require_target
+
+LARGE = 2**22 + 21
+
+
+@lw.kernel
+def moments(x):
+    return x.sum(0), (x * x).sum(0), x.min(0), x.max(0)
+
+
+@lw.kernel
+def affine(x):
+    return 2 * x + 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("shape", [(1, 70), (37, 101), (700, 67)])
+def test_reductions_that_share_a_loop(target, shape, dynamic, rng):
+    x = rng.integers(-9, 9, shape).astype(np.float32)
+    for found, expected in zip(moments.options(target=target, dynamic=dynamic)(x), moments.function(x.astype(int))):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_column_statistics_load_each_element_once_and_spill_nothing():
+    compiled = moments.options(target="skylake-avx512").compile(lw.spec((50, 1024), np.float32))
+    assert compiled.ir("join-loops").count("lw.load") == 1
+    assert "[rsp" not in compiled.asm().partition("vfmadd")[2].partition("\tj")[0]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("skipped", [0, 1, 4])
+def test_a_large_output_at_any_alignment(skipped, dynamic, rng):
+    x = rng.integers(-99, 99, LARGE).astype(np.float32)
+    memory = affine(np.zeros(LARGE + 8, np.float32))  # A result starts on a cache line.
+    out = memory[skipped : skipped + LARGE]
+    affine.options(target=require_target("avx512"), dynamic=dynamic, threads=2)(x, out=out)
+    np.testing.assert_array_equal(out, 2 * x + 1)
+    assert (memory[:skipped] == 1).all() and (memory[skipped + LARGE :] == 1).all()
+
+
+def test_only_a_large_out_bypasses_the_caches():
+    kernel = affine.options(target="skylake-avx512")
+    large, small = lw.spec([LARGE], np.float32), lw.spec([10**5], np.float32)
+    text = kernel.compile(large, out=large).asm()
+    assert "vmovntps" in text and "sfence" in text
+    assert "vmovnt" not in kernel.compile(large).asm() + kernel.compile(small, out=small).asm()
+
+
+def test_every_sweep_of_a_short_row_is_a_transpose():
+    compiled = lw.primitives.softmax.options(target="skylake-avx512").compile(lw.spec((4000, 10), np.float32))
+    assert "one at a time" not in compiled.explain()
+    assert "gather" not in compiled.asm() and "scatter" not in compiled.asm()

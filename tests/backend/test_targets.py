@@ -1,0 +1,114 @@
+import platform
+
+import pytest
+
+from lanewise.backend import codegen, linking, machine, targets
+from lanewise.ir import errors, types
+from lanewise.ir.builder import Builder
+from lanewise.ir.index import lane
+from support.low_level import declare, lowered
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="pretends to be another x86 CPU")
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Gives the host the features of a named CPU."""
+
+    def forget():
+        targets.host.cache_clear()
+        targets._named.cache_clear()
+
+    def become(cpu, without=()):
+        features = targets.resolve(cpu).features - set(without)
+        monkeypatch.setattr(targets, "host_features", lambda: features)
+        forget()
+
+    yield become
+    forget()
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("cpu", "without", "best"),
+    [
+        ("znver4", (), "avx512"),
+        ("znver4", ("avx512f",), "avx2"),
+        ("skylake-avx512", ("avx512bw",), "avx2"),
+        ("haswell", ("fma",), "sse4.1"),
+        ("penryn", ("sse4.1",), "portable"),
+    ],
+)
+def test_the_default_follows_the_feature_flags(pretend, cpu, without, best):
+    pretend(cpu, without)
+    assert targets.resolve(None).name == best
+    targets.check_runnable(targets.host())
+
+
+def test_dot_products_are_used_only_where_the_host_has_them(pretend):
+    pretend("cascadelake")
+    assert {"avx512vnni", "avx512bf16"} & targets.resolve("avx512").features == {"avx512vnni"}
+    pretend("alderlake")
+    assert "avxvnni" in targets.resolve("avx2").features
+    assert "avx512vnni" not in targets.resolve("avx512").features
+
+
+@on_x86
+def test_a_target_that_the_host_lacks_cannot_run(pretend):
+    pretend("haswell")
+    with pytest.raises(errors.Unavailable, match=r"'avx512'.*lacks avx512bw.*'avx2'"):
+        targets.check_runnable(targets.resolve("avx512"))
+    with pytest.raises(errors.Unavailable, match="is not aarch64"):
+        targets.check_runnable(targets.resolve("aarch64"))
+
+
+def test_the_environment_chooses_the_default(monkeypatch):
+    monkeypatch.setenv("LANEWISE_TARGET", "sse4.1")
+    assert (targets.resolve(None).name, targets.resolve("avx2").name) == ("sse4.1", "avx2")
+    monkeypatch.setenv("LANEWISE_TARGET", "sse")
+    with pytest.raises(errors.InvalidValue, match="'sse' in LANEWISE_TARGET"):
+        targets.resolve(None)
+
+
+def test_an_unknown_target_is_refused_with_the_near_name():
+    with pytest.raises(errors.InvalidValue, match="did you mean 'avx512'"):
+        targets.resolve("AVX-512")
+    with pytest.raises(errors.InvalidType, match="not int"):
+        targets.resolve(512)
+
+
+def test_cache_sizes_come_from_the_host(pretend, monkeypatch, tmp_path):
+    reports = [("1", "Data", "48K"), ("1", "Instruction", "64K"), ("2", "Unified", "0K"), ("3", "Unified", "junk")]
+    for number, report in enumerate(reports):
+        (folder := tmp_path / f"index{number}").mkdir()
+        for name, text in zip(("level", "type", "size"), report):
+            (folder / name).write_text(text + "\n")
+    monkeypatch.setattr(targets, "_CACHES", tmp_path)
+    monkeypatch.setattr(targets, "_cache_sizes", targets._cache_sizes.__wrapped__)
+    pretend("haswell")
+    assert (targets.resolve("avx2").l1, targets.resolve("avx2").l2) == (48 * 1024, 512 * 1024)
+
+
+@pytest.mark.parametrize("name", ["avx512", "avx2", "sse4.1", "aarch64", *targets.CPU_NAMES])
+def test_every_target_compiles_here_at_its_full_width(name, capfd):
+    target, b = targets.resolve(name), Builder()
+    lanes = target.vector_bytes // 4
+    x = declare(b, "x", "float32", lanes, written=True)
+    value = b.load(x, lane(lanes).index * 4, types.vector(types.STORAGE["float32"], lanes))
+    b.store(x, lane(lanes).index * 4, b.apply("mulf", value, value))
+    code = codegen.generate(lowered(b, target), target)
+    register = "v0.4s" if name == "aarch64" else {16: "xmm0", 32: "ymm0", 64: "zmm0"}[target.vector_bytes]
+    (multiply,) = (line for line in code.assembly.splitlines() if "mul" in line)
+    assert register in multiply and code.object
+    assert not capfd.readouterr().err  # Where LLVM complains of a CPU or a feature that it does not know.
+
+
+def test_bad_input_to_llvm_is_an_error():
+    host = targets.host()
+    with pytest.raises(errors.InvalidValue, match="cannot read"):
+        machine.compile_llvm("nonsense", host)
+    with pytest.raises(errors.InvalidValue, match="rejects"):
+        machine.compile_llvm("define i32 @f() {\n%a = add i32 %a, 1\nret i32 %a\n}", host)
+    calling = "declare void @lw_missing()\ndefine void @f() {\ncall void @lw_missing()\nret void\n}"
+    with pytest.raises(errors.InvalidValue, match="cannot load"):
+        linking.link(machine.compile_llvm(calling, host), ["f"])

@@ -1,0 +1,69 @@
+"""Every code block of the manual runs, and every link in it leads somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+SHELLS = ("sh", "bash", "shell")
+
+
+def blocks(page, *languages):
+    """Each with the number of lines that stand before it."""
+    text = page.read_text(encoding="utf-8")
+    return [(text.count("\n", 0, found.start(2)), found[2]) for found in FENCE.finditer(text) if found[1] in languages]
+
+
+def commands(page):
+    """Installing, testing and benchmarking are CI's own steps."""
+    lines = (line for _, block in blocks(page, *SHELLS) for line in block.replace("\\\n", "").splitlines())
+    return [line for line in lines if re.match(r"(\.venv/bin/)?(python -m )?lanewise ", line)]
+
+
+def run(command, folder):
+    # `true` stands in for the browser.
+    environment = os.environ | {"BROWSER": "true", "PYTHON": sys.executable}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    return done.stdout
+
+
+def name_of(page):
+    return page.name
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
+def test_python_blocks_run_in_order(page, tmp_path):
+    lines = []
+    for start, block in blocks(page, "python"):  # Each keeps its line numbers, so a failure points into the page.
+        lines += [""] * (start - len(lines)) + block.splitlines()
+    script = tmp_path / f"{page.stem}_md.py"
+    script.write_text("\n".join(lines), encoding="utf-8")
+    run([sys.executable, "-W", "error::RuntimeWarning", script], tmp_path)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name_of)
+def test_commands_run_in_order(page, tmp_path, cache_dir):
+    for _, block in blocks(page, "python"):
+        if saved := re.match(r"# (\w+\.py)\n", block):
+            (tmp_path / saved[1]).write_text(block, encoding="utf-8")
+    script = re.sub(r"(\.venv/bin/)?(python -m )?lanewise ", '"$PYTHON" -m lanewise ', "\n".join(commands(page)))
+    assert run(["bash", "-e", "-o", "pipefail", "-c", script], tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text(encoding="utf-8")))
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), f"{page.name} links to {path}"
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", FENCE.sub("", target.read_text(encoding="utf-8")), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert anchor in anchors, f"{page.name} links to {path}#{anchor}"

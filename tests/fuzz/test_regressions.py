@@ -1,0 +1,78 @@
+"""The faults that the fuzzer has found, each widened to its kind."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.backend import targets
+from lanewise.backend.machine import compile_llvm
+
+
+@pytest.mark.parametrize("length", [17, 33])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "bfloat16", "float8_e4m3fn"])
+def test_a_narrowing_store_of_one_lane_writes_one_element(target, dtype, length):
+    """LLVM turns a truncating store with one lane in its mask into a store of the untruncated element."""
+
+    @lw.kernel
+    def narrow(x, y):
+        y[...] = x
+
+    memory = np.full(length + 8, 5, dtype)
+    narrow.options(target=target)(np.ones(length, "float32" if "float" in dtype else "int32"), memory[:length])
+    assert memory.tolist() == [1] * length + [5] * 8
+
+
+def test_guards_on_blocked_run_time_extents_compile(target):
+    """Peeling them nests `min` and `max` deeply, and the proofs about such bounds once had no end."""
+
+    @lw.kernel
+    def window(x, y):
+        i, j = y.axes("i j")
+        y[i, j] = x.padded(0)[i + j - 2] + x.padded(0)[3 * i - 17] + x.padded(1)[2 * j - 2]
+
+    steps = [
+        lw.schedule.block("i", 4),
+        lw.schedule.block("j", 16),
+        lw.schedule.unroll("j", 2),
+        lw.schedule.parallel("j"),
+    ]
+    x, y = np.arange(40, dtype=np.int32), np.zeros((21, 35), np.int32)
+    window.options(target=target, dynamic=True, schedule=steps)(x, y)
+    (i, j), zeros, ones = np.indices(y.shape), np.pad(x, 50), np.pad(x, 50, constant_values=1)
+    np.testing.assert_array_equal(y, zeros[i + j + 48] + zeros[3 * i + 33] + ones[2 * j + 48])
+
+
+def test_the_reference_zeroes_padding_lanes():
+    out = lw.Blocked(np.full((1, 16), np.nan, np.float32), "A16a", (3,))
+    lw.kernel(lambda x: np.exp(x)).reference(np.zeros(3, np.float32), out=out)
+    assert out.data.tolist() == [[1] * 3 + [0] * 13]
+
+
+def test_saved_ir_whose_shapes_rely_on_a_requirement_opens():
+    x = np.arange(5, dtype=np.float32)
+    text = lw.kernel(lambda x: x[1:] - x[:-1]).options(dynamic=True).compile(x).ir()
+    assert lw.from_ir(text)(np.tile(x, 2)).tolist() == [1, 1, 1, 1, -4, 1, 1, 1, 1]
+
+
+def test_an_interleaved_store_of_constants_compiles():
+    """It comes from transposing a tile that is all padding, and LLVM's own rewrite of such stores aborts on it."""
+    picks = ", ".join(f"i32 {lane + 16 * part}" for lane in range(16) for part in range(4))
+    text = f"""define void @store(ptr %to) {{
+      %mixed = shufflevector <32 x i8> zeroinitializer, <32 x i8> splat (i8 1), <64 x i32> <{picks}>
+      store <64 x i8> %mixed, ptr %to, align 1
+      ret void
+    }}"""
+    assert compile_llvm(text, targets.resolve("avx2"))
+
+
+def test_saved_ir_that_reads_odd_columns_and_writes_even_ones_opens():
+    @lw.kernel
+    def update(a):
+        i, j = lw.axis("i", 15), lw.axis("j", 100)
+        a[i, 2 * j] = a.padded(3)[2 * i - 1, 2 * j + 1] * a[i, 2 * j]
+
+    a = np.arange(3000, dtype=np.float32).reshape(15, 200) % 7
+    expected = a.copy()
+    expected[:, ::2] *= np.pad(a, ((1, 14), (0, 0)), constant_values=3)[::2, 1::2]
+    lw.from_ir(update.compile(a).ir())(a)
+    np.testing.assert_array_equal(a, expected)

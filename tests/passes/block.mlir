@@ -1,0 +1,45 @@
+lw.kernel "tiles" version 1 {
+  %x = lw.argument float32[100]
+  %y = lw.result float32[100]
+  lw.loop %i < 100 {lanes = 16, unroll = 2} {
+    %v = lw.load %x[4 * %i] : f32
+    lw.store %v, %y[4 * %i] : f32
+  }
+}
+// CHECK: lw.for %i = 0 to 4 {
+// CHECK-NEXT: lw.tile %i_copy < 2 {
+// CHECK-NEXT: lw.tile %i_lane < 16 vector {
+// CHECK-NEXT: lw.load {{.*}} if 32 * %i + 16 * %i_copy + %i_lane < 100
+// CHECK-NEXT: lw.store {{.*}} if 32 * %i + 16 * %i_copy + %i_lane < 100
+// -----
+// SIZES: 0, 1, 64, 333
+lw.kernel "threads_and_blocks" version 1 {
+  %n = lw.size
+  %x = lw.argument float32[%n]
+  %y = lw.result float32[%n]
+  lw.loop %i < %n {blocks = [64], parallel = true} {
+    %v = lw.load %x[4 * %i] : f32
+    lw.store %v, %y[4 * %i] : f32
+  }
+}
+// CHECK: lw.parallel %begin, %end
+// CHECK-NEXT: lw.for %i_64 "i/64" = {{.*%begin.*%end}}
+// CHECK-NEXT: lw.for %i = 64 * %i_64
+// CHECK-NEXT: lw.load %x[4 * %i] : f32
+// -----
+// Each lane and copy has its own accumulator, which a masked lane leaves as it is.
+lw.kernel "accumulators" version 1 {
+  %x = lw.argument float32[100]
+  %y = lw.result float32[]
+  %m = lw.reduce minimumf %k < 100 {lanes = 8, interleave = 2} : f32 {
+    %v = lw.load %x[4 * %k] : f32
+    lw.yield %v
+  }
+  lw.store %m, %y[0] : f32
+}
+// CHECK: [[IDENTITY:%[0-9]+]] = arith.constant inf
+// CHECK: lw.tile minimumf %k_lane < 8 vector
+// CHECK-NEXT: lw.tile minimumf %k_copy < 2
+// CHECK-NEXT: lw.for %k = 0 to 7 carry([[LEAST:%[0-9]+]] = [[IDENTITY]])
+// CHECK: [[NEXT:%[0-9]+]] = arith.minimumf [[LEAST]]
+// CHECK-NEXT: arith.select %{{[0-9]+}}, [[NEXT]], [[LEAST]]

@@ -1,0 +1,24 @@
+// The call may bring an array that no cache holds.
+// SIZES: 0, 5
+lw.kernel "stream" version 1 {
+  %n = lw.size
+  %x = lw.argument float32[%n, 16]
+  %y = lw.result float32[%n, 16]
+  lw.for %i = 0 to %n {
+    %v = lw.load %x[64 * %i + 4 * lane] : vector<16xf32>
+    lw.store %v, %y[64 * %i + 4 * lane] : vector<16xf32>
+  }
+}
+// CHECK: lw.for
+// CHECK: lw.prefetch %x[
+// -----
+lw.kernel "small_array" version 1 {
+  %x = lw.argument float32[9, 16]
+  %y = lw.result float32[9, 16]
+  lw.for %i = 0 to 9 {
+    %v = lw.load %x[64 * %i + 4 * lane] : vector<16xf32>
+    lw.store %v, %y[64 * %i + 4 * lane] : vector<16xf32>
+  }
+}
+// CHECK: lw.for
+// CHECK-NOT: lw.prefetch

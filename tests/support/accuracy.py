@@ -1,0 +1,116 @@
+"""The error of each math function against a wider float. `python -m support.accuracy` prints the table in the docs."""
+
+import sys
+from functools import cache
+
+import numpy as np
+
+from support.expansions import MACHINES, Loop, all_pairs, neighbours, random_bits, special_floats
+
+WIDER = {np.float32: np.float64, np.float64: np.longdouble}
+
+
+def erf(x):
+    """A series of positive terms, so that it loses nothing to cancellation."""
+    term = total = x = np.clip(x, -6.5, 6.5)
+    for n in range(1, 150):
+        term = term * (2 * x * x / (2 * n + 1))
+        total = total + term
+    return total * np.exp(-x * x) / np.sqrt(np.arctan(x.dtype.type(1)))
+
+
+def sigmoid(x):
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+REFERENCES = {
+    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sin", "cos")},
+    "erf": erf,
+    "sigmoid": sigmoid,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+}
+EXPONENTS = (-0.75, -1.75, -0.5, -1.5, -0.25, 0.25, 0.75, 1.5, 2.75, -2.75, -2.25, 1 / 3, -0.6, -1.6, 1.99, -1.99, 7.3)
+WHOLE_EXPONENTS = (0, 1, 2, 3, 4, 5, 6, 17, -1, -2, -3, -4, -5, -30, 2001)
+
+
+def ulps(actual, exact):
+    """The error in units of the last place. It is infinite for a wrong NaN, infinity or sign."""
+    info = np.finfo(actual.dtype)
+    with np.errstate(all="ignore"):
+        nearest = exact.astype(actual.dtype)
+        unit = np.ldexp(exact.dtype.type(1), np.frexp(np.clip(np.abs(exact), info.tiny, info.max))[1] - info.nmant - 1)
+        # Infinity counts as the number after the largest.
+        beyond = np.ldexp(exact.dtype.type(1), info.maxexp)
+        errors = np.abs(np.clip(actual.astype(exact.dtype), -beyond, beyond) - np.clip(exact, -beyond, beyond)) / unit
+    wrong = (np.signbit(actual) != np.signbit(exact)) | ((np.isinf(exact) | (exact == 0)) & (actual != nearest))
+    errors = np.where(wrong | np.isnan(actual), np.inf, errors)
+    return np.where(np.isnan(exact), np.where(np.isnan(actual), 0, np.inf), errors)
+
+
+@cache
+def arguments(dtype, count):
+    """Every magnitude, the ranges where the functions bend or overflow, and the nearest misses of multiples of pi/2."""
+    rng, info = np.random.default_rng(1), np.finfo(dtype)
+    reaches = (0.01, 0.5, 1.5, 6, 25, 1.2 * info.maxexp)
+    hard = [16367173 * 2.0**72] if dtype == np.float32 else [6381956970095103 * 2.0**797]
+    turning_points = [*(np.arange(1, 400) * np.pi / 2), *hard, info.maxexp, np.log(float(info.max)), 1, -1]
+    parts = [
+        special_floats(dtype),
+        random_bits(dtype, 2 * count),
+        rng.uniform(0, 1, count // 8) * float(info.tiny),
+        *(rng.uniform(-reach, reach, count) for reach in reaches),
+        neighbours(np.array(turning_points, dtype), 4),
+    ]
+    return np.concatenate([part.astype(dtype) for part in parts])
+
+
+@cache
+def expected(function, dtype, count):
+    """The operands and the exact results of a function, of a constant exponent, or of `powf`."""
+    x, wider = arguments(dtype, count), WIDER[dtype]
+    with np.errstate(all="ignore"):
+        if function in REFERENCES:
+            return (x,), REFERENCES[function](x.astype(wider))
+        if function != "powf":
+            return (x,), np.power(x.astype(wider), np.full(x.size, dtype(function), wider))
+        # Exponents that spread the results over the whole range, a third of them whole.
+        y = np.random.default_rng(2).uniform(-1.2, 1.2, x.size) * np.finfo(dtype).maxexp / np.log2(np.abs(x))
+        y[::3] = np.rint(y[::3])
+        x, y = (np.concatenate(pair) for pair in zip((x, y.astype(dtype)), all_pairs(special_floats(dtype))))
+        x, y = (np.where(np.isnan(each), dtype(np.nan), each) for each in (x, y))
+        return (x, y), np.power(x.astype(wider), y.astype(wider))
+
+
+def loop_for(machine, function, dtype):
+    body = function if isinstance(function, str) else lambda b, x: b.apply("powf", x, function)
+    return Loop(machine, body, [dtype] * (2 if function == "powf" else 1), dtype)
+
+
+def worst_error(machine, function, dtype, count):
+    """The largest error, and the operands that gave it."""
+    operands, exact = expected(function, dtype, count)
+    errors = ulps(loop_for(machine, function, dtype)(*operands), exact)
+    at = errors.argmax()
+    return float(errors[at]), [operand[at] for operand in operands]
+
+
+def main(count):
+    machines = MACHINES[:3]
+    columns = [f"{dtype.__name__} {name}" for dtype in WIDER for name, _ in machines]
+    print("| Function |", " | ".join(columns), "|\n" + "|---" * (len(columns) + 1) + "|")
+    rows = {f"`{name}`": [name] for name in REFERENCES} | {"`x ** y`": ["powf"]}
+    rows |= {f"`x ** {exponent:.4g}`": [exponent] for exponent in (-0.5, -0.75, -1.75, -0.6, -1.6, 1 / 3)}
+    rows |= {"other constant powers": EXPONENTS, "whole constant powers": WHOLE_EXPONENTS}
+    for label, functions in rows.items():
+        errors = [
+            max(worst_error(machine, function, dtype, count)[0] for function in functions)
+            for dtype in WIDER
+            for machine in machines
+        ]
+        print(f"| {label} |", " | ".join(f"{error:.2f}" for error in errors), "|", flush=True)
+        expected.cache_clear()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100_000)

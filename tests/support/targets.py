@@ -1,0 +1,17 @@
+"""The CPU targets that tests run on."""
+
+import pytest
+
+from lanewise.backend import targets
+from lanewise.ir.errors import Unavailable
+
+CPU_TARGETS = ("avx512", "avx2", "sse4.1", "portable")
+
+
+def require_target(name):
+    """Returns the name, or skips the test if this CPU cannot run that target."""
+    try:
+        targets.check_runnable(targets.resolve(name))
+    except Unavailable:
+        pytest.skip(f"this CPU cannot run the target {name}")
+    return name
