@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 from collections.abc import Callable
 from functools import cache
@@ -81,6 +82,7 @@ def _load_library() -> Linked:
     target = targets.resolve("portable")
     names = {**vars(objects), **vars(assembler)}
     offsets = {name: value for name, value in names.items() if name.isupper() and isinstance(value, int)}
+    offsets["HUGE_PAGES"] = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
     key = disk.key_of("runtime", target.triple, offsets)
     code = disk.load(key)
     if code is None:

@@ -13,6 +13,7 @@ declare i32 @pthread_key_create(ptr, ptr)
 declare ptr @pthread_getspecific(i64)
 declare i32 @pthread_setspecific(i64, ptr)
 declare i32 @posix_memalign(ptr, i64, i64)
+declare i32 @madvise(ptr, i64, i32)
 declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 
@@ -100,11 +101,19 @@ skip:
   br i1 %last, label %fresh, label %look
 fresh:
   %with.header = add i64 %bytes, 64
-  %error = call i32 @posix_memalign(ptr %address, i64 64, i64 %with.header)
+  ; As NumPy does, a block of 4 MiB or more asks for huge pages: far fewer faults and TLB misses.
+  %large = icmp uge i64 %bytes, 4194304
+  %alignment = select i1 %large, i64 2097152, i64 64
+  %error = call i32 @posix_memalign(ptr %address, i64 %alignment, i64 %with.header)
   %failed = icmp ne i32 %error, 0
-  br i1 %failed, label %fail, label %stamp
-stamp:
+  br i1 %failed, label %fail, label %granted
+granted:
   %header = load ptr, ptr %address
+  br i1 %large, label %advise, label %stamp
+advise:
+  call i32 @madvise(ptr %header, i64 %with.header, i32 $HUGE_PAGES)
+  br label %stamp
+stamp:
   store i64 %bytes, ptr %header
   %block = getelementptr i8, ptr %header, i64 64
   ret ptr %block

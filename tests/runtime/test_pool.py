@@ -96,6 +96,12 @@ def test_scratch_is_aligned_and_reused():
         release(block)
 
 
+def test_large_scratch_starts_in_a_huge_page():
+    block = allocate(90 * 2**20)
+    assert block % 2**21 == 64
+    release(block)
+
+
 def test_live_blocks_never_overlap(rng):
     live = {}
     for size in rng.choice([0, 1, 64, 5000, 9000, 2**20, 30 * 2**20, 70 * 2**20], 400).tolist():
