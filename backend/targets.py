@@ -1,6 +1,6 @@
 """The targets by name, and which of them this machine can run.
 
-Feature flags decide everything: a virtual machine may report an AVX-512 CPU name with AVX-512 turned off.
+Feature flags decide the instructions: a virtual machine may report an AVX-512 CPU name with AVX-512 turned off.
 """
 
 from __future__ import annotations
@@ -47,6 +47,8 @@ _GPUS = {
     "cuda": Target("cuda", "nvptx64-nvidia-cuda", "sm_80", frozenset(), 16, 64, group_size=256, units=108),
 }
 _ARCHITECTURES = {"x86_64": ("x86_64",), "aarch64": ("aarch64", "arm64")}
+# Measured: on these cores, hints slowed the other loops down by up to 1.6 times.
+_PREFETCHES = {"znver3": "none", "znver4": "stores"}
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 NAMES = (*_LEVELS, "portable", "aarch64", *_GPUS)
@@ -114,7 +116,8 @@ def _named(name: str, source: str) -> Target:
 def _cpu(name: str, triple: str, cpu: str, features: frozenset[str]) -> Target:
     vector_bytes = 64 if "avx512f" in features else 32 if "avx2" in features else 16
     registers = 32 if vector_bytes == 64 or not triple.startswith("x86_64") else 16
-    return Target(name, triple, cpu, features, vector_bytes, registers, **_cache_sizes())
+    prefetches = _PREFETCHES.get(name if name in _CPUS else llvm.get_host_cpu_name(), "all")
+    return Target(name, triple, cpu, features, vector_bytes, registers, prefetches=prefetches, **_cache_sizes())
 
 
 def _triple(architecture: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Target:
     """`features` are LLVM's names. `l1` and `l2` are the bytes of data cache that one core has.
+    `prefetches` is which loops gain from hints on this core: "all", "stores" (those that write an array) or "none".
 
     A GPU runs `units` work-groups of `group_size` work-items side by side, each with `l1` bytes of local memory.
     """
@@ -22,6 +23,7 @@ class Target:
     l2: int = 512 * 1024
     group_size: int = 1
     units: int = 1
+    prefetches: str = "all"
 
     @property
     def is_gpu(self) -> bool:

@@ -123,12 +123,17 @@ def _is_for_small_arrays(loop: ops.ForOp) -> bool:
     return isinstance(twin, ops.ForOp) and streams(twin) and not streams(loop)
 
 
+def _writes_an_array(loop: ops.ForOp) -> bool:
+    return any(isinstance(op, ops.StoreOp) and not is_private(op.buffer) for op in loop.body.ops)
+
+
 @dataclass(frozen=True)
 class Prefetch(KernelPass):
     name = "prefetch"
 
     def rewrite(self, kernel: ops.KernelOp) -> None:
-        for loop in walk(kernel, ops.ForOp):
-            _prefetch_weights(loop, kernel.target.l2)
-            if not _is_for_small_arrays(loop):
-                _prefetch_in(loop, UNCACHED * kernel.target.l2)
+        target = kernel.target
+        for loop in walk(kernel, ops.ForOp) if target.prefetches != "none" else ():
+            _prefetch_weights(loop, target.l2)
+            if not _is_for_small_arrays(loop) and (target.prefetches == "all" or _writes_an_array(loop)):
+                _prefetch_in(loop, UNCACHED * target.l2)

@@ -1,7 +1,9 @@
 import platform
 
+import numpy as np
 import pytest
 
+import lanewise as lw
 from lanewise.backend import codegen, linking, machine, targets
 from lanewise.ir import errors, types
 from lanewise.ir.builder import Builder
@@ -75,6 +77,12 @@ def test_an_unknown_target_is_refused_with_the_near_name():
         targets.resolve("AVX-512")
     with pytest.raises(errors.InvalidType, match="not int"):
         targets.resolve(512)
+
+
+@pytest.mark.parametrize("cpu, hints", [("haswell", [True, True]), ("znver4", [False, True]), ("znver3", [False] * 2)])
+def test_only_loops_that_gain_from_them_get_prefetch_hints(cpu, hints):
+    kernels = (lw.kernel(function).options(target=cpu) for function in (lambda x: x.sum(1), lambda x: x + 1))
+    assert ["prefetch" in each.compile(lw.spec((8192, 4096), np.float32)).asm() for each in kernels] == hints
 
 
 def test_cache_sizes_come_from_the_host(pretend, monkeypatch, tmp_path):
