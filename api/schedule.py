@@ -1,5 +1,5 @@
 """The steps of a schedule, for `Kernel.options(schedule=[...])`."""
 
-from lanewise.passes.steps import Schedule, Step, block, interleave, pack, parallel, reorder, unroll, vectorize
+from lanewise.passes.steps import Schedule, Step, block, interleave, pack, parallel, reorder, sweep, unroll, vectorize
 
-__all__ = ["Schedule", "Step", "block", "interleave", "pack", "parallel", "reorder", "unroll", "vectorize"]
+__all__ = ["Schedule", "Step", "block", "interleave", "pack", "parallel", "reorder", "sweep", "unroll", "vectorize"]

@@ -11,7 +11,9 @@ class AxisPlan:
 
     Unrolling a reduced axis keeps one accumulator and interleaving it gives each copy its own.
     Each block of a reduced axis is summed apart, which keeps long float sums accurate.
-    `packs` names the arrays that a reduction copies into the order in which it reads them.
+    `packs` names the arrays that are copied into the order in which they are read: whole on a reduced axis,
+    and a block at a time on a loop's.
+    `sweep` names the loop that a reduced axis runs outside of, while its totals wait in scratch.
     """
 
     name: str
@@ -21,6 +23,7 @@ class AxisPlan:
     blocks: tuple[int, ...] = ()
     parallel: bool = False
     packs: tuple[str, ...] = ()
+    sweep: str = ""
 
     @property
     def tile(self) -> int:

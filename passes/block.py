@@ -7,7 +7,7 @@ loops, so each lane and each interleaved copy has its own accumulator until the 
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,48 +19,18 @@ from lanewise.ir.bounds import always, larger, smaller, solve
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.functions import operands_if
 from lanewise.ir.index import ZERO, Index, Var, ceil_divide, maximum, minimum, product
-from lanewise.ir.plan import AxisPlan
 from lanewise.passes.accuracy import accurate_plans
-from lanewise.passes.analysis import dependence, guarded_term, nominal
+from lanewise.passes.analysis import dependence, guarded_term, nominal, slice_of
 from lanewise.passes.costs import work
 from lanewise.passes.edges import EdgeGuarding
+from lanewise.passes.levels import Level, levels_of, live_copies
 from lanewise.passes.rebuild import KernelPass, walk
+from lanewise.passes.sweeps import Place, Sweep, Totals, swept_batches
 
 # Takes a reduction's indices and its total so far, and gives the new total.
 _Add = Callable[[list[Index], SSAValue], SSAValue]
-
-
-@dataclass(frozen=True)
-class _Level:
-    """One loop over an axis, which has `trips` steps in all. The level above covers `group` of them at a time."""
-
-    axis: int
-    name: str
-    trips: Index
-    group: int | None
-
-    def bounds(self, above: Index) -> tuple[Index, Index]:
-        if self.group is None:
-            return ZERO, self.trips
-        return above * self.group, minimum((above + 1) * self.group, self.trips)
-
-    @property
-    def most_trips(self) -> Index:
-        return self.trips if self.group is None else minimum(self.group, self.trips)
-
-
-def _levels(axis: int, plan: AxisPlan, extent: Index) -> list[_Level]:
-    sizes = [1]
-    for size in reversed(plan.blocks):
-        sizes.insert(0, max(size // plan.tile // sizes[0], 1) * sizes[0])
-    names = [*(f"{plan.name}/{size}" for size in plan.blocks), plan.name]
-    groups = [None, *(outer // inner for outer, inner in itertools.pairwise(sizes))]
-    return [_Level(axis, n, ceil_divide(extent, size * plan.tile), g) for n, size, g in zip(names, sizes, groups)]
-
-
-def _copies(count: int, spacing: int, extent: Index) -> int:
-    """Copies that would lie wholly past the extent are left out."""
-    return max(min(count, -(-extent.hi // spacing)), 1)
+# Builds one iteration of a nest, given the step of each axis and the place within the tile.
+_Visit = Callable[[list[Index], Index], object]
 
 
 class _Blocker(EdgeGuarding):
@@ -70,6 +40,8 @@ class _Blocker(EdgeGuarding):
         bands = walk(kernel, ops.BandOp)
         self.tiled = {axis for op in bands for axis, plan in zip(op.variables, op.plans) if plan.tile > 1}
         self.in_bounds: set[Index] = set()
+        self.swept: dict[ops.ReduceOp, Totals] = {}
+        self.place: Place = ()  # Of this iteration's results among the totals.
 
     def _edges(self, op: ops.BandOp, indices: Sequence[Index]) -> dict[Var, Index]:
         axes = zip(op.variables, op.plans, self.all_indices(op.extents), indices)
@@ -86,15 +58,19 @@ class _Blocker(EdgeGuarding):
 
     def visit_loop(self, op: ops.LoopOp) -> None:
         extents = self.all_indices(op.extents)
-        per_axis = [_levels(axis, plan, extent) for axis, (plan, extent) in enumerate(zip(op.plans, extents))]
+        per_axis = [levels_of(axis, plan, extent) for axis, (plan, extent) in enumerate(zip(op.plans, extents))]
         depth = max(map(len, per_axis), default=0)
         levels = [each[-above] for above in range(depth, 0, -1) for each in per_axis if len(each) >= above]
         flagged = [at + 1 for at, level in enumerate(levels) if op.plans[level.axis].parallel]
         shared = [level.most_trips for level in levels[: max(flagged, default=0)]]
 
-        def descend(at: int, steps: list[Index], window: tuple[Index, Index] | None) -> None:
+        batches = swept_batches(op, self.axes_of, math.prod(plan.unroll for plan in op.plans))
+        outside = next((plan.sweep for batch in batches for plan in batch[0].plans if plan.sweep), None)
+        swept_at = [plan.name for plan in op.plans].index(outside) - len(extents) + len(levels) if outside else None
+
+        def descend(at: int, steps: list[Index], window: tuple[Index, Index] | None, visit: _Visit) -> None:
             if at == len(levels):
-                return self._tiles(op, [step * plan.tile for step, plan in zip(steps, op.plans)])
+                return self._tiles(op, steps, visit)
             level = levels[at]
             origin, stop = level.bounds(steps[level.axis])
             start, below = origin, product(shared[at + 1 :])
@@ -103,29 +79,71 @@ class _Blocker(EdgeGuarding):
                 start = origin + maximum(window[0], 0) // below
                 stop = minimum(stop, origin + ceil_divide(window[1], below))
 
-            def body(step: Index, _: Values) -> None:
-                done = (step - origin) * below
-                rest = (window[0] - done, window[1] - done) if window and at + 1 < len(shared) else None
-                descend(at + 1, [*steps[: level.axis], step, *steps[level.axis + 1 :]], rest)
+            def loop(visit: _Visit) -> None:
+                def body(step: Index, _: Values) -> None:
+                    done = (step - origin) * below
+                    rest = (window[0] - done, window[1] - done) if window and at + 1 < len(shared) else None
+                    descend(at + 1, [*steps[: level.axis], step, *steps[level.axis + 1 :]], rest, visit)
 
-            self.b.iterate(level.name, start, stop, body)
+                self.b.iterate(level.name, start, stop, body)
 
-        origin, total = [ZERO] * len(extents), product(shared)
-        if total.hi > 1:
-            self.b.parallel(total, self.index(work(op)), lambda begin, end: descend(0, origin, (begin, end)))
+            if at == swept_at:
+                self.indices.update((axis, step * plan.tile) for axis, step, plan in zip(op.variables, steps, op.plans))
+                self._sweep(op, batches, {each: each.bounds(steps[each.axis])[0] for each in levels[at:]}, loop)
+            else:
+                loop(visit)
+
+        def whole(window: tuple[Index, Index] | None) -> None:
+            descend(0, [ZERO] * len(extents), window, lambda *_: self.visit_body(op.body))
+
+        if (total := product(shared)).hi > 1:
+            self.b.parallel(total, self.index(work(op)), lambda begin, end: whole((begin, end)))
         else:
-            descend(0, origin, None)
+            whole(None)
 
-    def _tiles(self, op: ops.LoopOp, corner: list[Index]) -> None:
+    def _sweep(
+        self,
+        op: ops.LoopOp,
+        batches: list[list[ops.ReduceOp]],
+        origins: dict[Level, Index],
+        loop: Callable[[_Visit], None],
+    ) -> None:
+        """Runs `loop`, over these levels, for every step of each batch and once more for the rest of the body."""
+        shape = [*(level.most_trips for level in origins), Index.of(math.prod(plan.tile for plan in op.plans))]
+
+        def across(sources: Sequence[Operation], then: Callable[[Place], object]) -> None:
+            def visit(steps: list[Index], within_tile: Index) -> None:
+                self.place = [*(steps[level.axis] - origin for level, origin in origins.items()), within_tile]
+                for source in sources:
+                    self.visit(source)
+                then(self.place)
+
+            loop(visit)
+
+        for batch in batches:
+            needed = {source for each in batch for source in slice_of(each.result, op)[:-1]}
+            sources = [source for source in op.body.ops if source in needed]
+            self.b.location = batch[0].location
+            sweep = Sweep(self.b, batch, shape, partial(across, sources), self._accumulate)
+            self.swept.update(zip(batch, sweep.run(self.axes_of, self.index)))
+        across((), lambda _: self.visit_body(op.body))
+
+    def _tiles(self, op: ops.LoopOp, steps: list[Index], visit: _Visit) -> None:
         axes = list(enumerate(zip(op.plans, self.all_indices(op.extents))))
+        corner = [step * plan.tile for step, plan in zip(steps, op.plans)]
         # The copies along the vector axis come last, so that neighbours in the code are neighbours in memory.
         axes.sort(key=lambda axis: axis[1][0].lanes > 1)
-        tiles = [(at, _copies(plan.unroll, plan.lanes, extent), plan.lanes, False) for at, (plan, extent) in axes]
+        tiles = [(at, live_copies(plan.unroll, plan.lanes, extent), plan.lanes, False) for at, (plan, extent) in axes]
         tiles += [(at, plan.lanes, 1, True) for at, (plan, _) in axes]
 
         def body(indices: list[Index]) -> Values:
+            within_tile = ZERO
+            for at, (plan, _) in axes:
+                within_tile = within_tile * plan.tile + indices[at] - corner[at]
+            self.indices.update(zip(op.variables, indices))
             with self.overrunning(self._edges(op, indices)):
-                return self.enter(op, indices)
+                visit(steps, within_tile)
+            return ()
 
         self._nest(op, tiles, corner, body)
 
@@ -150,7 +168,7 @@ class _Blocker(EdgeGuarding):
     def _initial(self, op: ops.ReduceOp) -> SSAValue | None:
         """An integer that is added to the sum and known before it: the accumulator can start there."""
         use = op.result.first_use
-        if use is None or not op.result.has_one_use() or op.settings["combiner"] != "addi":
+        if use is None or not op.result.has_one_use() or op.settings["combiner"] != "addi" or op in self.swept:
             return None
         if any(plan.lanes * plan.interleave > 1 for plan in op.plans) or use.operation.parent is not op.parent:
             return None
@@ -172,38 +190,41 @@ class _Blocker(EdgeGuarding):
         shared = self.tiled.isdisjoint(guard.variables) and guard.variables.isdisjoint(deeper)
         return bool(step and step.static) and shared and not ops.has_effects(op)
 
+    def _accumulate(self, op: ops.ReduceOp, indices: list[Index], total: SSAValue, is_whole: bool = False) -> SSAValue:
+        edges, (guards, term) = self._edges(op, indices), guarded_term(op)
+        if is_whole:
+            edges.pop(op.variables[-1], None)
+        with self.overrunning(edges):
+            self.enter(op, indices)
+            counts = self.b.test(self.all_indices(guard for guard in guards if guard not in self.in_bounds))
+            counts = self.b.apply("andi", counts, self.inside_edges(op))
+            more = self.b.apply(op.settings["combiner"], total, self.values[term])
+            return self.b.apply("select", counts, more, total)
+
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
+        if op in self.swept:
+            return self.swept[op].load(self.place)
         combiner, extents = op.settings["combiner"], self.all_indices(op.extents)
         axes = list(enumerate(zip(accurate_plans(op, self.axes_of), extents)))
         identity, initial = self.b.identity(combiner, op.result.type), self._initial(op)
-        guards, term = guarded_term(op)
+        guards, accumulate = guarded_term(op)[0], partial(self._accumulate, op)
 
-        def accumulate(indices: list[Index], total: SSAValue, is_whole: bool) -> SSAValue:
-            edges = self._edges(op, indices)
-            if is_whole:
-                edges.pop(op.variables[-1], None)
-            with self.overrunning(edges):
-                self.enter(op, indices)
-                counts = self.b.test(self.all_indices(guard for guard in guards if guard not in self.in_bounds))
-                counts = self.b.apply("andi", counts, self.inside_edges(op))
-                return self.b.apply("select", counts, self.b.apply(combiner, total, self.values[term]), total)
-
-        def sweep(axis: int, indices: list[Index], total: SSAValue) -> SSAValue:
+        def from_axis(axis: int, indices: list[Index], total: SSAValue) -> SSAValue:
             if axis == len(axes):
-                return accumulate(indices, total, False)
+                return accumulate(indices, total)
             plan, extent = axes[axis][1]
-            levels, is_last = _levels(axis, plan, extent), axis + 1 == len(axes)
+            levels, is_last = levels_of(axis, plan, extent), axis + 1 == len(axes)
             if len(levels) == 1 or not is_last or guards:
-                return descend(levels, indices, ZERO, total, partial(sweep, axis + 1))
+                return descend(levels, indices, ZERO, total, partial(from_axis, axis + 1))
             # What fills no block gets a loop of its own. That is all that a short row runs, and only it has a tail.
             group = levels[-1].group or 1
             whole = extent // (group * plan.tile) * group
-            blocks = _levels(axis, plan, whole * plan.tile)
+            blocks = levels_of(axis, plan, whole * plan.tile)
             total = descend(blocks, indices, ZERO, total, partial(accumulate, is_whole=True))
-            rest = steps(axis, indices, whole, levels[-1].trips, identity, partial(sweep, axis + 1))
+            rest = steps(axis, indices, whole, levels[-1].trips, identity, partial(from_axis, axis + 1))
             return total if rest is identity else self.b.apply(combiner, total, rest)
 
-        def descend(levels: list[_Level], indices: list[Index], above: Index, total: SSAValue, add: _Add) -> SSAValue:
+        def descend(levels: list[Level], indices: list[Index], above: Index, total: SSAValue, add: _Add) -> SSAValue:
             level, *below = levels
 
             def block(step: Index, carried: Values) -> Values:
@@ -222,7 +243,7 @@ class _Blocker(EdgeGuarding):
                     moved = indices[axis] + step * plan.tile + number * spacing
                     return [add([*indices[:axis], moved, *indices[axis + 1 :]], carried[0])]
 
-                copies = _copies(plan.unroll, spacing, extents[axis])
+                copies = live_copies(plan.unroll, spacing, extents[axis])
                 return self.b.iterate(f"{plan.name}_copy", 0, copies, copy, carried, unroll=True)
 
             narrowing = [guard for guard in guards if self._bounds_loop(op, guard, axis)]
@@ -236,9 +257,11 @@ class _Blocker(EdgeGuarding):
             return total
 
         tiles = [(at, plan.lanes, 1, True) for at, (plan, _) in axes]
-        tiles += [(at, _copies(plan.interleave, plan.lanes, extent), plan.lanes, False) for at, (plan, extent) in axes]
+        tiles += [
+            (at, live_copies(plan.interleave, plan.lanes, extent), plan.lanes, False) for at, (plan, extent) in axes
+        ]
         start = self.values[initial] if initial else identity
-        return self._nest(op, tiles, [ZERO] * len(axes), lambda indices: [sweep(0, indices, start)])[0]
+        return self._nest(op, tiles, [ZERO] * len(axes), lambda indices: [from_axis(0, indices, start)])[0]
 
 
 @dataclass(frozen=True)

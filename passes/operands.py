@@ -14,7 +14,7 @@ from lanewise.ir.function_types import PARTIAL
 from lanewise.ir.functions import constant_of, function_of, operands_if
 from lanewise.ir.index import Index, Var, maximum
 from lanewise.passes.accesses.extent import dense_bytes
-from lanewise.passes.analysis import enclosing_axes, extent_of, guarded_term, nominal, slice_of, volume
+from lanewise.passes.analysis import enclosing_axes, extent_of, guarded_term, nominal, slice_of, volume, within
 from lanewise.passes.staging import can_stage, statement_of
 
 Dependence = dict[SSAValue, frozenset[Var]]
@@ -94,6 +94,13 @@ def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[Operand]:
             places = None
         operands.append(Operand(buffer, value, axes_of[value], tuple(slice_of(value, reduction)), reuse, places))
     return operands
+
+
+def packable_by_blocks(loop: ops.LoopOp, axes_of: Dependence) -> list[tuple[ops.ReduceOp, Operand]]:
+    """Those that an outermost nest can pack a part of at a time. A copy in the array's own order is made whole."""
+    reductions = [] if isinstance(loop.parent_op(), ops.BandOp) else within(loop, ops.ReduceOp)
+    found = ((reduction, operand) for reduction in reductions for operand in operands_of(reduction, axes_of))
+    return [(reduction, operand) for reduction, operand in found if operand.can_pack and not operand.places]
 
 
 def _places(value: SSAValue, reduction: ops.ReduceOp) -> Places | None:

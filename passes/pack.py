@@ -3,6 +3,7 @@
 `sum_k a[i, k] * f(b[j, k])` with tiles of 64 along `j` gets an earlier loop
 `packed[j // 64, k, j % 64] = f(b[j, k])`, padded to whole tiles, so the hot loop reads one stream and has no masks.
 That order would repeat what windows share, so `sum_r f(x[h + r]) * w[o, r]` gets `packed[p] = f(x[p])` instead.
+Where a loop's axis asks for the copy, the nest is cut in two there, and each block of that axis packs its own part.
 """
 
 from __future__ import annotations
@@ -14,15 +15,16 @@ from xdsl.ir import SSAValue
 from lanewise.ir import ops, types
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
-from lanewise.ir.index import Index
+from lanewise.ir.index import Index, ceil_divide, minimum
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.analysis import dependence, enclosing_axes, within
-from lanewise.passes.operands import Operand, Places, operands_of
+from lanewise.passes.levels import tiles_per_step
+from lanewise.passes.operands import Operand, Places, operands_of, packable_by_blocks
 from lanewise.passes.rebuild import KernelPass, walk
 from lanewise.passes.schedule import Replanner
 from lanewise.passes.scheduler.automatic import plan_statements
-from lanewise.passes.staging import Staging
+from lanewise.passes.staging import Staging, Window
 
 
 class _Packer(Staging):
@@ -38,6 +40,38 @@ class _Packer(Staging):
                 for operand in operands_of(reduction, self.axes_of):
                     if operand.name in wanted and operand.can_pack:
                         self._pack(reduction, operand)
+
+    def visit_loop(self, op: ops.LoopOp) -> None:
+        count = max((at + 1 for at, plan in enumerate(op.plans) if plan.packs), default=0)
+        if not count:
+            return super().visit_loop(op)
+        leading = list(zip(op.variables, op.plans, self.all_indices(op.extents)))[:count]
+        spans = [tiles_per_step(plan)[0] * plan.tile for _, plan, _ in leading]
+        is_parallel = any(plan.parallel for plan in op.plans)
+        outer = [
+            AxisPlan(f"{plan.name}/{span}" if span > 1 else plan.name, parallel=is_parallel and at + 1 == count)
+            for at, (plan, span) in enumerate(zip(op.plans, spans))
+        ]
+        inner = [
+            replace(plan, blocks=plan.blocks[at < count :], parallel=False, packs=())
+            for at, plan in enumerate(op.plans)
+        ]
+
+        def one_block(steps: list[Index]) -> None:
+            for (axis, _, extent), span, step in zip(leading, spans, steps):
+                self.windows[axis] = Window(step * span, minimum(span, extent - step * span), minimum(span, extent))
+            for reduction, operand in packable_by_blocks(op, self.axes_of):
+                if any(operand.name in plan.packs for plan in op.plans):
+                    self._pack(reduction, operand)
+            windows = [self.window(axis) for axis in op.variables]
+
+            def body(indices: list[Index]) -> None:
+                self.enter(op, [window.start + index for window, index in zip(windows, indices)])
+
+            self.b.location = op.location
+            self.b.loop(inner, [window.length for window in windows], body)
+
+        self.b.loop(outer, [ceil_divide(extent, span) for (*_, extent), span in zip(leading, spans)], one_block)
 
     def _pack(self, reduction: ops.ReduceOp, operand: Operand) -> None:
         if operand.places:
@@ -84,8 +118,8 @@ class Pack(KernelPass):
     name = "pack"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        if not any(plan.packs for op in walk(kernel, ops.ReduceOp) for plan in op.plans):
+        if not any(plan.packs for op in walk(kernel, ops.BandOp) for plan in op.plans):
             return None
         packer = _Packer(kernel)
         packed = packer.run().kernel(kernel.settings["name"], self.name, kernel.target)
-        return Replanner(packed, plan_statements(packed, packer.copies)).run()
+        return Replanner(packed, plan_statements(packed, packer.copies, {})).run()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,10 +18,11 @@ from lanewise.ir.index import Index, Var
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes import steps
 from lanewise.passes.analysis import bounding_axes, constant_arrays, dependence, enclosing_axes, within, written_in
-from lanewise.passes.operands import operands_of
+from lanewise.passes.operands import operands_of, packable_by_blocks
 from lanewise.passes.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.scheduler.automatic import Plans, plan_statements
 from lanewise.passes.steps import Schedule, Step
+from lanewise.passes.sweeps import obstacle_to_sweeping
 
 _MOST_LANES, _MOST_COPIES = 64, 1024
 
@@ -102,14 +104,24 @@ class _Steps:
         seen = set()
         for step in schedule:
             subject = step.kind, tuple(argument for argument in step.arguments if isinstance(argument, str))
-            try:
+            with self._following(step):
                 if subject in seen:
                     raise InvalidValue("an earlier step already does this")
                 seen.add(subject)
                 getattr(self, step.kind)(*step.arguments)
-            except InvalidValue as error:
-                raise InvalidValue(f"{self.kernel.settings['name']} cannot follow {step!r}: {error}") from None
+        # Whether a sweep is legal depends on the other steps.
+        for step in (step for step in schedule if step.kind == "sweep"):
+            with self._following(step):
+                if obstacle := obstacle_to_sweeping(self._reduction(str(step.arguments[0])), self.plans.__getitem__):
+                    raise InvalidValue(obstacle)
         return self.plans
+
+    @contextmanager
+    def _following(self, step: Step) -> Iterator[None]:
+        try:
+            yield
+        except InvalidValue as error:
+            raise InvalidValue(f"{self.kernel.settings['name']} cannot follow {step!r}: {error}") from None
 
     def _axis(self, name: str) -> Var:
         if name not in self.axes:
@@ -180,9 +192,20 @@ class _Steps:
             raise InvalidValue(f"{name!r} {why}; the axes that threads can share are {self._listed(legal)}")
         self._set(axis, parallel=True)
 
+    def sweep(self, name: str, outside: str) -> None:
+        if self.plans[self._reduction(name)][self._axis(name)].sweep:
+            raise InvalidValue(f"an earlier step already sweeps {name!r}")
+        self._set(self._axis(name), sweep=self.names[self._axis(outside)])
+
     def pack(self, array: str, name: str) -> None:
-        band, axis = self._reduction(name), self._axis(name)
-        legal = sorted({operand.name for operand in operands_of(band, dependence(self.kernel)) if operand.can_pack})
+        axis, axes_of = self._axis(name), dependence(self.kernel)
+        band = self.band[axis]
+        if isinstance(band, ops.ReduceOp):
+            legal = sorted({operand.name for operand in operands_of(band, axes_of) if operand.can_pack})
+        elif isinstance(band, ops.LoopOp) and band.parent is self.kernel.body:
+            legal = sorted({operand.name for _, operand in packable_by_blocks(band, axes_of)})
+        else:
+            raise InvalidValue(f"{name!r} is neither reduced nor in an outermost loop nest")
         if array not in legal:
             raise InvalidValue(
                 f"{array!r} is not read there, is written there, or is read through a window that cannot be packed; "
@@ -196,6 +219,7 @@ def steps_of_plan(plan: AxisPlan) -> list[Step]:
     found = [step(plan.name, count) for step, count in counts if count > 1]
     found += [steps.block(plan.name, *plan.blocks)] if plan.blocks else []
     found += [steps.parallel(plan.name)] * plan.parallel
+    found += [steps.sweep(plan.name, plan.sweep)] if plan.sweep else []
     return found + [steps.pack(array, plan.name) for array in plan.packs]
 
 
@@ -219,8 +243,7 @@ class ApplySchedule(KernelPass):
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder:
         names = _unique_names(kernel)
-        chosen = plan_statements(kernel, _statements(kernel) if self.steps is None else _run_once(kernel))
-        plans = {op: {a: replace(plan, name=names[a]) for a, plan in each.items()} for op, each in chosen.items()}
+        plans = plan_statements(kernel, _statements(kernel) if self.steps is None else _run_once(kernel), names)
         if self.steps is not None:
             plans |= _Steps(kernel, names).follow(Schedule.parse(self.steps))
         return Replanner(kernel, plans).run()

@@ -1,4 +1,4 @@
-"""Cuts a long reduction with few results into parts that threads can share.
+"""Cuts a long reduction with few results into parts that threads can share and that fit the caches.
 
 `sum_k x[k]` becomes `for p: t[p] = sum over part p`, then `sum_p t[p]`. The parts depend on the extents and
 never on the number of threads, so neither does the result.
@@ -30,7 +30,7 @@ from lanewise.passes.analysis import (
     stride,
     volume,
 )
-from lanewise.passes.costs import UNCACHED
+from lanewise.passes.costs import PAGE
 from lanewise.passes.rebuild import KernelPass, walk
 from lanewise.passes.staging import Staging, can_stage
 
@@ -38,7 +38,9 @@ _PART_ELEMENTS = 2**14
 _MOST_PARTS = 64
 _ENOUGH_TASKS = 8
 _WIDEST_TILE_BYTES = 512
-_STREAMED_ROWS = 16
+_TALL = 512
+_SHORT_PART = 16
+_SHORTEST_BLOCK = 128
 
 
 class _Splitter(Staging):
@@ -64,13 +66,18 @@ class _Splitter(Staging):
         across = [(load, axis) for load, axis in pairs if stride(load.offset, axis) == types.itemsize(load.result.type)]
         if across:
             load, axis = max(across, key=lambda each: nominal(each[0].array.type.nbytes))
-            tiles = nominal(extent_of(axis)) * types.itemsize(load.result.type) // _WIDEST_TILE_BYTES
+            # A large array is read by rows, which are worth cutting no finer than pages.
+            is_large = nominal(load.array.type.nbytes) > 2 * self.target.l2 and self._is_tall_and_alone(op)
+            row = nominal(extent_of(axis)) * types.itemsize(load.result.type)
+            tiles = row // (PAGE if is_large else _WIDEST_TILE_BYTES)
             tasks = results // max(nominal(extent_of(axis)), 1) * max(tiles, 1)
-            if tiles > 2 and (rows := self._rows_to_stream(op, load)):
-                return rows, _STREAMED_ROWS
-        if tasks >= _ENOUGH_TASKS or not results or (static and total < 4 * _PART_ELEMENTS) or not op.variables:
+        if not results or (static and total < 4 * _PART_ELEMENTS) or not op.variables:
             return None
-        if is_contraction(op, self.axes_of) and (results > 64 or read_in(op) & self.constants):
+        contracts = is_contraction(op, self.axes_of)
+        if contracts and read_in(op) & self.constants:
+            return None
+        has_tasks = tasks >= _ENOUGH_TASKS or (contracts and results > 64)
+        if has_tasks and not (contracts and static and self._outgrows_the_cache(op, results)):
             return None
         if bounding_axes(op) or not can_stage(op.result, around):
             return None
@@ -88,14 +95,22 @@ class _Splitter(Staging):
         length = max(-(-length // unit), 1) * unit
         return (axis, length) if length < extent.hi else None
 
-    def _rows_to_stream(self, op: ops.ReduceOp, load: ops.LoadOp) -> Var | None:
-        """A tile that went down a whole column of an array in main memory would open a page for each row."""
-        around, rows = self.axes_of[op.result], max(op.variables, key=lambda axis: axis.hi, default=None)
-        from_memory = nominal(load.array.type.nbytes) >= UNCACHED * self.target.l2 and load.buffer not in self.constants
-        read_once = volume(extent_of(axis) for axis in around - self.axes_of[load.result]) <= 2
-        if rows and rows.hi >= 4 * _STREAMED_ROWS and from_memory and read_once and not bounding_axes(op):
-            return rows if can_stage(op.result, around) else None
-        return None
+    def _outgrows_the_cache(self, op: ops.ReduceOp, results: int) -> bool:
+        """Whether it goes down long columns, where parts serve as cache blocks and their results are few."""
+        loads = list(walk(op, ops.LoadOp))
+        if op.settings["combiner"] != "addf":
+            return False  # Integers go through packed dot products, which are faster whole.
+        if any(abs(stride(load.offset, axis)) == load.array.type.itemsize for load in loads for axis in op.variables):
+            return False
+        arrays = [load.array.type for load in loads]
+        largest = max((volume(array.shape) for array in arrays), default=0)
+        is_long = volume(op.extents) >= _MOST_PARTS * _SHORTEST_BLOCK and 4 * _MOST_PARTS * results <= largest
+        return is_long and sum(nominal(array.nbytes) for array in arrays) > 2 * self.target.l2
+
+    def _is_tall_and_alone(self, op: ops.ReduceOp) -> bool:
+        """Whether it has rows for several parts, and no neighbour that would lose the loads that they share."""
+        assert op.parent is not None
+        return volume(op.extents) >= _TALL and sum(isinstance(each, ops.ReduceOp) for each in op.parent.ops) == 1
 
     def prepare(self, statement: ops.BandOp) -> None:
         for op, (axis, length) in self.cuts.items():
@@ -117,7 +132,7 @@ class _Splitter(Staging):
                 self.visit(source)
 
             # A short part keeps its length, so that it can be unrolled, and the last one is guarded instead.
-            own = Index.of(length) if length <= _STREAMED_ROWS else minimum(length, whole - start)
+            own = Index.of(length) if length <= _SHORT_PART else minimum(length, whole - start)
 
             def term(axes: list[Index]) -> SSAValue:
                 indices = {axis: at + start if axis is cut else at for axis, at in zip(op.variables, axes)}

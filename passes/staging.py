@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir import ops, types
 from lanewise.ir.arrays import ArrayType
-from lanewise.ir.index import Index, Var, ceil_divide
+from lanewise.ir.index import ZERO, Index, Var, ceil_divide
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.analysis import extent_of, is_private, is_size, read_in, slice_of, written_in
@@ -32,12 +33,21 @@ def can_stage(value: SSAValue, axes: Sequence[Var] | frozenset[Var]) -> bool:
     )
 
 
+class Window(NamedTuple):
+    """The iterations of an axis that are staged together. Scratch has room for `most` of them."""
+
+    start: Index
+    length: Index
+    most: Index
+
+
 class Staging(EdgeGuarding):
     """`prepare` runs before each statement. It may build earlier ones, and list values in `replaced`."""
 
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
         self.replaced: dict[SSAValue, Callable[[], SSAValue]] = {}
+        self.windows: dict[Var, Window] = {}
 
     def prepare(self, statement: ops.BandOp) -> None:
         pass
@@ -66,36 +76,42 @@ class Staging(EdgeGuarding):
         self.values, self.indices = outer
         return result
 
+    def window(self, axis: Var) -> Window:
+        extent = self.index(extent_of(axis))
+        return self.windows.get(axis, Window(ZERO, extent, extent))
+
     def stage(self, name: str, value: SSAValue, axes: Sequence[Var], panel: tuple[Var, int, int] | None = None) -> None:
-        """Stores `value` for all of `axes`, in that order, and reads it from there.
+        """Stores `value` for the windows of `axes`, in that order, and reads it from there.
 
         A `panel` (axis, width, position) puts runs of `width` innermost and the axis over runs at that position.
         """
         axes = list(axes)
-        extents = [self.index(extent_of(axis)) for axis in axes]
+        windows = {axis: self.window(axis) for axis in ([*axes, panel[0]] if panel else axes)}
+        extents, shape = [windows[axis].length for axis in axes], [windows[axis].most for axis in axes]
         names = [axis.name for axis in axes]
         if panel:
             tiled, width, at = panel
-            extents[at:at], names[at:at] = [ceil_divide(self.index(extent_of(tiled)), width)], [f"{tiled.name}/{width}"]
-            extents.append(Index.of(width))
-            names.append(tiled.name)
-        layout = ArrayType.dense(types.dtype_of(value.type), extents)
+            names[at:] = [f"{tiled.name}/{width}", *names[at:], tiled.name]
+            for sizes, whole in ((extents, windows[tiled].length), (shape, windows[tiled].most)):
+                sizes[at:] = [ceil_divide(whole, width), *sizes[at:], Index.of(width)]
+        layout = ArrayType.dense(types.dtype_of(value.type), shape)
         scratch = self.b.alloc(Array(name, layout))
 
         def fill(position: list[Index]) -> None:
-            indices, edges = dict(zip(axes, position)), {}
+            inside = dict(zip(axes, position))
             if panel:
-                indices = dict(zip(axes, position[:at] + position[at + 1 : -1]))
-                indices[tiled] = position[at] * width + position[-1]
-                edges[tiled] = self.index(tiled.last) - indices[tiled]
+                inside = dict(zip(axes, position[:at] + position[at + 1 : -1]))
+                inside[tiled] = position[at] * width + position[-1]
+            indices = {axis: windows[axis].start + index for axis, index in inside.items()}
+            edges = {tiled: self.index(tiled.last) - indices[tiled]} if panel else {}
             with self.overrunning(edges):
                 self.b.store(scratch, layout.offset(position), self.recompute(value, indices))
 
         def fetch() -> SSAValue:
-            position = [self.indices[axis] for axis in axes]
+            position = [self.indices[axis] - windows[axis].start for axis in axes]
             if panel:
-                position[at:at] = [self.indices[tiled] // width]
-                position.append(self.indices[tiled] % width)
+                along = self.indices[tiled] - windows[tiled].start
+                position[at:] = [along // width, *position[at:], along % width]
             return self.b.load(scratch, layout.offset(position), value.type)
 
         if extents:

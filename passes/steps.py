@@ -86,11 +86,19 @@ def parallel(axis: str) -> Step:
 
 
 def pack(array: str, axis: str) -> Step:
-    """Copies what the reduction over `axis` reads of `array` into the order of its tiles, once for a constant."""
+    """Copies what the reduction over `axis` reads of `array` into the order of its tiles, once for a constant.
+
+    If `axis` is a loop around the reduction, each of its blocks copies only what it will read.
+    """
     return _step("pack", (array, axis), ())
 
 
-STEPS = {step.__name__: step for step in (vectorize, unroll, interleave, block, reorder, parallel, pack)}
+def sweep(axis: str, outside: str) -> Step:
+    """`for j: for k: s += f(k, j)` becomes `for k: for j: s[j] += f(k, j)`: the reduced `k` runs `outside` `j`."""
+    return _step("sweep", (axis, outside), ())
+
+
+STEPS = {step.__name__: step for step in (vectorize, unroll, interleave, block, reorder, parallel, pack, sweep)}
 
 
 def _step(kind: str, names: tuple[object, ...], counts: tuple[object, ...]) -> Step:

@@ -89,7 +89,9 @@ class Facts:
         named = [nest for nest in self.nests if any(axis.name == name for axis in nest.axes)]
         inside = walk(self.hot.op, ops.AccessOp) if self.hot.op else ()
         arrays = {op.array.name for op in inside}
-        fitting = [nest for nest in named if arrays <= {a.array.name for each in nest.walk() for a in each.accesses}]
+        planned = {nest: {a.array.name for each in nest.walk() for a in each.accesses} for nest in self.nests}
+        arrays &= set().union(*planned.values())  # A sweep's totals come later than the plans.
+        fitting = [nest for nest in named if arrays <= planned[nest]]
         return max(fitting or named or self.nests, key=lambda nest: nest.iterations, default=None)
 
     @cached_property

@@ -175,6 +175,8 @@ def _steps(axis: Axis) -> Iterator[str]:
         yield f"in the last block, a tail with {counted(axis.padding, 'lane')} of padding masked off"
     if plan.blocks:
         yield f"in blocks of {listed(map(str, plan.blocks))}"
+    if plan.sweep:
+        yield f"runs outside `{plan.sweep}`, so that whole rows are read, with its totals in scratch"
 
 
 def _loop_notes(facts: Facts) -> Iterator[str]:

@@ -61,11 +61,11 @@ class Space:
 
     def neighbours(self, plans: Plans) -> Iterator[Plans]:
         """One from each kind of change in turn, since a short budget ends long before they do."""
-        kinds = self._tiles, self._copies, self._orders, self._vectors, self._packs, self._blocks, self._sharing
+        kinds = self._tiles, self._copies, self._orders, self._vectors, self._packs, self._sweeps, self._blocks
         most = max((band.iterations for band in self._bands), default=0)
         busy = [band for band in self._bands if band.iterations >= _LEAST_SHARE * most]
         busy.sort(key=lambda band: -band.iterations)
-        streams = [_in_turn([kind(band, plans) for band in busy]) for kind in kinds]
+        streams = [_in_turn([kind(band, plans) for band in busy]) for kind in (*kinds, self._sharing)]
         limit = max(_MOST_COPIES, self._largest_tile(plans))
         return (each for each in _in_turn(streams) if self._largest_tile(each) <= limit)
 
@@ -146,6 +146,18 @@ class Space:
         for array in band.arrays if band.reduces and band.axes else ():
             holder = next((name for name in band.axes if array in plans[name].packs), band.axes[-1])
             yield _changed(plans, holder, packs=tuple(sorted({*plans[holder].packs} ^ {array})))
+        for name in band.axes if not band.reduces else ():
+            if plans[name].packs:
+                yield _changed(plans, name, packs=())
+
+    def _sweeps(self, band: _Band, plans: Plans) -> Iterator[Plans]:
+        """All the reductions of a nest change together, since they share their loops."""
+        if band.reduces or not band.outermost or not band.inner:
+            return
+        now = {plans[name].sweep for name in band.inner}
+        for outside in (name for name in ("", *reversed(self._moving(band, plans))) if name not in now):
+            swept = {name: replace(plans[name], sweep=outside, unroll=4 if outside else 1) for name in band.inner}
+            yield {**plans, **{name: replace(plan, interleave=1) for name, plan in swept.items()}}
 
     def _blocks(self, band: _Band, plans: Plans) -> Iterator[Plans]:
         def along(name: str) -> Iterator[Plans]:

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from lanewise.ir import ops
 from lanewise.ir.index import Var
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes.analysis import bounding_axes, constant_arrays, dependence, written_in
-from lanewise.passes.scheduler.loops import block_for_cache, order_by_strides, share_among_threads
+from lanewise.passes.scheduler.loops import (
+    block_for_cache,
+    cross_in_blocks,
+    order_by_strides,
+    pack_by_blocks,
+    share_among_threads,
+)
 from lanewise.passes.scheduler.nest import Facts, Nest
+from lanewise.passes.scheduler.rows import sweep_rows
 from lanewise.passes.scheduler.tiles import choose_tiles
 from lanewise.passes.scheduler.vectors import choose_vectors
 
@@ -17,8 +24,17 @@ _SHORT_JOB = 2**23
 Plans = dict[ops.BandOp, dict[Var, AxisPlan]]
 
 
-def plan_statements(kernel: ops.KernelOp, statements: Iterable[ops.BandOp]) -> Plans:
-    facts = Facts(kernel.target, dependence(kernel), constant_arrays(kernel), bounding_axes(kernel))
+def _choose_loops(root: Nest) -> None:
+    if not sweep_rows(root):
+        if pack_by_blocks(root):
+            return
+        block_for_cache(root)
+        cross_in_blocks(root)
+    share_among_threads(root)
+
+
+def plan_statements(kernel: ops.KernelOp, statements: Iterable[ops.BandOp], names: Mapping[Var, str]) -> Plans:
+    facts = Facts(kernel.target, dependence(kernel), constant_arrays(kernel), bounding_axes(kernel), names)
     plans: Plans = {}
     for statement in statements:
         root = Nest(statement, facts)
@@ -31,7 +47,6 @@ def plan_statements(kernel: ops.KernelOp, statements: Iterable[ops.BandOp]) -> P
             order_by_strides(nest)
         if not runs_once:
             choose_tiles(root)
-            block_for_cache(root)
-            share_among_threads(root)
+            _choose_loops(root)
         plans.update((nest.op, nest.plans) for nest in root.walk())
     return plans

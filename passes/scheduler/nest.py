@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -43,12 +43,13 @@ def ceil(value: int, divisor: int) -> int:
 
 @dataclass(frozen=True)
 class Facts:
-    """What holds for the whole kernel. `rigid` axes cannot be tiled."""
+    """What holds for the whole kernel. `rigid` axes cannot be tiled, and `names` are those that a schedule uses."""
 
     target: Target
     axes_of: Dependence
     constants: set[SSAValue]
     rigid: set[Var]
+    names: Mapping[Var, str]
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class Nest:
 
     def __init__(self, op: ops.BandOp, facts: Facts, parent: Nest | None = None) -> None:
         self.op, self.facts, self.parent = op, facts, parent
-        self.plans = {axis: AxisPlan(axis.name) for axis in op.variables}
+        self.plans = {axis: AxisPlan(facts.names.get(axis, axis.name)) for axis in op.variables}
         self.axes = [axis for axis in op.variables if axis.hi > 0]
         self.around: list[Var] = [*parent.around, *parent.axes] if parent else []
         self.reduces = isinstance(op, ops.ReduceOp)
@@ -184,6 +185,11 @@ class Nest:
         """Sets the plan of an axis of this nest or of one around it."""
         owner = next(nest for nest in (self, *self.ancestors()) if axis in nest.plans)
         owner.plans[axis] = replace(owner.plans[axis], **choices)
+
+    def reorder(self, order: list[Var]) -> None:
+        """The other axes stay where they are."""
+        moved = iter(order)
+        self.plans = {axis: self.plans[axis] for axis in (next(moved) if a in order else a for a in self.plans)}
 
     def steps(self, axis: Var) -> int:
         """How many tiles cover an axis."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from lanewise.ir import ops
 from lanewise.ir.functions import function_of
 from lanewise.ir.index import Var
+from lanewise.passes.costs import LINE, UNCACHED
 from lanewise.passes.operands import WORTH_COPYING, Operand
 from lanewise.passes.scheduler.nest import Access, Nest, ceil, extent, is_static
 
@@ -77,8 +78,12 @@ def _cycles(nest: Nest, vector: Var, lanes: int) -> float:
         is_plain = vector not in access.axes or access.is_contiguous(vector)
         memory += _access_cycles(access, vector, lanes, nest) * (_SHARED if is_plain and sharing - access.axes else 1)
     once = max(arithmetic, memory) + 0.3 * min(arithmetic, memory)
-    for operand in packed:
-        if operand.buffer not in nest.facts.constants:
+    for operand in nest.packable:
+        if operand in packed and operand.buffer in nest.facts.constants:
+            continue
+        if vector not in operand.axes and _is_read_by_columns(nest, operand):
+            once += 1.5 * lanes / operand.reuse  # It is transposed or swept, an element at a time.
+        elif operand in packed:
             once += (8 if vector in operand.axes else 0.5) / operand.reuse
     once += sum(_cycles(child, vector, lanes) for child in nest.children)
     trips = math.prod(ceil(extent(axis), lanes) if axis is vector else extent(axis) for axis in nest.axes)
@@ -109,11 +114,27 @@ def _worth_packing(nest: Nest, vector: Var) -> list[Operand]:
     return [operand for operand in nest.packable if operand.name in names]
 
 
+def _loads(nest: Nest, operand: Operand) -> list[Access]:
+    return [nest.accesses[op] for op in operand.sources if isinstance(op, ops.LoadOp)]
+
+
+def _span(nest: Nest, accesses: list[Access]) -> int:
+    """The bytes from a reduction's first term to its last. Rows that lie apart cost cache sets and pages."""
+    return max(sum(abs(access.strides.get(axis, 0)) * extent(axis) for axis in nest.axes) for access in accesses)
+
+
+def _is_read_by_columns(nest: Nest, operand: Operand) -> bool:
+    """Whether a tile takes a few elements from each of so many lines that they are gone before the next tile."""
+    accesses = _loads(nest, operand)
+    steps = [abs(step) for access in accesses for axis, step in access.strides.items() if axis in nest.axes]
+    return min(steps, default=0) >= LINE and _span(nest, accesses) > nest.facts.target.l2
+
+
 def _pays(nest: Nest, operand: Operand, vector: Var) -> bool:
     constant = operand.buffer in nest.facts.constants
     if not constant and operand.reuse < WORTH_COPYING:
         return False
-    accesses = [nest.accesses[op] for op in operand.sources if isinstance(op, ops.LoadOp)]
+    accesses = _loads(nest, operand)
     if operand.places:
         return vector not in operand.axes and operand.reuse >= 4 * WORTH_COPYING
     computed = any(function_of(op) for op in operand.sources)
@@ -121,14 +142,15 @@ def _pays(nest: Nest, operand: Operand, vector: Var) -> bool:
         return True
     if constant and any(access.uneven for access in accesses):
         return True
+    footprint, target = max(access.footprint for access in accesses), nest.facts.target
+    if operand.reuse <= 2 and footprint >= 2 * UNCACHED * target.l2 and target.prefetches == "none":
+        return False  # Such a core reads several rows at a time from main memory faster than one packed stream.
     if vector not in operand.axes:
-        return False
+        return _is_read_by_columns(nest, operand) and operand.reuse > 4 * WORTH_COPYING
     if not all(access.is_contiguous(vector) for access in accesses):
         return True
     if vector in nest.axes:
         return False
-    # Its rows lie apart. That costs cache sets and pages once they span more than the first cache.
-    span = max(sum(abs(access.strides.get(axis, 0)) * extent(axis) for axis in nest.axes) for access in accesses)
     ragged = not is_static(vector) or extent(vector) % 16
-    crowded = span > nest.facts.target.l1 or (ragged and not nest.facts.target.has_opmasks)
+    crowded = _span(nest, accesses) > target.l1 or (ragged and not target.has_opmasks)
     return constant or (bool(crowded) and operand.reuse >= 3 * WORTH_COPYING)

@@ -7,17 +7,17 @@ from lanewise.backend import targets
 from lanewise.ir import ops
 from lanewise.passes import pipeline
 from lanewise.passes.analysis import bounding_axes, constant_arrays, dependence, written_in
-from lanewise.passes.operands import operands_of
+from lanewise.passes.operands import operands_of, packable_by_blocks
 from lanewise.passes.rebuild import walk
 from support.stages import traced
 
 MOST_COPIES = 12
 
 
-def _scheduled(kernel, args, kwargs):
+def _scheduled(kernel, args, kwargs, steps=()):
     """The kernel with the names that a schedule uses."""
     module = traced(kernel, *args, **kwargs)
-    pipeline.run(module, targets.resolve(kernel._options.target), lw.schedule.Schedule(), until="schedule")
+    pipeline.run(module, targets.resolve(kernel._options.target), lw.schedule.Schedule(steps), until="schedule")
     return ops.kernel_of(module)
 
 
@@ -53,7 +53,34 @@ def legal_schedule(choices, kernel, args, kwargs):
     for statement in scheduled.body.ops:
         if isinstance(statement, ops.BandOp) and not written_in(statement) & constant_arrays(scheduled):
             plan(statement, has_vector=False, copies=1)
+            steps += _across_loops(
+                choices, statement, axes_of, steps, lambda each: _follows(kernel, args, kwargs, each)
+            )
     return steps
+
+
+def _across_loops(choices, statement, axes_of, steps, is_legal):
+    """Sweeps, or a pack by blocks. Whether they are legal depends on all the other steps."""
+    if not isinstance(statement, ops.LoopOp) or not statement.variables:
+        return []
+    outer = choices.pick([axis.name for axis in statement.variables])
+    arrays = sorted({operand.name for _, operand in packable_by_blocks(statement, axes_of)})
+    if arrays and choices.rarely(4):
+        return [lw.schedule.pack(choices.pick(arrays), outer)]
+    found = []
+    for op in statement.body.ops:
+        if isinstance(op, ops.ReduceOp) and op.variables and choices.number(0, 3):
+            sweep = lw.schedule.sweep(max(op.variables, key=lambda axis: axis.hi).name, outer)
+            found += [sweep] * is_legal([*steps, *found, sweep])
+    return found
+
+
+def _follows(kernel, args, kwargs, steps):
+    try:
+        _scheduled(kernel, args, kwargs, steps)
+    except lw.Error:
+        return False
+    return True
 
 
 def any_schedule(choices, kernel, args, kwargs):
@@ -65,12 +92,13 @@ def any_schedule(choices, kernel, args, kwargs):
     steps = []
     for _ in range(choices.number(1, 4)):
         kind, axis = (
-            choices.pick(("vectorize", "unroll", "interleave", "block", "reorder", "parallel", "pack")),
+            choices.pick(("vectorize", "unroll", "interleave", "block", "reorder", "parallel", "pack", "sweep")),
             choices.pick(axes),
         )
         arguments = {
             "block": (axis, *(choices.pick(counts) for _ in range(choices.number(1, 2)))),
             "reorder": (axis, choices.pick(axes)),
+            "sweep": (axis, choices.pick(axes)),
             "parallel": (axis,),
             "pack": (choices.pick(arrays), axis),
         }

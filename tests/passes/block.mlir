@@ -43,3 +43,26 @@ lw.kernel "accumulators" version 1 {
 // CHECK-NEXT: lw.for %k = 0 to 7 carry([[LEAST:%[0-9]+]] = [[IDENTITY]])
 // CHECK: [[NEXT:%[0-9]+]] = arith.minimumf [[LEAST]]
 // CHECK-NEXT: arith.select %{{[0-9]+}}, [[NEXT]], [[LEAST]]
+// -----
+// SIZES: 0, 1, 7
+lw.kernel "sweep" version 1 {
+  %n = lw.size
+  %x = lw.argument float32[%n, 40]
+  %y = lw.result float32[40]
+  lw.loop %j < 40 {lanes = 16} {
+    %m = lw.reduce maximumf %k < %n {unroll = 2, sweep = "j"} : f32 {
+      %v = lw.load %x[160 * %k + 4 * %j] : f32
+      lw.yield %v
+    }
+    lw.store %m, %y[4 * %j] : f32
+  }
+}
+// CHECK: lw.alloc "totals" float32[3, 16]
+// CHECK: lw.store %{{[0-9]+}}, %totals
+// CHECK: lw.for %k =
+// CHECK-NEXT: lw.for %j{{.*}} = 0 to 3
+// CHECK: lw.load %totals
+// CHECK: lw.load %x
+// CHECK: lw.store %{{[0-9]+}}, %totals
+// CHECK: [[TOTAL:%[0-9]+]] = lw.load %totals
+// CHECK-NEXT: lw.store [[TOTAL]], %y

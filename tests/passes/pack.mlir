@@ -40,3 +40,24 @@ lw.kernel "windows" version 1 {
 // CHECK: lw.reduce addi
 // CHECK-NEXT: lw.load %x_packed[4 * %h + 4 * %r] : i32
 // CHECK-NOT: arith.extsi
+// -----
+// Each block of 32 columns packs its own part, just before the rows use it.
+lw.kernel "blocks" version 1 {
+  %a = lw.argument float32[12, 24]
+  %b = lw.argument float32[24, 72]
+  %y = lw.result float32[12, 72]
+  lw.loop %j < 72 {lanes = 16, blocks = [32], packs = ["b"]}, %i < 12 {
+    %s = lw.reduce addf %k < 24 : f32 {
+      %u = lw.load %a[96 * %i + 4 * %k] : f32
+      %v = lw.load %b[288 * %k + 4 * %j] : f32
+      %p = arith.mulf %u, %v : f32
+      lw.yield %p
+    }
+    lw.store %s, %y[288 * %i + 4 * %j] : f32
+  }
+}
+// CHECK: lw.loop %j_32 "j/32" < 3 {
+// CHECK: lw.alloc "b_packed" float32[2, 24, 16]
+// CHECK: lw.store %{{[0-9]+}}, %b_packed
+// CHECK: lw.reduce addf
+// CHECK: lw.load %b_packed
