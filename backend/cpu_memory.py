@@ -32,9 +32,10 @@ class MemoryEmitter(Emitter):
         if not by_lane:
             text = f"load {type_text(element, lanes)}, {pointer}, align {_alignment(op)}"
             return self.function.emit(element, lanes, text)
-        mask, zeros = self.mask(by_lane, lanes, bits_of(element)), constant(element, 0, lanes)
-        callee = f"llvm.masked.load.{mangled(element, lanes)}.p0"
-        return self.function.emit(element, lanes, self._masked_call(zeros.type, callee, (pointer, mask, zeros)))
+        mask = self._move_mask(by_lane, element, lanes)
+        zeros, callee = constant(element, 0, mask.lanes), f"llvm.masked.load.{mangled(element, mask.lanes)}.p0"
+        loaded = self.function.emit(element, mask.lanes, self._masked_call(zeros.type, callee, (pointer, mask, zeros)))
+        return self.with_lanes(loaded, lanes)
 
     def emit_store(self, op: ops.StoreOp) -> None:
         element, lanes = self._memory_shape(op)
@@ -45,14 +46,25 @@ class MemoryEmitter(Emitter):
         whole, by_lane = _split_guards(op)
         pointer = self.indices.address(base, at_lane(offset, 0))
         if by_lane:
+            mask = self._move_mask(by_lane, element, lanes)
+            value, callee = self.with_lanes(value, mask.lanes), f"llvm.masked.store.{mangled(element, mask.lanes)}.p0"
             # Given a narrowing store whose mask has one lane on, LLVM 22 writes that lane at its old width.
             value = self.fenced(value) if self.target.has_opmasks else value
-            arguments = (value, pointer, self.mask(by_lane, lanes, bits_of(element)))
-            self._do_if(whole, self._masked_call("void", f"llvm.masked.store.{mangled(element, lanes)}.p0", arguments))
+            self._do_if(whole, self._masked_call("void", callee, (value, pointer, mask)))
         elif "streaming" in op.settings and is_x86(self.target):
             self._stream(value, pointer)
         else:
             self._do_if(whole, f"store {value}, {pointer}, align {_alignment(op)}")
+
+    def _move_mask(self, guards: Sequence[Index], element: str, lanes: int) -> Value:
+        """Eight bytes move as sixteen, with the upper lanes off.
+
+        LLVM 22 would clear those lanes with a `kmovb`, which it drops as a mere copy if it spills the mask.
+        """
+        if self.target.has_opmasks and bits_of(element) == 8 and 4 < lanes <= 8:
+            wide = lane(16).index
+            guards, lanes = [*(guard.substitute({lane(lanes): wide}) for guard in guards), lanes - 1 - wide], 16
+        return self.mask(guards, lanes, bits_of(element))
 
     def _stream(self, value: Value, pointer: Value) -> None:
         """The instruction needs an aligned address."""

@@ -101,15 +101,18 @@ class Emitter:
             return self.function.shared((tuple(guards), lanes), lambda: self.indices.opmask(guards, lanes))
         return self.indices.compared_mask(guards, lanes, bits)
 
+    def with_lanes(self, vector: Value, lanes: int) -> Value:
+        """Its first `lanes`, followed by any values if it has fewer."""
+        picks = [number if number < vector.lanes else -1 for number in range(lanes)]
+        return vector if lanes == vector.lanes else self._shuffle(vector, vector, picks)
+
     def fenced(self, vector: Value) -> Value:
         """The same vector, but LLVM cannot fold what computes it into what uses it. This costs no instruction."""
         element, lanes = vector[:2]
         per_double = 64 // bits_of(element)
         doubles = max(-(-lanes // per_double), 2)
         if lanes != doubles * per_double:
-            padded = self._shuffle(vector, vector, [*range(lanes), *[-1] * (doubles * per_double - lanes)])
-            fenced = self.fenced(padded)
-            return self._shuffle(fenced, fenced, range(lanes))
+            return self.with_lanes(self.fenced(self.with_lanes(vector, doubles * per_double)), lanes)
         hidden = self._bitcast(vector, ("double", doubles))
         call = self.function.call_text(hidden.type, f"llvm.arithmetic.fence.{mangled('double', doubles)}", [hidden])
         return self._bitcast(self.function.emit("double", doubles, call), (element, lanes))
