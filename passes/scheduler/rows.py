@@ -26,6 +26,8 @@ def sweep_rows(root: Nest) -> bool:
     if root.reduces or root.vector is None or not swept or not all(_is_plain_reduction(root, each) for each in swept):
         return False
     loads = [(access, each.axes[0]) for each in swept for access in each.body.accesses]
+    if not loads:
+        return False
     access, down = max(loads, key=lambda load: load[0].footprint)
     along = next((axis for axis in root.axes if access.strides.get(axis) == access.size), None)
     sharing = [axis for axis in root.axes if axis not in access.axes]

@@ -43,7 +43,9 @@ def crossing_axis(access: Access, vector: Var, nest: Nest) -> Var | None:
     """For an access that is not contiguous along the lanes, the axis whose copies would make it a transpose."""
     if vector not in access.strides or access.is_contiguous(vector) or abs(access.strides[vector]) <= access.size:
         return None
-    crossing = (axis for axis in access.strides if access.is_contiguous(axis) and axis not in nest.facts.rigid)
+    # A copy that packs one block stands inside loops that are already planned.
+    own = {axis for each in (nest, *nest.ancestors()) for axis in each.plans} - nest.facts.rigid
+    crossing = (axis for axis in access.strides if access.is_contiguous(axis) and axis in own)
     return max(crossing, key=extent, default=None) if nest.is_busy else None
 
 
@@ -82,7 +84,7 @@ def _cycles(nest: Nest, vector: Var, lanes: int) -> float:
         if operand in packed and operand.buffer in nest.facts.constants:
             continue
         if vector not in operand.axes and _is_read_by_columns(nest, operand):
-            once += 1.5 * lanes / operand.reuse  # It is transposed or swept, an element at a time.
+            once += 1.5 * lanes / max(operand.reuse, 1)  # It is transposed or swept, an element at a time.
         elif operand in packed:
             once += (8 if vector in operand.axes else 0.5) / operand.reuse
     once += sum(_cycles(child, vector, lanes) for child in nest.children)

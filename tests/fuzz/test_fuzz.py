@@ -17,6 +17,9 @@ from fuzz.cases import Case
 from fuzz.intervals import Interval, monotone, reduced
 from fuzz.library_calls import LibraryCall
 from fuzz.programs import Program
+from lanewise.backend import targets
+from lanewise.runtime import variants
+from support.guarded_scratch import guarded_scratch
 
 WANTED = os.environ.get("LANEWISE_FUZZ_PROGRAMS")
 PROGRAMS = int(WANTED or 64)
@@ -52,6 +55,25 @@ def test_the_library_agrees_with_numpy(shard):
         call = LibraryCall(random.Random(number))
         print(f"seed {number}: {call}", flush=True)
         call.check()
+
+
+@pytest.fixture
+def tiny_caches(monkeypatch):
+    """Makes small arrays count as large, so that they get sweeps, packs, cache blocks, hints and streaming stores."""
+    monkeypatch.setattr(targets, "_cache_sizes", lambda: {"l1": 128, "l2": 512})
+    remembered = targets.host, targets._named, variants._resolved
+    for each in remembered:
+        each.cache_clear()
+    with guarded_scratch():
+        yield
+    for each in remembered:
+        each.cache_clear()
+
+
+@pytest.mark.parametrize("shard", range(2))
+def test_the_code_for_large_arrays_agrees_with_numpy(shard, tiny_caches):
+    check_cases(modes.compiled, -(-PROGRAMS // SHARDS), shard=SHARDS + shard)
+    test_the_library_agrees_with_numpy(SHARDS + shard)
 
 
 def test_the_reference_agrees_with_numpy():

@@ -1,11 +1,14 @@
 """The faults that the fuzzer has found, each widened to its kind."""
 
+import re
+
 import numpy as np
 import pytest
 
 import lanewise as lw
 from lanewise.backend import targets
 from lanewise.backend.machine import compile_llvm
+from support.targets import require_target
 
 
 @pytest.mark.parametrize("length", [17, 33])
@@ -76,3 +79,45 @@ def test_saved_ir_that_reads_odd_columns_and_writes_even_ones_opens():
     expected[:, ::2] *= np.pad(a, ((1, 14), (0, 0)), constant_values=3)[::2, 1::2]
     lw.from_ir(update.compile(a).ir())(a)
     np.testing.assert_array_equal(a, expected)
+
+
+def test_a_long_reduction_that_loads_nothing():
+    @lw.kernel
+    def counts(x):
+        (j,), k = x.axes("j"), lw.axis("k", 1000)
+        return lw.array((x[j] + k).sum(k), j)
+
+    x = np.arange(100)
+    np.testing.assert_array_equal(counts(x), 1000 * x + 499_500)
+
+
+@pytest.mark.parametrize("rows, columns", [(0, 40), (40, 0)])
+def test_an_empty_product_of_a_tall_transposed_operand(rows, columns):
+    a, b = np.ones((20_000, 64), np.float32)[:, :rows].T, np.ones((20_000, 64), np.float32)[:, :columns]
+    assert lw.primitives.matmul(a, b).shape == (rows, columns)
+
+
+def test_a_pack_of_one_column_at_a_time():
+    """The copy's source is contiguous only along a loop that stands outside it."""
+
+    @lw.kernel
+    def weighted(x, w):
+        i, j = x.axes("i j")
+        return lw.array((x[i, j] * w[i]).sum(i), j)
+
+    x, w = np.arange(500, dtype=np.float32).reshape(100, 5), np.ones(100, np.float32)
+    np.testing.assert_array_equal(weighted.options(schedule=[lw.schedule.pack("x", "j")])(x, w), x.sum(0))
+
+
+@pytest.mark.parametrize("lanes", [4, 8])
+def test_spilled_masks_of_a_few_bytes_keep_their_upper_lanes_off(lanes):
+    """Eight masks are more than there are registers, and each serves both bytes and wider lanes."""
+    steps = [lw.schedule.vectorize("j", lanes), lw.schedule.unroll("j", 8)]
+    kernel = lw.kernel(lambda x: (x.sum(0), x.min(0)))
+    kernel = kernel.options(target=require_target("avx512"), dynamic=True, schedule=steps)
+    for columns in range(2, 70, 3):
+        x, memory = np.ones((31, columns), np.int8), np.full(columns + 80, 9, np.int8)
+        out = np.zeros(columns, np.int64), memory[:columns]
+        kernel(x, out=out)
+        assert memory.tolist() == [1] * columns + [9] * 80
+    assert not re.search(r"kmov[bwd]\tk\d, k\d", kernel.compile(x, out=out).asm())
