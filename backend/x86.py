@@ -40,6 +40,7 @@ _INTRINSICS = {
     "x86.pmaddubsw": ("ssse3.pmadd.ub.sw.128 avx2.pmadd.ub.sw avx512.pmaddubs.w.512", "i8 i8 i16"),
     "x86.cvtps2dq": ("sse2.cvtps2dq avx.cvt.ps2dq.256 avx512.mask.cvtps2dq.512", "float i32"),
     "x86.cvttps2dq": ("sse2.cvttps2dq avx.cvtt.ps2dq.256 avx512.mask.cvttps2dq.512", "float i32"),
+    "x86.rsqrt": ("sse.rsqrt.ps avx.rsqrt.ps.256 -", "float float"),
     "x86.rsqrt14": ("- - avx512.rsqrt14.ps.512", "float float"),
     "x86.getexp": ("- - avx512.mask.getexp.ps.512", "float float"),
     "x86.getmant": ("- - avx512.mask.getmant.ps.512", "float float"),

@@ -93,7 +93,7 @@ _GROUPS = {
     "dot.bf16 x86.dpbf16ps": _exactly(f32, i32, i32, f32),
     "x86.pmaddwd x86.pmaddubsw": _exactly(i32, i32, i32),
     "x86.cvtps2dq x86.cvttps2dq": _exactly(f32, i32),
-    "x86.rsqrt14 x86.getexp x86.getmant": _exactly(f32, f32),
+    "x86.rsqrt x86.rsqrt14 x86.getexp x86.getmant": _exactly(f32, f32),
     "x86.scalef": _exactly(f32, f32, f32),
     "x86.fixupimm": _exactly(f32, f32, i32, f32),
     "x86.permute2": _exactly(f32, i32, f32, f32),
@@ -115,6 +115,7 @@ _INSTRUCTIONS: dict[str, dict[int, tuple[str, ...]]] = {
     "x86.pmaddubsw": {4: ("ssse3", "sse4.1"), 8: ("avx2",), 16: ("avx512bw",)},
     "x86.cvtps2dq": _CONVERT,
     "x86.cvttps2dq": _CONVERT,
+    "x86.rsqrt": {4: ("sse", "sse4.1"), 8: ("avx", "avx2")},
     **dict.fromkeys(("x86.rsqrt14", "x86.getexp", "x86.getmant", "x86.scalef", "x86.fixupimm"), _AVX512),
     "x86.permute2": _AVX512,
 }

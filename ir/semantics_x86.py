@@ -44,10 +44,14 @@ def _convert(whole: np.ndarray) -> np.ndarray:
     return np.where(np.abs(whole) < 2.0**31, whole, -(2.0**31))
 
 
-def _estimate_rsqrt(x: np.ndarray) -> np.ndarray:
-    """Processors differ in the last bits. This stand-in errs by up to the 2**-14 that they may."""
+def _estimate_rsqrt(x: np.ndarray, bits: int = 14) -> np.ndarray:
+    """Processors differ in the last bits. This stand-in errs by up to `2**-bits`, about as they may."""
     fraction, exponent = np.frexp(1 / np.sqrt(x.astype(np.float64)))
-    return np.ldexp(np.rint(fraction * 2**14), exponent - 14)
+    return np.ldexp(np.rint(fraction * 2**bits), exponent - bits)
+
+
+def _coarse_rsqrt(x: np.ndarray) -> np.ndarray:
+    return _estimate_rsqrt(np.where(np.abs(x) < 2.0**-126, x * 0, x), 12)
 
 
 def _scalef(x: np.ndarray, exponent: np.ndarray) -> np.ndarray:
@@ -87,6 +91,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "x86.pmaddubsw": _pmaddubsw,
     "x86.cvtps2dq": lambda x: _convert(np.rint(x)),
     "x86.cvttps2dq": lambda x: _convert(np.trunc(x)),
+    "x86.rsqrt": _coarse_rsqrt,
     "x86.rsqrt14": _estimate_rsqrt,
     "x86.scalef": _scalef,
     "x86.getexp": _getexp,

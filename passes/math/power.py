@@ -29,6 +29,8 @@ def powf(x: Value, y: Value) -> Value:
         return _whole_power(x, int(exponent))
     if exponent == 0.5:
         return x.apply("sqrt")  # As in NumPy, which differs from C's pow at -0 and -inf.
+    if exponent in (-0.75, -1.75) and x.target.has_fma and x.has("x86.rsqrt") and not x.has_avx512:
+        return where(x.equals(-math.inf), 0, _stepped(_three_quarters_from_root(x), abs(x), math.ceil(exponent)))
     if (4 * exponent).is_integer() and abs(exponent) < 3:
         result = _from_roots(x, exponent)
     elif abs(exponent) < 2 and x.width == 32:
@@ -77,6 +79,18 @@ def _refined_three_quarters(x: Value) -> Value:
     estimate = inverse_root * inverse_root.x86("x86.rsqrt14")
     cube = estimate * estimate * estimate
     return fma(cube * 0.75, fma(-(x * estimate), cube, 1), cube)
+
+
+def _three_quarters_from_root(x: Value) -> Value:
+    """`x**-0.75` for any `x` but -inf, with one use of the divider in place of three.
+
+    The estimate has 12 bits, so its correction takes two terms. It cannot take a subnormal, but no root is one.
+    """
+    estimate = abs(x.apply("sqrt")).x86("x86.rsqrt")
+    cube = estimate * estimate * estimate
+    error = fma(-(x * estimate), cube, 1)
+    error = where(error < 1, error, 1)  # It is NaN at zero and infinity, where the cube is already right.
+    return fma(cube, error * fma(error, 21 / 32, 0.75), cube)
 
 
 def _from_roots(x: Value, exponent: float) -> Value:

@@ -43,8 +43,9 @@ def test_a_half_power_is_the_square_root(machine):
 
 @pytest.mark.parametrize("lanes", [0, 2, 8, 32, 64])
 @pytest.mark.parametrize("function", ["exp", "log", "erf", -0.75, -0.6])
-def test_vectors_of_any_length(function, lanes):
-    error, operands = worst_error(("avx512", lanes), function, np.float32, 1000)
+@pytest.mark.parametrize("target", ["avx512", "avx2"])
+def test_vectors_of_any_length(target, function, lanes):
+    error, operands = worst_error((target, lanes), function, np.float32, 1000)
     assert error <= BOUND, operands
 
 

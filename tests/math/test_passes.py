@@ -83,3 +83,8 @@ def test_avx512_sequences_stay_short(body, to, limit):
     assembly = Loop(("znver4", 16), body, [np.float32], to).code.assembly
     work = re.findall(r"^\tv(?!mov|p?broadcast|zeroupper)\w+\t(?!xmm\d+,).*", assembly, re.MULTILINE)
     assert 0 < len(work) <= limit, work
+
+
+def test_three_quarters_use_the_divider_once_on_avx2():
+    assembly = Loop(("haswell", 8), lambda b, x: b.apply("powf", x, -0.75), [np.float32], np.float32).code.assembly
+    assert re.findall(r"^\tv(r?sqrt|div)ps", assembly, re.MULTILINE) == ["sqrt", "rsqrt"]
