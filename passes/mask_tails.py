@@ -25,18 +25,19 @@ _SHORT_BORDER = 3
 class _Interior:
     """The iterations of a loop, from `start` to before `stop`, in which these guards all hold.
 
-    However threads share the loop, the iterations ahead of these lie in `before`, and those behind in `after`.
+    However threads share the loop, these lie in `within`, those ahead of them in `before`, and those behind in `after`.
     """
 
     start: Index
     stop: Index
     guards: frozenset[Index]
     before: range
+    within: range
     after: range
 
 
 def _pinned(start: Index, stop: Index, possible: range) -> tuple[Index, Index]:
-    """Bounds that show a border to be one known iteration, so that its guards become constants.
+    """Bounds that show a part of a loop to be one known iteration, so that its guards become constants.
 
     Only whether it runs is left to the call. `hoist` moves no load out of such a loop.
     """
@@ -73,6 +74,7 @@ class _Peeler(Rebuilder):
         start, stop = first, end = self.all_indices(op.groups[0])
         pending = dict.fromkeys(guard for user in walk(op, ops.AccessOp | ops.TestOp) for guard in user.groups[-1])
         peeled, latest_start, earliest_stop = set(), first.lo, end.hi
+        within = range(first.lo, end.hi)
         for guard in pending:
             line = self._worst_case(guard, axis) if axis in guard.variables and guard not in self.holding else None
             if line is None:
@@ -82,13 +84,15 @@ class _Peeler(Rebuilder):
             if (upper - lower).hi > 0 and not always(lower - upper):
                 start, stop = lower, upper
                 peeled.add(guard)
+                within = range(max(within.start, lower.lo), min(within.stop, upper.hi))
                 latest_start = max(latest_start, own_start.hi) if own_start else latest_start
                 earliest_stop = min(earliest_stop, own_stop.lo) if own_stop else earliest_stop
         if not peeled:
             return None
         start = first if start is first else smaller(start, end)
         stop = end if stop is end else larger(stop, start)
-        return _Interior(start, stop, frozenset(peeled), range(first.lo, latest_start), range(earliest_stop, end.hi))
+        before, after = range(first.lo, latest_start), range(earliest_stop, end.hi)
+        return _Interior(start, stop, frozenset(peeled), before, within, after)
 
     def visit_for(self, op: ops.ForOp) -> Values:
         too_large = self.borders and unrolled_size(op) << self.borders > _MOST_NESTED_OPS
@@ -107,7 +111,7 @@ class _Peeler(Rebuilder):
         weight = 1 if interior.start == first else 2
         for start, stop, inside in (
             (*_pinned(first, interior.start, interior.before), False),
-            (interior.start, interior.stop, True),
+            (*_pinned(interior.start, interior.stop, interior.within), True),
             (*_pinned(interior.stop, end, interior.after), False),
         ):
             if start != stop:

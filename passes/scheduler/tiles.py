@@ -98,14 +98,17 @@ def _overlap_windows(nest: Nest, vector: Var) -> int:
         tails = sum(bool(nest.steps(axis) % count) for axis, count in copies.items())
         return loads(copies) * (1 + 0.05 * tails + 0.01 * math.prod(copies.values()))
 
-    most = min(nest.facts.target.registers // 4, 2 * PLAIN_CODE / nest.jammed_size)
+    # In a loop over the few vectors of a block, each would work out at run time which blocks its window reaches.
+    crosses_blocks = is_static(vector) and any(vector in access.uneven for _, access in windows)
+    vectors = nest.steps(vector) if crosses_blocks and nest.steps(vector) <= _ENOUGH_COPIES else 1
+    most = min(nest.facts.target.registers // 4, 2 * PLAIN_CODE / nest.jammed_size) / vectors
     sizes = itertools.product(*(range(1, min(nest.steps(axis), 8) + 1) for axis in sliding))
     best = min((dict(zip(sliding, each)) for each in sizes if math.prod(each) <= most), key=cycles, default={})
     if not windows or loads(best) > 0.8 * loads({}):
         return 1
-    for axis, count in best.items():
+    for axis, count in (best | {vector: vectors}).items():
         nest.choose(axis, unroll=count)
-    return math.prod(best.values())
+    return math.prod(best.values()) * vectors
 
 
 def _streams(nest: Nest) -> int:

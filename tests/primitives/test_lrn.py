@@ -91,6 +91,13 @@ def test_a_window_along_the_vector_needs_no_gather(layout, size):
     assert_close(lrn(poisoned(values, layout), ALPHA, K, size=size), references.lrn(values, ALPHA, K, size, 0.75))
 
 
+@pytest.mark.parametrize("channels", [40, 80, 96, 144])
+@pytest.mark.parametrize("target", ["skylake-avx512", "haswell", "sse4.1"])
+def test_which_blocks_a_window_reaches_is_known_while_compiling(target, channels):
+    text = lrn.options(target=target).compile(image((1, channels, 27, 27), "nChw16c")).ir(after="hoist")
+    assert not [line for line in text.splitlines() if "%c" in line.partition(" if ")[2]]
+
+
 @pytest.mark.parametrize("block", [3, 4, 32])
 def test_any_block_size(block):
     values = random([1, 37, 2, 3])
