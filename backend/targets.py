@@ -48,7 +48,7 @@ _GPUS = {
 }
 _ARCHITECTURES = {"x86_64": ("x86_64",), "aarch64": ("aarch64", "arm64")}
 # Measured: on these cores, hints slowed the other loops down by up to 1.6 times.
-_PREFETCHES = {"znver3": "none", "znver4": "stores"}
+_PREFETCHES = {"znver1": "none", "znver3": "none", "znver4": "stores"}
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 NAMES = (*_LEVELS, "portable", "aarch64", *_GPUS)
