@@ -86,7 +86,7 @@ def measure(problem: Problem | FirstCall, wanted: Collection[str], rounds: int, 
             notes[name] = f"skipped: {str(error).strip().splitlines()[0]}"
             continue
         contestants[name] = run.call
-        if note := ", ".join(filter(None, [run.note, wrong and f"{100 * wrong:.2g}% wrong"])):
+        if note := ", ".join(filter(None, [run.note, wrong and f"{100 * wrong:.3g}% wrong"])):
             notes[name] = note
 
     row = _row(race(OURS, contestants, QUICK_ROUNDS if quick else rounds), notes)
