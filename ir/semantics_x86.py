@@ -50,10 +50,6 @@ def _estimate_rsqrt(x: np.ndarray, bits: int = 14) -> np.ndarray:
     return np.ldexp(np.rint(fraction * 2**bits), exponent - bits)
 
 
-def _coarse_rsqrt(x: np.ndarray) -> np.ndarray:
-    return _estimate_rsqrt(np.where(np.abs(x) < 2.0**-126, x * 0, x), 12)
-
-
 def _scalef(x: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     power = np.exp2(np.floor(np.where(np.isinf(exponent), exponent, np.clip(exponent, -400, 400))), dtype=np.float64)
     return np.where(np.isnan(x) & np.isinf(exponent), power, x * power)
@@ -91,7 +87,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "x86.pmaddubsw": _pmaddubsw,
     "x86.cvtps2dq": lambda x: _convert(np.rint(x)),
     "x86.cvttps2dq": lambda x: _convert(np.trunc(x)),
-    "x86.rsqrt": _coarse_rsqrt,
+    "x86.rsqrt": lambda x: _estimate_rsqrt(_flushed(x), bits=12),
     "x86.rsqrt14": _estimate_rsqrt,
     "x86.scalef": _scalef,
     "x86.getexp": _getexp,
