@@ -15,6 +15,7 @@ from lanewise.backend.writer import Value, bits_of, constant
 from lanewise.ir import gpu_ops, ops, types
 from lanewise.ir.functions import function_of
 from lanewise.ir.index import Index
+from lanewise.passes.analysis import is_private, memory_of, within
 
 GLOBAL, LOCAL = "ptr addrspace(1)", "ptr addrspace(3)"
 # On i1, where true is -1 if signed. LLVM aborts on these for SPIR-V, or writes an invalid module.
@@ -41,12 +42,25 @@ def _outer_values(launch: gpu_ops.LaunchOp) -> list[SSAValue]:
     return list(dict.fromkeys(value for value in used if value.owner.parent is launch.parent))
 
 
+def _passes_through_device_memory(launch: gpu_ops.LaunchOp) -> bool:
+    """Whether one phase writes device memory that another touches."""
+    accesses = [
+        (phase, memory_of(op.buffer), not op.results)
+        for phase in launch.body.ops
+        for op in within(phase, ops.AccessOp)
+        if not is_private(op.buffer)
+    ]
+    written = {memory: phase for phase, memory, writes in accesses if writes}
+    return any(written.get(memory, phase) is not phase for phase, memory, _ in accesses)
+
+
 class GpuEmitter(Emitter):
     convention: ClassVar[str]
 
     def add_launch(self, launch: gpu_ops.LaunchOp, symbol: str) -> None:
         self.start_function(symbol)
         self._parameters: list[Value] = []
+        self._passes_through_device_memory = _passes_through_device_memory(launch)
         for value in _outer_values(launch):
             if isinstance(value.owner, arith.ConstantOp):
                 self.emit(value.owner)
@@ -70,7 +84,7 @@ class GpuEmitter(Emitter):
         """The attribute that fixes a function's group size."""
         raise NotImplementedError
 
-    def barrier(self) -> None:
+    def barrier(self, orders_device_memory: bool) -> None:
         raise NotImplementedError
 
     def local_memory(self, size: int) -> Value:
@@ -101,7 +115,7 @@ class GpuEmitter(Emitter):
         with nullcontext() if everyone else self.function.when(self.indices.compare("ult", self._item, count)):
             self.emit_body(op.body)
         if op.next_op:
-            self.barrier()
+            self.barrier(self._passes_through_device_memory)
 
     def emit_load(self, op: ops.LoadOp) -> Value:
         function, (element, _) = self.function, self.shape(op.result.type)
@@ -150,9 +164,9 @@ class SpirvEmitter(GpuEmitter):
     def group_size(self, items: int) -> str:
         return "!reqd_work_group_size " + self.module.metadata(f"!{{i32 {items}, i32 1, i32 1}}")
 
-    def barrier(self) -> None:
-        local_memory_fence = 1
-        self.function.do(self._builtin("void", "_Z7barrierj", local_memory_fence))
+    def barrier(self, orders_device_memory: bool) -> None:
+        local_fence, global_fence = 1, 2
+        self.function.do(self._builtin("void", "_Z7barrierj", local_fence | global_fence * orders_device_memory))
 
     def local_memory(self, size: int) -> Value:
         """The last parameter. PoCL would share a variable of the module among groups that run at the same time."""
@@ -187,7 +201,8 @@ class PtxEmitter(GpuEmitter):
     def group_size(self, items: int) -> str:
         return f'"nvvm.reqntid"="{items}"'
 
-    def barrier(self) -> None:
+    def barrier(self, orders_device_memory: bool) -> None:
+        """PTX's barrier orders all memory among the items of a group."""
         self.function.do(self.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", [constant("i32", 0)]))
 
     def local_memory(self, size: int) -> Value:

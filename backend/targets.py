@@ -44,7 +44,7 @@ _CPU_GROUPS = {
 _CPUS = {cpu: features for cpus, features in _CPU_GROUPS.items() for cpu in cpus.split()}
 _GPUS = {
     "opencl": Target("opencl", "spirv64v1.2-unknown-unknown", "", frozenset(), 16, 64, group_size=256, units=32),
-    "cuda": Target("cuda", "nvptx64-nvidia-cuda", "sm_80", frozenset(), 16, 64, group_size=256, units=108),
+    "cuda": Target("cuda", "nvptx64-nvidia-cuda", "sm_80", frozenset(), 16, 64, 48 * 1024, group_size=256, units=108),
 }
 _ARCHITECTURES = {"x86_64": ("x86_64",), "aarch64": ("aarch64", "arm64")}
 # Measured: on these cores, hints slowed the other loops down by up to 1.6 times.

@@ -6,7 +6,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -85,7 +85,7 @@ def _is_copy_back(loop: ops.LoopOp) -> bool:
 
 
 @dataclass
-class _Group:
+class Group:
     """Each entry of `shared` holds one axis of every loop."""
 
     loops: list[ops.LoopOp]
@@ -95,7 +95,7 @@ class _Group:
     def __post_init__(self) -> None:
         self.accesses = _accesses(self.loops)
 
-    def preceded_by(self, loop: ops.LoopOp, wholly: bool) -> _Group | None:
+    def preceded_by(self, loop: ops.LoopOp, wholly: bool) -> Group | None:
         conflicts = _conflicts(_accesses([loop]), self.accesses)
         if wholly and not conflicts:
             conflicts = _reduced_by_both(loop, self.loops[0])
@@ -106,12 +106,12 @@ class _Group:
             if axis is not None:
                 free.remove(axis)
                 shared.append(axes | {axis})
-        group = _Group([loop, *self.loops], shared)
+        group = Group([loop, *self.loops], shared)
         if wholly:
             return group if shared and len(shared) == len(self.shared) and all(a.hi == 0 for a in free) else None
-        return group if shared and group._keeps_threads_busy() else None
+        return group if shared else None
 
-    def in_runs(self) -> _Group:
+    def in_runs(self) -> Group:
         """Leaves a short axis to the inner loops if they step across it, so that they touch memory in runs."""
         every = set().union(*self.shared)
         for access in (access for same in self.accesses.values() for access in same if _is_outside(access)):
@@ -121,11 +121,11 @@ class _Group:
                 continue
             is_crossed = any(abs(nominal(step)) > _RUN_BYTES for step in _unshared_strides(access, every))
             if is_crossed and steps[shortest] * nominal(extent_of(shortest)) <= _RUN_BYTES * 4:
-                group = _Group(self.loops, [axes for axes in self.shared if shortest not in axes])
-                return group if group.shared and group._keeps_threads_busy() else self
+                group = Group(self.loops, [axes for axes in self.shared if shortest not in axes])
+                return group if group.shared and group.keeps_threads_busy() else self
         return self
 
-    def _keeps_threads_busy(self) -> bool:
+    def keeps_threads_busy(self) -> bool:
         every = set().union(*self.shared)
         tasks = volume(extent_of(next(iter(axes))) for axes in self.shared)
         accesses = [access for same in self.accesses.values() for access in same]
@@ -138,10 +138,10 @@ class _Group:
         return tasks >= _ENOUGH_TASKS or small
 
 
-def _groups(kernel: ops.KernelOp, wholly: bool) -> list[_Group]:
+def groups_in(kernel: ops.KernelOp, wholly: bool, pays: Callable[[Group], bool]) -> list[Group]:
     """Grown backwards, so that each statement joins the one that consumes it."""
     axes_of, constants = dependence(kernel), constant_arrays(kernel)
-    groups: list[_Group] = []
+    groups: list[Group] = []
     growing = None
     for op in reversed(list(kernel.body.ops)):
         if not isinstance(op, ops.LoopOp):
@@ -153,16 +153,16 @@ def _groups(kernel: ops.KernelOp, wholly: bool) -> list[_Group]:
         irregular = nested or bounding_axes(op) or _runs_at_most_once(op)
         if contracts or irregular or written_in(op) & constants or _is_copy_back(op):
             growing = None
-        elif growing and (larger := growing.preceded_by(op, wholly)):
+        elif growing and (larger := growing.preceded_by(op, wholly)) and pays(larger):
             groups[-1] = growing = larger
         else:
-            growing = _Group([op], [{axis} for axis in op.variables if axis.hi > 0])
+            growing = Group([op], [{axis} for axis in op.variables if axis.hi > 0])
             groups.append(growing)
-    return [group if wholly else group.in_runs() for group in groups if len(group.loops) > 1]
+    return [group for group in groups if len(group.loops) > 1]
 
 
 class _Fuser(Rebuilder):
-    def __init__(self, kernel: ops.KernelOp, groups: list[_Group]) -> None:
+    def __init__(self, kernel: ops.KernelOp, groups: list[Group]) -> None:
         super().__init__(kernel)
         self.group_of = {loop: group for group in groups for loop in group.loops}
         self.kept_dimensions: dict[SSAValue, list[int]] = {}
@@ -178,7 +178,7 @@ class _Fuser(Rebuilder):
             extents = [self.index(extent_of(axis)) for axis in leading]
             self.b.loop([AxisPlan(axis.name) for axis in leading], extents, lambda at: self._fused_body(group, at))
 
-    def _fused_body(self, group: _Group, at: list[Index]) -> None:
+    def _fused_body(self, group: Group, at: list[Index]) -> None:
         for alike, index in zip(group.shared, at):
             self.indices.update(dict.fromkeys(alike, index))
         self._shrink_scratch(group)
@@ -200,7 +200,7 @@ class _Fuser(Rebuilder):
         single = {axis: axis.first for axis in old.variables if axis.hi == 0 and axis not in self.indices}
         return super().index(old.substitute(single))
 
-    def _shrink_scratch(self, group: _Group) -> None:
+    def _shrink_scratch(self, group: Group) -> None:
         for accesses in group.accesses.values():
             if _is_outside(accesses[0]) or (buffer := accesses[0].buffer).uses.get_length() != len(accesses):
                 continue
@@ -274,18 +274,27 @@ class _Fuser(Rebuilder):
         return self.b
 
 
+def fused(kernel: ops.KernelOp, groups_of: Callable[[ops.KernelOp, bool], list[Group]]) -> Builder | None:
+    """Statements that share all their axes become one loop first (`wholly`), and can then share some with others."""
+    if sum(isinstance(op, ops.LoopOp) for op in kernel.body.ops) < 2:
+        return None
+    built = None
+    for wholly in (True, False):
+        if built:
+            kernel = built.kernel(kernel.settings["name"], kernel.settings["stage"], kernel.target)
+        groups = groups_of(kernel, wholly)
+        built = _Fuser(kernel, groups).run() if groups or built else None
+    return built
+
+
+def _groups_for_threads(kernel: ops.KernelOp, wholly: bool) -> list[Group]:
+    groups = groups_in(kernel, wholly, lambda group: wholly or group.keeps_threads_busy())
+    return [group if wholly else group.in_runs() for group in groups]
+
+
 @dataclass(frozen=True)
 class Fuse(KernelPass):
     name = "fuse"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        if sum(isinstance(op, ops.LoopOp) for op in kernel.body.ops) < 2:
-            return None
-        built = None
-        # Statements that share all their axes become one loop first, and can then share some with others.
-        for wholly in (True, False):
-            if built:
-                kernel = built.kernel(kernel.settings["name"], self.name, kernel.target)
-            groups = _groups(kernel, wholly)
-            built = _Fuser(kernel, groups).run() if groups or built else None
-        return built
+        return fused(kernel, _groups_for_threads)

@@ -96,7 +96,7 @@ def gpu_sections(compiled: Compiled) -> list[Section]:
         count, items = launch.count.substitute(derived), counted(launch.settings["items"], "work-item")
         notes = [f"{counted(count.static, 'work-group') if count.static else f'{count!r} work-groups'} of {items}"]
         if local := sum(op.array.type.nbytes.constant for op in walk(launch, ops.AllocOp)):
-            notes.append(f"the items of a group combine their values in {size(local)} of local memory")
+            notes.append(f"the items of a group share {size(local)} of local memory")
         outputs = [buffer.owner for buffer in written_in(launch) if not launch.is_ancestor(buffer.owner)]
         if names := sorted(op.array.name for op in outputs if isinstance(op, ops.ArrayOp)):
             notes.append(f"writes {listed(names)}")

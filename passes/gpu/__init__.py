@@ -3,6 +3,7 @@
 from lanewise.passes.apply_layouts import ApplyLayouts
 from lanewise.passes.expand_math import ExpandMath
 from lanewise.passes.expand_narrow import ExpandNarrow
+from lanewise.passes.gpu.fuse_rows import FuseRows
 from lanewise.passes.gpu.isolate_statements import IsolateStatements
 from lanewise.passes.gpu.map_to_groups import MapToGroups
 from lanewise.passes.gpu.split_launches import SplitLaunches
@@ -12,6 +13,7 @@ from lanewise.passes.select_fma import SelectFma
 from lanewise.passes.unroll import Unroll
 
 PIPELINE = (
+    FuseRows,  # It reasons about logical indices, which the layouts then erase.
     ApplyLayouts,
     IsolateStatements,  # From here on, each top-level loop is a launch and all else is the host's.
     MergeAxes,

@@ -11,6 +11,7 @@ from lanewise.ir import ops
 from lanewise.ir.bounds import greatest
 from lanewise.ir.functions import function_of
 from lanewise.ir.index import ONE, ZERO, Index, Var
+from lanewise.passes.analysis import is_private
 from lanewise.passes.rebuild import walk
 
 _TYPICAL_EXTENT = 512
@@ -43,9 +44,9 @@ def shapes_loops(variable: Var, op: Operation) -> bool:
 def distances(op: ops.BandOp, axes: Iterable[Var]) -> dict[Var, float]:
     """The bytes between neighbours along each axis, in the access of `op` that covers the most elements."""
 
-    def weight(access: ops.AccessOp) -> tuple[int, bool]:
+    def weight(access: ops.AccessOp) -> tuple[int, bool, bool]:
         own = (v for v in access.offset.variables if not isinstance(v.value.owner, Operation))
-        return likely(*(variable.last + 1 for variable in own)), not access.results
+        return likely(*(variable.last + 1 for variable in own)), not is_private(access.buffer), not access.results
 
     accesses: Iterable[ops.AccessOp] = walk(op, ops.AccessOp)
     main = max(accesses, key=weight, default=None)

@@ -13,6 +13,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import ONE, ZERO, Index
 from lanewise.ir.plan import AxisPlan
+from lanewise.passes.analysis import is_private
 from lanewise.passes.gpu.statements import Scratch, used_by
 from lanewise.passes.rebuild import KernelPass, Rebuilder, walk
 
@@ -43,7 +44,12 @@ class Isolator(Rebuilder):
         if isinstance(op, ops.ParallelOp | ops.OnceOp | ops.PrefetchOp):
             raise self._refusal(op, op.name)
         if isinstance(op, ops.AllocOp) and op.parent_op() is not self.kernel:
-            raise self._refusal(op, "a lw.alloc inside a loop")
+            if not isinstance(loop := op.parent_op(), ops.LoopOp) or loop.parent_op() is not self.kernel:
+                raise self._refusal(op, "a lw.alloc inside an inner loop")
+        elif isinstance(op, ops.AccessOp) and is_private(op.buffer):
+            itemsize = op.array.type.itemsize
+            if types.bits(op.value.type) > 8 * itemsize or op.offset % itemsize != 0:
+                raise self._refusal(op, "an access across the elements of a loop's own lw.alloc")
         if any(types.lanes(result.type) for result in op.results) or (
             isinstance(op, ops.TileOp) and op.settings["vector"]
         ):

@@ -2,45 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
-from xdsl.ir import SSAValue
+from xdsl.dialects import arith
+from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir import gpu_ops, ops
-from lanewise.ir.builder import Builder
-from lanewise.ir.index import ONE, ZERO, Index, ceil_divide, combine, maximum, minimum, product
-from lanewise.passes.gpu import geometry
-from lanewise.passes.gpu.statements import Scratch, Statement, StatementRebuilder, unflatten
+from lanewise.ir.builder import Builder, Values
+from lanewise.ir.index import ONE, ZERO, Index, ceil_divide, maximum, minimum
+from lanewise.passes.gpu.group_memory import Cells, PrivateArray
+from lanewise.passes.gpu.shares import Sharer
+from lanewise.passes.gpu.statements import Scratch, Statement, unflatten, used_by
 from lanewise.passes.gpu.tiling import Tiling
 from lanewise.passes.rebuild import KernelPass
 
-Term = Callable[[Index], SSAValue]
-
-# A float sum adds at most this many terms in a row, on each of its levels but the last.
-_BLOCK = 128
 # The most cells of local memory that one item combines.
 _RADIX = 16
 
 
-class Mapper(StatementRebuilder):
+class Mapper(Sharer):
     """`slot` numbers the teams of a group, and `member` the items of a team."""
 
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
-        self._edges: tuple[Index, ...] = ()
         self._slot = self._column = self._is_own = ZERO
+        self._private: dict[SSAValue, PrivateArray] = {}
+        self._passed: dict[SSAValue, Scratch] = {}
 
     def guards(self, op: ops.AccessOp | ops.TestOp) -> tuple[Index, ...]:
-        own = super().guards(op) + (self._edges if isinstance(op, ops.AccessOp) else ())
+        own = super().guards(op)
         return (*own, self._is_own) if isinstance(op, ops.StoreOp) else own
 
     def rebuild(self, statement: Statement) -> None:
         self.statement = statement
         self.tiling = tiling = Tiling(statement, self.target)
-        self.team = self._power_of_two("team", self.index(tiling.team))
+        self.team = self.power_of_two("team", self.index(tiling.team))
         self.positions = self.derive("positions", self.index(tiling.positions))
         runs = Index.of(tiling.depth) // self.team
         if runs.static:
@@ -48,13 +45,9 @@ class Mapper(StatementRebuilder):
         self.slots = self.derive("slots", maximum(runs, 1) * tiling.width)
         self.items = (self.slots * self.team).static or tiling.depth * tiling.width
         groups = self.derive("groups", ceil_divide(self.positions, self.slots))
-        self._spread(gpu_ops.LaunchOp, groups, self._group, items=self.items)
-
-    def _power_of_two(self, name: str, least: Index) -> Index:
-        """The first power of two from `least` on, but no more than the depth of a group."""
-        least = self.derive(f"least_{name}", least)
-        powers = (1 << exponent for exponent in range(self.tiling.depth.bit_length() - 1))
-        return self.derive(name, combine(((minimum(maximum(least - power, 0), 1), power) for power in powers), 1))
+        local = tiling.fitting_locally(statement.private, self.slots.hi)
+        self._private |= {op.result: PrivateArray(self, op, False) for op in statement.private if op not in local}
+        self._spread(gpu_ops.LaunchOp, groups, lambda group: self._group(group, local), items=self.items)
 
     def _spread(
         self, kind: type[gpu_ops.SpreadOp], count: Index, body: Callable[[Index], None], **settings: int
@@ -72,14 +65,44 @@ class Mapper(StatementRebuilder):
         """A loop of one trip or none."""
         self.b.iterate("inside", 0, minimum(guard + 1, 1), lambda _, __: (body(), None)[1])
 
-    def _group(self, group: Index) -> None:
-        self.first = group * self.slots
-        if self.team != 1:
-            for op in self.statement.reductions:
-                self._cooperate(op)
-        loop = self.statement.loop
+    def _group(self, group: Index, local: list[ops.AllocOp]) -> None:
+        self.first, statement = group * self.slots, self.statement
+        self._private |= {op.result: PrivateArray(self, op, True) for op in local}
+        if self.team != 1 and statement.is_ordered:
+            for band, run in zip([None, *statement.bands], statement.runs):
+                if band:
+                    self._cooperate(band)
+                if run:
+                    self._alone(run)
+            return
+        for op in statement.reductions if self.team != 1 else ():
+            self._cooperate(op)
+        loop = statement.loop
         self.b.location = loop.location
         self._on_items(self.slots, lambda slot: self._each_column(slot, lambda: self.visit_body(loop.body)))
+
+    def _alone(self, run: Sequence[Operation]) -> None:
+        """One item for each slot runs these ops, and leaves in local memory the values that later phases use."""
+        self.b.location = run[0].location
+        passed = self.statement.passed_on(run)
+        kept = {value: Scratch(self.b, "passed", value.type, Index.of(self.slots.hi)) for value in passed}
+
+        def body() -> None:
+            self._receive([op for op in run if op not in self.replaced])
+            for op in run:
+                self.visit(op)
+            for value, scratch in kept.items():
+                scratch.store(self._slot, self.values[value])
+
+        self._on_items(self.slots, lambda slot: self._each_column(slot, body))
+        self._passed |= kept
+
+    def _receive(self, users: Sequence[Operation]) -> None:
+        for value in dict.fromkeys(value for user in users for value in used_by(user)):
+            if value in self._passed:
+                self.values[value] = self._passed[value].load(self._slot)
+            elif isinstance(value.owner, arith.ConstantOp) and value.owner.parent_op() is self.statement.loop:
+                self.visit(value.owner)
 
     def _each_column(self, slot: Index, body: Callable[[], object]) -> None:
         """Binds the statement's axes to each output of a slot. A column past the end repeats one, unstored."""
@@ -103,35 +126,34 @@ class Mapper(StatementRebuilder):
 
         self._if(self.positions - 1 - position, lambda: self.b.tile("column", columns, column, vector=False))
 
-    @contextmanager
-    def _where(self, *guards: Index) -> Iterator[None]:
-        outer = self._edges
-        self._edges += guards
-        yield
-        self._edges = outer
-
-    def _cooperate(self, op: ops.ReduceOp) -> None:
-        """Leaves a few partial results for each output in local memory, for whoever uses the reduction to combine."""
+    def _cooperate(self, op: ops.BandOp) -> None:
+        """A reduction leaves a few partial results for each output in local memory, for its users to combine."""
         self.b.location = op.location
         width, team = self.tiling.width, self.team
-        cells = Cells(self, op, team)
+        cells = Cells(self, op, team) if op.results else None
 
-        def own_terms(item: Index) -> None:
+        def own_share(item: Index) -> None:
             member = item // width % team
 
             def column() -> None:
-                self.visit_sources(self.statement, op)
-                value = self._share(op, member, team, self.tiling.copies(op))
-                cells.store(self._slot, self._column, member, value)
+                if self.statement.is_ordered:
+                    self._receive([op])
+                else:
+                    self.visit_sources(self.statement, op)
+                values = self.share(op, member, team, self.tiling.copies(op))
+                if cells:
+                    cells.store(self._slot, self._column, member, *values)
 
             self._each_column(item // width // team * width + item % width, column)
 
-        self._spread(gpu_ops.ItemsOp, Index.of(self.items), own_terms)
-        while cells.members.hi > _RADIX:
-            cells = self._narrow(op, cells)
-        self.replaced[op] = lambda: self._gather(op, cells, self._slot, self._column, ZERO, 1)
+        self._spread(gpu_ops.ItemsOp, Index.of(self.items), own_share)
+        if cells:
+            few = cells
+            while few.members.hi > _RADIX:
+                few = self._narrow(op, few)
+            self.replaced[op] = lambda: self._gather(op, few, self._slot, self._column, ZERO, 1)
 
-    def _narrow(self, op: ops.ReduceOp, cells: Cells) -> Cells:
+    def _narrow(self, op: ops.BandOp, cells: Cells) -> Cells:
         remaining = max(cells.members.hi // _RADIX, 4) if cells.members.static else _RADIX
         fewer = Cells(self, op, self.derive("members", minimum(cells.members, remaining)))
 
@@ -147,121 +169,37 @@ class Mapper(StatementRebuilder):
         self._on_items(self.slots * fewer.members, narrow)
         return fewer
 
-    def _gather(self, op: ops.ReduceOp, cells: Cells, slot: Index, column: Index, first: Index, step: int) -> SSAValue:
-        def term(number: Index) -> SSAValue:
-            return cells.load(slot, column, first + number * step)
+    def _gather(self, op: ops.BandOp, cells: Cells, slot: Index, column: Index, first: Index, step: int) -> SSAValue:
+        def term(number: Index) -> Values:
+            return [cells.load(slot, column, first + number * step)]
 
         if cells.members.static is None:
-            return self._fold(op, "member", ceil_divide(maximum(cells.members - first, 0), step), term)
-        return self._tree(op, "member", cells.members.constant // step, term)
+            return self.fold(op, "member", ceil_divide(maximum(cells.members - first, 0), step), term)[0]
+        return self.tree(op, "member", cells.members.constant // step, term)[0]
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
-        if op in self.replaced:
-            return self.replaced[op]()
-        return self._share(op, ZERO, ONE, self.tiling.copies(op) if op in self.statement.reductions else 1)
+        return self.replaced[op]() if op in self.replaced else self._whole(op)[0]
 
     def visit_loop(self, op: ops.LoopOp) -> None:
-        extents = self.all_indices(op.extents)
-        self.b.iterate("step", 0, product(extents), lambda step, _: self.enter(op, unflatten(step, extents)))
+        self._whole(op)
 
-    def _share(self, op: ops.ReduceOp, member: Index, team: Index, copies: int) -> SSAValue:
-        """Combines the terms that fall to one member. The team lies along the innermost axis as far as that pays."""
-        order = geometry.outer_first(op, geometry.distances(op, op.variables))
-        *outer, inner = [self.index(op.extents[axis]) for axis in order] or [ONE]
-        if order and geometry.shapes_loops(op.variables[order[-1]], op):
-            copies = 1
-        abreast = team
-        if outer and team != 1:
-            useful = ceil_divide(geometry.largest(inner), max(self.tiling.habits.least_loads // self.tiling.columns, 1))
-            abreast = self._power_of_two("abreast", minimum(useful, team))
-        deep, first = self.derive("deep", maximum(team // abreast, 1)) if outer else ONE, member // abreast
+    def _whole(self, op: ops.BandOp) -> Values:
+        return self.share(op, ZERO, ONE, self.tiling.copies(op) if op in self.statement.bands else 1)
 
-        def line(number: Index) -> SSAValue:
-            indices = unflatten(first + number * deep, outer)
+    def visit_alloc(self, op: ops.AllocOp) -> SSAValue | None:
+        return None if op.result in self._private else super().visit_alloc(op)
 
-            def term(index: Index) -> SSAValue:
-                bound = dict(zip(order, [*indices, index]))
-                return self.enter(op, [bound[axis] for axis in range(len(order))])[0]
+    def visit_load(self, op: ops.LoadOp) -> SSAValue:
+        return self.b.load(*self._place(op), op.result.type, self.guards(op))
 
-            return self._line(op, inner, member % abreast if outer else member, abreast, copies, term)
+    def visit_store(self, op: ops.StoreOp) -> None:
+        self.b.store(*self._place(op), self.values[op.value], self.guards(op))
 
-        return self._fold(op, "line", ceil_divide(maximum(product(outer) - first, 0), deep) if outer else ONE, line)
-
-    def _line(self, op: ops.ReduceOp, length: Index, member: Index, team: Index, copies: int, term: Term) -> SSAValue:
-        """Whole steps of `copies` terms with no guard, then one step with guards."""
-        in_turn, start = self.tiling.habits.in_turn, ZERO
-        if in_turn and team != 1:
-            span = self.derive("span", ceil_divide(geometry.largest(length), team * copies) * copies)
-            start, length = member * span, maximum(minimum(span, length - member * span), 0)
-            member, team = ZERO, ONE
-        stride = team * copies
-        steps, rest = self.derive("steps", length // stride), self.derive("rest", length % stride)
-
-        def whole(step: Index, copy: Index) -> SSAValue:
-            return term(start + step * stride + copy * team + member)
-
-        def guarded(copy: Index) -> SSAValue:
-            exists = rest - 1 - copy * team - member
-            with self._where(exists):
-                value = whole(steps, copy)
-            return self.b.apply("select", self.b.test([exists]), value, self._identity(op))
-
-        parts = []
-        if steps.hi > 0 and in_turn:  # An accumulator for each copy lets the device's compiler make them one vector.
-            parts.append(
-                self._tree(op, "copy", copies, lambda copy: self._fold(op, "step", steps, partial(whole, copy=copy)))
-            )
-        elif steps.hi > 0:
-            parts.append(
-                self._fold(op, "step", steps, lambda step: self._tree(op, "copy", copies, partial(whole, step)))
-            )
-        if rest.hi > 0:
-            needed = min(copies, ceil_divide(rest, team).hi)
-            parts.append(self._fold(op, "tail", minimum(rest, 1), lambda _: self._tree(op, "copy", needed, guarded)))
-        return self._combine(op, parts)
-
-    def _fold(self, op: ops.ReduceOp, name: str, count: Index, term: Term, level: int = 1) -> SSAValue:
-        """The terms in order. A long float sum goes in blocks, so that its error grows as that of a tree does."""
-        if count == 1:
-            return term(ZERO)
-        if op.settings["combiner"] == "addf" and count.hi > 2 * _BLOCK and level < self.tiling.habits.levels:
-
-            def block(number: Index) -> SSAValue:
-                length = minimum(_BLOCK, count - number * _BLOCK)
-                return self._fold(op, name, length, lambda index: term(number * _BLOCK + index))
-
-            return self._fold(op, f"{name}s", ceil_divide(count, _BLOCK), block, level + 1)
-        return self.b.iterate(
-            name, 0, count, lambda index, total: [self._combine(op, [total[0], term(index)])], [self._identity(op)]
-        )[0]
-
-    def _tree(self, op: ops.ReduceOp, name: str, count: int, term: Term) -> SSAValue:
-        return self.b.tile(name, count, lambda index: [term(index)], False, op.settings["combiner"])[0]
-
-    def _combine(self, op: ops.ReduceOp, values: Sequence[SSAValue]) -> SSAValue:
-        self.b.location = op.location
-        if len(values) == 2:
-            return self.b.apply(op.settings["combiner"], *values)
-        return values[0] if values else self._identity(op)
-
-    def _identity(self, op: ops.ReduceOp) -> SSAValue:
-        return self.b.identity(op.settings["combiner"], op.result.type)
-
-
-class Cells:
-    """Local memory for a value of each member, slot and column. An odd pitch keeps members in different banks."""
-
-    def __init__(self, mapper: Mapper, op: ops.ReduceOp, members: Index) -> None:
-        self.members = members
-        self._pitch = mapper.derive("pitch", mapper.slots // 2 * 2 + 1)
-        self._plane = (self._pitch * members).static or mapper.items + members.hi
-        self._scratch = Scratch(mapper.b, "cells", op.result.type, Index.of(self._plane * mapper.tiling.columns))
-
-    def load(self, slot: Index, column: Index, member: Index) -> SSAValue:
-        return self._scratch.load(column * self._plane + member * self._pitch + slot)
-
-    def store(self, slot: Index, column: Index, member: Index, value: SSAValue) -> None:
-        self._scratch.store(column * self._plane + member * self._pitch + slot, value)
+    def _place(self, op: ops.AccessOp) -> tuple[SSAValue, Index]:
+        offset = self.index(op.offset)
+        if private := self._private.get(op.buffer):
+            return private.buffer, private.offset(self._slot, offset)
+        return self.values[op.buffer], offset
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Splitter(StatementRebuilder):
         loop, combiner, extents = statement.loop, op.settings["combiner"], self.all_indices(op.extents)
         outputs, counts = self.all_indices(loop.extents), [cut.count for cut in cuts]
         parts, total = self.derive("parts", product(counts)), product(outputs)
-        scratch = Scratch(self.b, "partial", op.result.type, self._in_sizes(total * parts))
+        scratch = Scratch(self.b, "partial", op.result.type, self.in_sizes(total * parts))
 
         def place(part: Index) -> Index:
             """The second launch reads its parts as the first read the terms: along rows, or down columns."""
@@ -80,12 +80,6 @@ class Splitter(StatementRebuilder):
         self.replaced[op] = lambda: self.b.reduce(
             combiner, [AxisPlan("part")], [parts], lambda part: scratch.load(place(part[0]))
         )
-
-    def _in_sizes(self, value: Index) -> Index:
-        """`value` without derived variables, as a `lw.alloc` needs it."""
-        while derived := {v: v.value.owner.groups[0][0] for v in value.variables if v.value.owner.groups}:
-            value = value.substitute(derived)
-        return value
 
 
 @dataclass(frozen=True)

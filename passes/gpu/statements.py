@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import i1, i8
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -12,6 +14,7 @@ from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
 from lanewise.ir.index import ZERO, Index
 from lanewise.ir.signature import Array
+from lanewise.passes.analysis import memory_of, within
 from lanewise.passes.rebuild import Rebuilder, walk
 
 
@@ -55,23 +58,46 @@ def unflatten(position: Index, extents: Sequence[Index]) -> list[Index]:
 
 
 class Statement:
-    """A top-level loop. `reductions` are those directly in its body, if they can all run before the rest of it."""
+    """A top-level loop. `bands` are the reductions and loops directly in its body, which a team of items can share.
+
+    Usually these are all reductions that can run before the rest of the body, and then they are its `reductions`.
+    Otherwise it `is_ordered`: each band has to run in its turn.
+    """
 
     def __init__(self, loop: ops.LoopOp) -> None:
         self.loop = loop
         self._order = {op: number for number, op in enumerate(walk(loop))}
-        self.reductions: list[ops.ReduceOp] = []
-        written: set[SSAValue] = set()
+        self.bands = [op for op in loop.body.ops if isinstance(op, ops.BandOp)]
+        self.private = [op for op in loop.body.ops if isinstance(op, ops.AllocOp)]
+        self.is_ordered = bool(self.private) or self._has_order()
+        self.reductions = [op for op in self.bands if isinstance(op, ops.ReduceOp) and not self.is_ordered]
+
+    def _has_order(self) -> bool:
+        written: set[Hashable] = set()
         stale = False
-        for op in loop.body.ops:
-            accesses = [inner for inner in op.walk() if isinstance(inner, ops.AccessOp)]
-            stale = stale or any(access.results and access.buffer in written for access in accesses)
-            written.update(access.buffer for access in accesses if not access.results)
-            if isinstance(op, ops.ReduceOp | ops.ForOp) and op.results and (stale or ops.has_effects(op)):
-                self.reductions = []
-                break
-            if isinstance(op, ops.ReduceOp):
-                self.reductions.append(op)
+        for op in self.loop.body.ops:
+            accesses = list(within(op, ops.AccessOp))
+            stale = stale or any(access.results and memory_of(access.buffer) in written for access in accesses)
+            written.update(memory_of(access.buffer) for access in accesses if not access.results)
+            if isinstance(op, ops.LoopOp) or (op.regions and op.results and (stale or ops.has_effects(op))):
+                return True
+        return False
+
+    @cached_property
+    def runs(self) -> list[list[Operation]]:
+        """The ops before, between and after the bands. A reduction heads the run that takes its result."""
+        runs: list[list[Operation]] = [[]]
+        for op in self.loop.body.ops:
+            if isinstance(op, ops.BandOp):
+                runs.append([])
+            if not isinstance(op, ops.LoopOp | ops.AllocOp | arith.ConstantOp):
+                runs[-1].append(op)
+        return runs
+
+    def passed_on(self, run: Sequence[Operation]) -> list[SSAValue]:
+        """The values of a run that a band or a later run uses."""
+        inside = {inner for op in run if op not in self.bands for inner in op.walk()}
+        return [value for op in run for value in op.results if any(use.operation not in inside for use in value.uses)]
 
     def sources(self, op: Operation, is_leaf: Callable[[Operation], bool]) -> list[Operation]:
         """The ops of the statement, outside `op`, that it needs, in order. What a leaf needs is left out."""
@@ -135,3 +161,9 @@ class StatementRebuilder(Rebuilder):
             self._host.add_op(op)
             self._derived[value] = op.variables[0].index
         return self._derived[value]
+
+    def in_sizes(self, value: Index) -> Index:
+        """`value` without derived variables, as a `lw.alloc` needs it."""
+        while derived := {v: v.value.owner.groups[0][0] for v in value.variables if v.value.owner.groups}:
+            value = value.substitute(derived)
+        return value

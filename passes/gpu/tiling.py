@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from lanewise.ir import ops
 from lanewise.ir.index import ONE, Index, ceil_divide, maximum, minimum, product
 from lanewise.ir.target import Target
+from lanewise.passes.analysis import is_private
 from lanewise.passes.gpu import geometry
 from lanewise.passes.gpu.geometry import largest, likely
 from lanewise.passes.gpu.statements import Statement
+from lanewise.passes.rebuild import walk
 
 _UNROLLED_OPS = 400
+_SHORTEST_SHARED = 32
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,16 @@ def habits_of(target: Target) -> Habits:
     return IN_TURN if target.vector_bytes > 16 else LOCKSTEP
 
 
+def is_worth_sharing(op: ops.ReduceOp) -> bool:
+    return likely(*op.extents) >= _SHORTEST_SHARED
+
+
+def one_team_suffices(target: Target, rows: Index, length: Index, along_rows: bool) -> bool:
+    """Whether, at every size, a team for each row is as quick as many groups for each."""
+    width = 1 if along_rows else _width(target, rows)
+    return _parts(target, ceil_divide(rows, width), length // _depth(target, width)).hi <= 1
+
+
 class Tiling:
     """A group is `team` items deep along the reduced axes and, across the outputs, made of runs of `width` items.
 
@@ -53,7 +66,7 @@ class Tiling:
 
     def __init__(self, statement: Statement, target: Target) -> None:
         self.habits, self._target, loop = habits_of(target), target, statement.loop
-        main = max(statement.reductions, key=lambda op: likely(*op.extents), default=None)
+        main = max(statement.bands, key=_importance, default=None)
         reduced = main.variables if main else ()
         distance = geometry.distances(main or loop, (*loop.variables, *reduced))
         self.order = geometry.outer_first(loop, distance)
@@ -61,31 +74,36 @@ class Tiling:
         self.along_rows = geometry.nearest(reduced, distance) < geometry.nearest(loop.variables, distance)
         self.length = product(map(largest, main.extents)) if main else ONE
 
-        self.columns = 1 if self.along_rows else self._columns(statement)
+        self.columns = 1 if self.along_rows or statement.is_ordered else self._columns(statement)
         self.row = ceil_divide(self.extents[-1], self.columns)
         self.positions = product(self.extents[:-1]) * self.row
-        widest = min(self.habits.width, target.group_size)
-        self.width = 1 if self.along_rows else max(min(likely(self.row), widest), 1)
-        self.depth = 1 << (target.group_size // self.width).bit_length() - 1
-        # Each reduction has at most three 8-byte cells of local memory for each column of each item.
-        has_room = 24 * len(statement.reductions) * self.columns * target.group_size <= target.l1
-        self.team = self._team() if main and has_room else ONE
+        self.width = 1 if self.along_rows else _width(target, self.row)
+        self.depth = _depth(target, self.width)
+        # For each column of each item, a reduction takes at most three 8-byte cells and a value passed on takes one.
+        cells = 3 * self.columns * sum(len(op.results) for op in statement.bands)
+        cells += sum(len(statement.passed_on(run)) for run in statement.runs) if statement.is_ordered else 0
+        self._spare_bytes = target.l1 - 8 * cells * target.group_size
+        self.team = self._team(statement) if main and self._spare_bytes >= 0 else ONE
 
-    def copies(self, op: ops.ReduceOp) -> int:
-        """How many terms of a reduction an item takes in one step."""
+    def fitting_locally(self, private: list[ops.AllocOp], slots: int) -> list[ops.AllocOp]:
+        """The arrays of which local memory can hold a copy for each slot."""
+        fitting, room = [], self._target.l1 if self.team == 1 else self._spare_bytes
+        for op in private:
+            size = op.array.type.nbytes.static
+            if size is not None and (needed := -(-size * slots // 8) * 8 or 8) <= room:
+                fitting.append(op)
+                room -= needed
+        return fitting
+
+    def copies(self, op: ops.BandOp) -> int:
+        """How many iterations of a band an item takes in one step."""
         # Where the distance between them is not a constant, each load keeps its own address in registers.
         loads = self.habits.loads // (1 if self.habits.in_turn or self.team.static else 2)
         return _copies(op, max(loads // self.columns, 1), _UNROLLED_OPS // self.columns)
 
     def parts(self) -> Index:
         """Among how many groups each output's reduction should be shared."""
-        habits = self.habits
-        wanted = Index.of(self._target.units * habits.groups_per_unit)
-        groups = maximum(ceil_divide(self.positions, self.width), 1)
-        loads = self.length * self.columns // self.depth
-        is_long = minimum(loads // (habits.split_loads + 1), 1)
-        is_sparse = minimum(wanted // 4 // groups, 1)
-        return maximum(minimum(wanted // groups, loads // (2 * habits.least_loads)) * (is_long * is_sparse), 1)
+        return _parts(self._target, ceil_divide(self.positions, self.width), self.length * self.columns // self.depth)
 
     def _columns(self, statement: Statement) -> int:
         loop, habits = statement.loop, self.habits
@@ -94,15 +112,38 @@ class Tiling:
         most = min(habits.columns, likely(self.extents[-1]) // habits.width)
         return _copies(loop, max(most, 1), _UNROLLED_OPS // (2 if statement.reductions else 1))
 
-    def _team(self) -> Index:
+    def _team(self, statement: Statement) -> Index:
         """Enough items to fill the device and to read a row together, as far as there is work for them."""
         habits = self.habits
         filling = self._target.units * habits.groups_per_unit * self._target.group_size
         wanted = ceil_divide(filling, maximum(self.positions, 1))
+        if statement.is_ordered:  # A row that is read in one step stays in the cache, and its scratch in local memory.
+            wanted = maximum(wanted.static or 1, ceil_divide(self.length, habits.loads))
         if self.along_rows:
             wanted = maximum(wanted, habits.width)
         useful = ceil_divide(self.length * self.columns, habits.least_loads)
         return minimum(minimum(wanted, useful), self.length)
+
+
+def _importance(op: ops.BandOp) -> tuple[int, bool]:
+    return likely(*op.extents), not all(is_private(access.buffer) for access in walk(op, ops.AccessOp))
+
+
+def _width(target: Target, row: Index) -> int:
+    return max(min(likely(row), habits_of(target).width, target.group_size), 1)
+
+
+def _depth(target: Target, width: int) -> int:
+    return 1 << (target.group_size // width).bit_length() - 1
+
+
+def _parts(target: Target, groups: Index, loads: Index) -> Index:
+    """Among how many groups to share the work of each of `groups`, whose items would each make `loads`."""
+    habits, groups = habits_of(target), maximum(groups, 1)
+    wanted = Index.of(target.units * habits.groups_per_unit)
+    is_long = minimum(loads // (habits.split_loads + 1), 1)
+    is_sparse = minimum(wanted // 4 // groups, 1)
+    return maximum(minimum(wanted // groups, loads // (2 * habits.least_loads)) * (is_long * is_sparse), 1)
 
 
 def _copies(op: ops.BandOp, most: int, budget: int) -> int:

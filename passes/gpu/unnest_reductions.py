@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.index import Index, product
-from lanewise.passes.gpu.geometry import likely
 from lanewise.passes.gpu.statements import Scratch, Statement, StatementRebuilder, flatten
+from lanewise.passes.gpu.tiling import is_worth_sharing
 from lanewise.passes.rebuild import KernelPass, walk
 
-_SHORTEST = 32
 _SMALL_SCRATCH = 2**16
 
 
@@ -32,7 +31,7 @@ class Lifter(StatementRebuilder):
         """Scratch must be small, or no larger than an array that the reduction reads anyway."""
         axes = {axis for band in around for axis in band.variables}
         extents = [extent for band in around for extent in band.extents]
-        if likely(*op.extents) < _SHORTEST or any(extent.variables & axes for extent in extents):
+        if not is_worth_sharing(op) or any(extent.variables & axes for extent in extents):
             return False
         varying = {axis for axis in axes if axis.hi > 0}
         return product(extents).hi <= _SMALL_SCRATCH or any(

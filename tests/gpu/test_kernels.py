@@ -16,9 +16,12 @@ def close(found, expected, tolerance=1e-5):
     np.testing.assert_allclose(np.asarray(found), expected, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("axis", [0, 1])
-def test_softmax(gpu, axis, rng):
-    x = normal(rng, 37, 301)
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((37, 301), 0), ((37, 301), 1), ((1031, 67), 1), ((3, 15_001), 1), ((401, 70), 0), ((2, 70_001), 1)],
+)
+def test_softmax(gpu, shape, axis, rng):
+    x = normal(rng, *shape)
     x[0, :64] = -np.inf
     powers = np.exp(x.astype(np.float64))
     close(primitives.softmax.options(target=gpu)(x, axis=axis), powers / powers.sum(axis, keepdims=True), 1e-6)
@@ -29,6 +32,32 @@ def test_a_reduction_that_needs_another(gpu, rng):
     wide = x.astype(np.float64)
     expected = (wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + 1e-5) * scale + shift
     close(primitives.layer_norm.options(target=gpu)(x, scale, shift), expected, 2e-4)
+
+
+def test_a_row_is_read_whole_before_it_is_overwritten(gpu, rng):
+    @lw.kernel
+    def rescale(x, totals):
+        totals[...] += x.sum(1)
+        x[...] = (x - x[:, :1]) * totals[:, None] + (x > 0).any(1, keepdims=True)
+
+    x, totals = rng.integers(-3, 4, (41, 777)).astype(np.float32), np.ones(41, np.float32)
+    expected = (x - x[:, :1]) * (1 + x.sum(1, keepdims=True)) + 1, 1 + x.sum(1)
+    rescale.options(target=gpu)(x, totals)
+    np.testing.assert_array_equal(x, expected[0])
+    np.testing.assert_array_equal(totals, expected[1])
+
+
+def test_one_fused_compile_serves_any_number_of_rows(gpu, rng):
+    @lw.kernel
+    def shares(x):
+        i, j = x.axes("i j")
+        powers = np.exp(x[i, j])
+        return lw.array(powers / powers.sum(j), i, j)
+
+    compiled = shares.options(target=gpu, dynamic="i").compile(lw.spec((5, 333), np.float32))
+    for rows in (0, 2, 9, 1001):
+        powers = np.exp((x := normal(rng, rows, 333)).astype(np.float64))
+        close(compiled(x), powers / powers.sum(1, keepdims=True), 1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])

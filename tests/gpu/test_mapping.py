@@ -7,6 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import primitives
+from lanewise.backend.gpu_plan import Plan
 from lanewise.ir import interpreter, ops
 from lanewise.ir.text import from_text, to_text
 from lanewise.ir.verify import verify
@@ -22,6 +23,8 @@ KERNELS = {
     "whole": (lambda x: x - x.sum(), (3, 30_001)),
     "apart": (lambda x: x.sum((0, 2)), (301, 3, 133)),
     "nested": (lambda x: x.sum(1).max(), (5, 301)),
+    "fused rows": (lambda x: (y := x * x * 3 - x.max(1, keepdims=True)) * y.sum(1, keepdims=True), (7, 301)),
+    "fused columns": (lambda x: x * (x - x.min(0)).sum(0), (45, 37)),
     "flags": (lambda x: (x > 2).any(0), (9001, 2)),
 }
 
@@ -84,6 +87,24 @@ def test_few_outputs_take_a_second_launch_and_no_atomics(target, atomic):
     compiled = compiled_sum((2**24 + 1,), 0, target)
     assert launches(compiled) == 2
     assert not re.search(atomic, compiled.asm())
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((4096, 1024), 1), ((3, 5, 8000), 2), ((64, 100, 3000), 1)])
+def test_a_softmax_is_one_launch_with_no_scratch_in_device_memory(shape, axis):
+    compiled = primitives.softmax.options(target="cuda").compile(lw.spec(shape, np.float32), axis=axis)
+    plan = Plan.from_bytes(compiled._code.object)
+    assert len(plan.launches) == 1
+    assert not plan.scratch
+
+
+def test_a_few_long_rows_are_not_left_to_a_few_groups():
+    assert launches(primitives.softmax.options(target="cuda").compile(lw.spec((2, 10**6), np.float32))) > 1
+
+
+@pytest.mark.parametrize(("length", "through_device_memory"), [(1000, False), (15_000, True)])
+def test_a_barrier_orders_device_memory_only_if_a_row_passes_through_it(length, through_device_memory):
+    llvm = primitives.softmax.options(target="opencl").compile(lw.spec((9, length), np.float32))._code.llvm
+    assert set(re.findall(r"barrierj\(i32 (\d)\)", llvm)) == {"3" if through_device_memory else "1"}
 
 
 def test_only_the_tail_is_predicated():

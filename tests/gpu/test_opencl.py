@@ -160,13 +160,15 @@ def test_what_has_no_meaning_on_a_gpu_is_refused(target):
         reduce.options(target=target, schedule=[lw.schedule.unroll("i", 2)]).compile(x)
     text = """lw.kernel "rows" version 1 {
       %x = lw.argument float32[4] written
-      lw.loop %i < 4 {
-        %t = lw.alloc float32[1]
-        %a = lw.read %x[%i] : f32
-        lw.write %a, %t[0] : f32
-        %b = lw.read %t[0] : f32
-        lw.write %b, %x[%i] : f32
+      lw.loop %i < 2 {
+        lw.loop %j < 2 {
+          %t = lw.alloc float32[1]
+          %a = lw.read %x[2 * %i + %j] : f32
+          lw.write %a, %t[0] : f32
+          %b = lw.read %t[0] : f32
+          lw.write %b, %x[2 * %i + %j] : f32
+        }
       }
     }"""
-    with pytest.raises(lw.Error, match=r"cannot take a lw\.alloc inside a loop .*line 4.* CPU target"):
+    with pytest.raises(lw.Error, match=r"cannot take a lw\.alloc inside an inner loop .*line 5.* CPU target"):
         lw.from_ir(text, target=target)
