@@ -178,6 +178,11 @@ class SpirvEmitter(GpuEmitter):
 
     def emit_function(self, op: Operation) -> Value:
         name = function_of(op)
+        if name == "extui":
+            # LLVM would fold a truncation before it into an `and` of mismatched widths.
+            value, (element, _) = self.values[op.operands[0]], self.shape(op.results[0].type)
+            opaque = self.function.emit(value.element, 0, f"freeze {value}")
+            return self.function.emit(element, 0, f"zext {opaque} to {element}")
         if name not in ("maximumf", "minimumf"):
             return super().emit_function(op)
         # LLVM would select OpenCL's fmax and fmin, which drop NaN.

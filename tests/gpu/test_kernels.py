@@ -97,6 +97,17 @@ def test_math_functions(gpu, rng):
     np.testing.assert_array_equal(found[1], expected[1])
 
 
+def test_two_casts_in_a_row(gpu, rng):
+    def casts(x):
+        kinds = (np.bool_, np.uint8, np.int8, np.uint16, np.int16, np.uint32, np.int64)
+        rounded = (x % 256).astype(np.float64).astype(ml_dtypes.bfloat16).astype(np.float32)
+        return rounded, *(x.astype(first).astype(second) for first in kinds for second in kinds[1::2])
+
+    x = rng.integers(-(2**62), 2**62, 67)
+    for found, expected in zip(lw.kernel(casts).options(target=gpu)(x), casts(x), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_a_contraction_and_a_padded_window(gpu, rng):
     @lw.kernel
     def smoothed_product(a, b):
