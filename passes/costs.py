@@ -46,6 +46,20 @@ def fetch_cycles(target: Target) -> tuple[float, float]:
     return (6.5, 12) if is_skylake_family else (4.5, 7)
 
 
+def least_load_cycles(target: Target) -> float:
+    """For a load of any kind among FMAs, in the time of one. Measured: Ice Lake then makes one 512-bit load a cycle."""
+    return 2 if _is_ice_lake(target) else 0
+
+
+def wants_many_streams(target: Target, size: int) -> bool:
+    """Measured: Ice Lake reads main memory 10% to 20% faster in eight streams than in one, with hints or not."""
+    return _is_ice_lake(target) and size >= UNCACHED // 2 * target.l2
+
+
+def _is_ice_lake(target: Target) -> bool:
+    return "avx512vbmi" in target.features and "avx512bf16" not in target.features
+
+
 def work(band: ops.BandOp) -> Index:
     """The cycles of a whole scheduled nest, in terms of the run-time sizes."""
     return _sixty_fourths(band, 1, 1) // 64

@@ -19,6 +19,7 @@ from lanewise.ir.index import Index, ceil_divide, minimum
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.analysis import dependence, enclosing_axes, within
+from lanewise.passes.costs import wants_many_streams
 from lanewise.passes.levels import tiles_per_step
 from lanewise.passes.operands import Operand, Places, operands_of, packable_by_blocks
 from lanewise.passes.rebuild import KernelPass, walk
@@ -105,8 +106,14 @@ class _Packer(Staging):
         reduced = [axis for axis in reduction.variables if axis in operand.axes]
         vector = next((axis for axis in around if self.plans[axis].lanes > 1), None)
         around = [axis for axis in around if axis is not vector]
-        panel = (vector, self.plans[vector].tile, len(around)) if vector else None
+        panel = (vector, self._panel_width(operand, self.plans[vector]), len(around)) if vector else None
         self.stage(f"{operand.name}_packed", operand.value, around + reduced, panel)
+
+    def _panel_width(self, operand: Operand, plan: AxisPlan) -> int:
+        """A whole tile, or one vector where each of a tile's vectors should be a stream of its own."""
+        array = ops.array_of(operand.buffer)
+        is_read_once = array.constant and operand.reuse <= 2
+        return plan.lanes if is_read_once and wants_many_streams(self.target, array.type.nbytes.lo) else plan.tile
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         plans, extents = [replace(plan, packs=()) for plan in op.plans], self.all_indices(op.extents)

@@ -11,7 +11,7 @@ from lanewise.ir.function_types import has_instruction
 from lanewise.ir.functions import function_of
 from lanewise.ir.index import Var
 from lanewise.passes.batches import most_accumulators, sibling_batches
-from lanewise.passes.costs import LINE, PAGE, fetch_cycles
+from lanewise.passes.costs import LINE, PAGE, fetch_cycles, least_load_cycles
 from lanewise.passes.scheduler.nest import CHAINS, PLAIN_CODE, TILE_CODE, Nest, ceil, copies_within, extent, is_static
 
 _LONG_REDUCTION, _LONG_JOB = 32, 2**22
@@ -114,7 +114,8 @@ class _Model:
         body = self.hot.body
         arithmetic = sum(cost * tile.count(axes) for axes, cost in body.arithmetic.items())
         loads = sum(each * tile.count(access.axes) for access, each in zip(body.accesses, self.hot.access_cycles))
-        return self.terms * (max(arithmetic, loads, self._fetching(tile), CHAINS) + 0.07 * loads + 0.3) + 6
+        issuing = least_load_cycles(self.target) * sum(tile.count(access.axes) for access in body.accesses)
+        return self.terms * (max(arithmetic, loads, issuing, self._fetching(tile), CHAINS) + 0.07 * loads + 0.3) + 6
 
     def _fetching(self, tile: _Tile) -> float:
         """Every tile reads the same panel of vectors again, from whichever cache holds it beside the next panel."""

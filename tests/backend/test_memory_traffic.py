@@ -60,3 +60,20 @@ def test_every_sweep_of_a_short_row_is_a_transpose():
     compiled = lw.primitives.softmax.options(target="skylake-avx512").compile(lw.spec((4000, 10), np.float32))
     assert "one at a time" not in compiled.explain()
     assert "gather" not in compiled.asm() and "scatter" not in compiled.asm()
+
+
+def test_on_ice_lake_a_register_tile_makes_no_more_loads_than_half_its_fmas():
+    x = np.zeros((1, 28, 28, 128), np.float32).transpose(0, 3, 1, 2)
+    w = lw.constant(np.zeros((128, 128, 3, 3), np.float32))
+    schedule = repr(lw.primitives.conv2d.options(target="icelake-server").compile(x, w, padding=1).schedule)
+    rows, vectors = (int(re.search(rf"unroll\('{axis}', (\d+)", schedule)[1]) for axis in ("w", "oc"))
+    assert 2 * (rows + vectors) <= rows * vectors
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_weights_that_are_packed_as_several_streams(dtype, rng):
+    a, b = (
+        rng.integers(-3, 4, shape).astype(dtype) for shape in ((1, 4099), (4099, 16_411 // np.dtype(dtype).itemsize))
+    )
+    found = lw.primitives.matmul.options(target=require_target("icelake-server"))(a, lw.constant(b))
+    np.testing.assert_array_equal(found, a.astype(np.float32) @ b.astype(np.float32))
