@@ -56,6 +56,11 @@ def wants_many_streams(target: Target, size: int) -> bool:
     return _is_ice_lake(target) and size >= UNCACHED // 2 * target.l2
 
 
+def least_hinted_bytes(target: Target) -> int:
+    """Of an array that gains from prefetch hints. Measured: Ice Lake's third cache is slow enough to need them too."""
+    return (1 if _is_ice_lake(target) else UNCACHED) * target.l2
+
+
 def _is_ice_lake(target: Target) -> bool:
     return "avx512vbmi" in target.features and "avx512bf16" not in target.features
 

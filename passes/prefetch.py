@@ -13,7 +13,7 @@ from lanewise.ir import ops, types
 from lanewise.ir.index import ZERO, Index, minimum
 from lanewise.passes.accesses.lanes import at_lane
 from lanewise.passes.analysis import is_private, nominal
-from lanewise.passes.costs import LINE, MANY_STREAMS, UNCACHED
+from lanewise.passes.costs import LINE, MANY_STREAMS, least_hinted_bytes
 from lanewise.passes.rebuild import KernelPass, walk
 
 _BYTES_AHEAD = 3072
@@ -136,4 +136,4 @@ class Prefetch(KernelPass):
         for loop in walk(kernel, ops.ForOp) if target.prefetches != "none" else ():
             _prefetch_weights(loop, target.l2)
             if not _is_for_small_arrays(loop) and (target.prefetches == "all" or _writes_an_array(loop)):
-                _prefetch_in(loop, UNCACHED * target.l2)
+                _prefetch_in(loop, least_hinted_bytes(target))

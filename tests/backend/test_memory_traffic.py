@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.backend import targets
 from support.targets import require_target
 
 LARGE = 2**22 + 21
@@ -77,3 +78,9 @@ def test_weights_that_are_packed_as_several_streams(dtype, rng):
     )
     found = lw.primitives.matmul.options(target=require_target("icelake-server"))(a, lw.constant(b))
     np.testing.assert_array_equal(found, a.astype(np.float32) @ b.astype(np.float32))
+
+
+@pytest.mark.parametrize(("name", "is_hinted"), [("icelake-server", True), ("skylake-avx512", False)])
+def test_only_ice_lake_gets_hints_for_an_array_in_its_third_cache(name, is_hinted):
+    x = lw.spec([targets.resolve(name).l2], np.float32)
+    assert ("prefetcht0" in affine.options(target=name).compile(x).asm()) == is_hinted
