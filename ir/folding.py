@@ -39,7 +39,8 @@ def fold(function: str, operands: Sequence[SSAValue], result_type: Attribute) ->
     if function == "select":
         if known[0] is not None:
             return operands[1] if known[0] else operands[2]
-        return operands[1] if operands[1] is operands[2] or _is_masked_twice(*operands) else None
+        is_needless = operands[1] is operands[2] or _is_masked_twice(*operands) or _adds_zero_outside(*operands)
+        return operands[1] if is_needless else None
     if function == "bitcast":
         same = (value for value in (operands[0], *operands_if(operands[0], "bitcast")) if value.type == result_type)
         return next(same, None)
@@ -58,8 +59,16 @@ def fold(function: str, operands: Sequence[SSAValue], result_type: Attribute) ->
 
 
 def _is_masked_twice(condition: SSAValue, value: SSAValue, otherwise: SSAValue) -> bool:
-    """A guarded read is already zero where its guards fail."""
+    return _is_zero_unless(condition, value) and repr(constant_of(otherwise)) in ("0", "0.0")
+
+
+def _adds_zero_outside(condition: SSAValue, value: SSAValue, otherwise: SSAValue) -> bool:
+    """An integer dot product with a masked factor leaves the other lanes alone. LLVM would keep both totals."""
+    dot = operands_if(value, "x86.dpbusd", "x86.dpwssd")
+    return bool(dot) and dot[0] is otherwise and any(_is_zero_unless(condition, factor) for factor in dot[1:])
+
+
+def _is_zero_unless(condition: SSAValue, value: SSAValue) -> bool:
+    """A guarded read is zero where its guards fail."""
     test, read = condition.owner, value.owner
-    if not isinstance(test, ops.TestOp) or not isinstance(read, ops.AccessOp):
-        return False
-    return repr(constant_of(otherwise)) in ("0", "0.0") and set(test.groups[0]) <= set(read.guards)
+    return isinstance(test, ops.TestOp) and isinstance(read, ops.AccessOp) and set(test.groups[0]) <= set(read.guards)

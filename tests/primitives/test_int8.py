@@ -14,6 +14,7 @@ from benchmarks.arrays import LAYOUTS, image, laid_out, logical, random
 from lanewise.primitives import dequantize, qconv2d, quantize
 from support.assembly import count, hot_loop, spills
 from support.primitives import CPU_TARGETS, assert_close, on, sampled
+from support.targets import require_target
 
 
 def check_exact_sums(data, target):
@@ -199,3 +200,13 @@ def test_a_window_widens_each_byte_once(name, stride):
     assert f'"x_packed" int32[{28 * 28 * 32}]' in compiled.ir(after="pack")
     loops = [block for block in re.split(r"\n\.LBB\w+:", compiled.asm()) if "vpmaddwd" in block]
     assert loops and not any(re.search(r"vpslld|vpmovzx|cmov|blend", loop.partition("\tjne")[0]) for loop in loops)
+
+
+def test_a_masked_tail_of_dot_products_spills_nothing(rng):
+    x = rng.integers(0, 256, (2, 28, 28, 112), np.uint8).transpose(0, 3, 1, 2)
+    w = rng.integers(-128, 128, (9, 112, 5, 5), np.int8)
+    kernel = lw.primitives.qconv2d.options(target=require_target("icelake-server"))
+    assert "has no spills" in " ".join(kernel.compile(x, lw.constant(w), padding=2, dtype=np.int32).explain().split())
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (2, 2), (2, 2)]), (5, 5), (2, 3))
+    expected = np.einsum("nchwrs,ocrs->nohw", windows, w, dtype=np.int64)
+    np.testing.assert_array_equal(kernel(x, lw.constant(w), padding=2, dtype=np.int32), expected)
