@@ -19,6 +19,8 @@ from lanewise.passes.rebuild import KernelPass, Rebuilder, walk
 _MOST_NESTED_BORDERS = 2
 _MOST_NESTED_OPS = 1000
 _SHORT_BORDER = 3
+# The tail of a loop this short is much of the work, so the outermost such tail does not count as a border.
+_FEW_TRIPS = 10
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class _Peeler(Rebuilder):
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
         self.holding: frozenset[Index] = frozenset()
-        self.borders = 0
+        self.borders, self.in_large_tail = 0, False
         # The copies of a tile share the loops inside it, so those must suit them all.
         self.lockstep = {op.variables[0] for op in walk(kernel, ops.TileOp)}
 
@@ -102,13 +104,15 @@ class _Peeler(Rebuilder):
             return super().visit_for(op)
         first, end = self.all_indices(op.groups[0])
         carried: Values = self.all_values(op.inputs)
-        holding, borders = self.holding, self.borders
+        holding, borders, in_large_tail = self.holding, self.borders, self.in_large_tail
 
         def body(index: Index, values: Values) -> Values:
             return self.enter(op, [Index.of(index.lo) if index.lo == index.hi else index], values)
 
         # A window has two borders and few iterations in them, so they count double.
-        weight = 1 if interior.start == first else 2
+        is_tail = interior.start == first
+        has_large_tail = is_tail and end.hi - first.lo <= _FEW_TRIPS and not (borders or in_large_tail or carried)
+        weight = 0 if has_large_tail else 1 if is_tail else 2
         for start, stop, inside in (
             (*_pinned(first, interior.start, interior.before), False),
             (*_pinned(interior.start, interior.stop, interior.within), True),
@@ -117,10 +121,11 @@ class _Peeler(Rebuilder):
             if start != stop:
                 self.holding = holding | interior.guards if inside else holding
                 self.borders = borders if inside else borders + weight
+                self.in_large_tail = in_large_tail or (has_large_tail and not inside)
                 # In a short border of a reduction, each copy's guards become constants and cost nothing.
                 unroll = not inside and bool(carried) and 0 < ((stop - start).static or 0) <= _SHORT_BORDER
                 carried = self.b.iterate(op.settings["name"], start, stop, body, carried, unroll)
-        self.holding, self.borders = holding, borders
+        self.holding, self.borders, self.in_large_tail = holding, borders, in_large_tail
         return carried
 
     def visit_tile(self, op: ops.TileOp) -> Values:

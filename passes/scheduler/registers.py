@@ -17,6 +17,8 @@ from lanewise.passes.scheduler.nest import CHAINS, PLAIN_CODE, TILE_CODE, Nest, 
 _LONG_REDUCTION, _LONG_JOB = 32, 2**22
 # LLVM starts the loads of the second step of a pair early, and spills if it has no room for them.
 _LOOKAHEAD_REGISTERS = 3
+# With more rows than this, it also keeps the values of several in flight.
+_TALL_TILE = 12
 
 
 class _Tile(NamedTuple):
@@ -86,7 +88,8 @@ class _Model:
         """What every row uses stays in registers beside the accumulators, and one more value passes through."""
         has_rows = tile.row and tile.copies[tile.row] > 1
         shared = sum(tile.count(a.axes) for a in self.hot.body.accesses if has_rows and tile.row not in a.axes)
-        return self.registers - tile.size - shared - 1
+        is_tall = tile.row is not None and tile.copies[tile.row] > _TALL_TILE
+        return self.registers - tile.size - shared - (3 if is_tall else 1)
 
     def cycles_per_result(self, tile: _Tile) -> float:
         versions = list(itertools.product(*(self._versions(*each) for each in tile.copies.items())))

@@ -84,3 +84,12 @@ def test_weights_that_are_packed_as_several_streams(dtype, rng):
 def test_only_ice_lake_gets_hints_for_an_array_in_its_third_cache(name, is_hinted):
     x = lw.spec([targets.resolve(name).l2], np.float32)
     assert ("prefetcht0" in affine.options(target=name).compile(x).asm()) == is_hinted
+
+
+@pytest.mark.parametrize("name", ["icelake-server", "znver4"])
+@pytest.mark.parametrize(("rows", "terms", "columns"), [(548, 3568, 62), (101, 5000, 30), (28, 4000, 32)])
+def test_no_version_of_a_ragged_product_spills_in_its_loop(name, rows, terms, columns):
+    a, b = lw.spec((rows, terms), np.float32), lw.spec((terms, columns), np.float32)
+    blocks = lw.primitives.matmul.options(target=name).compile(a, b).asm().split("\n.LBB")
+    loops = [block.partition("\tj")[0] for block in blocks if "vfmadd" in block]
+    assert loops and not any("zmmword ptr [rsp" in loop or "cmov" in loop for loop in loops)
