@@ -7,7 +7,7 @@ import math
 
 from lanewise.ir.index import Var
 from lanewise.passes.costs import LINE, MANY_STREAMS, PAGE
-from lanewise.passes.scheduler.nest import CHAINS, PLAIN_CODE, TILE_CODE, Nest, copies_within, extent, is_static
+from lanewise.passes.scheduler.nest import CHAINS, PLAIN_CODE, TILE_CODE, Nest, ceil, copies_within, extent, is_static
 from lanewise.passes.scheduler.registers import choose_register_tile
 from lanewise.passes.scheduler.vectors import TRANSPOSED_COPIES, crossing_axis
 
@@ -15,13 +15,14 @@ _SHORT_REDUCTION = 27
 _LONGEST_SHIFTED_WINDOW = 512
 _SHORT_ROW = 8
 _ENOUGH_COPIES = 4
+_TINY_WINDOW, _LONGEST_WINDOW_ROW, _FEW_ROWS = 9, 7, 24
 
 
 def choose_tiles(root: Nest) -> None:
     for nest in root.walk():
         if (vector := nest.vector) is None:
             continue
-        if _transpose(nest, vector):
+        if _transpose(nest, vector) or _slide_along_rows(nest, vector):
             continue
         for inner in nest.walk():
             if inner.reduces and inner is not nest:
@@ -66,11 +67,39 @@ def _transpose_other_sweeps(nest: Nest, vector: Var, lanes: int) -> None:
                 inner.choose(axis, unroll=copies)
 
 
+def _slide_along_rows(nest: Nest, vector: Var) -> bool:
+    """A padded window of two axes keeps a loop over its rows, whose bounds then take the top and bottom borders.
+
+    Unrolled both ways it would need a copy for each corner and edge, and most of those would keep their guards.
+    """
+    if nest.reduces or len(nest.children) != 1 or (window := nest.children[0]).children or not window.reduces:
+        return False
+    taps = [axis for axis in window.plans if axis in window.free_axes and is_static(axis)]
+    guards = [guard.variables for load in window.accesses for guard in load.guards if guard.variables & {*taps}]
+    sliding = [[axis for axis in nest.free_axes if any({axis, tap} <= each for each in guards)] for tap in taps]
+    if len(window.axes) != 2 or [len(axes) for axes in sliding] != [1, 1] or any(vector in each for each in guards):
+        return False
+    # A tile of both axes shares more loads, which wins for a tiny window, or for many long rows of several vectors.
+    is_mostly_inside = extent(sliding[0][0]) > _FEW_ROWS and nest.steps(vector) > 1
+    is_tiny = math.prod(map(extent, taps)) <= _TINY_WINDOW
+    if extent(taps[1]) > _LONGEST_WINDOW_ROW or is_tiny or (is_mostly_inside and _is_short(window)):
+        return False
+    window.choose(taps[1], unroll=extent(taps[1]))
+    steps, most = nest.steps(sliding[1][0]), copies_within(TILE_CODE / 2, nest.jammed_size, CHAINS)
+    nest.choose(sliding[1][0], unroll=ceil(steps, ceil(steps, most)))
+    return True
+
+
+def _is_short(nest: Nest) -> bool:
+    terms = math.prod(map(extent, nest.axes))
+    return all(map(is_static, nest.axes)) and terms <= _SHORT_REDUCTION and terms * nest.jammed_size <= PLAIN_CODE
+
+
 def _unroll_window(nest: Nest, vector: Var) -> None:
     """A short reduction has no loop. Nor has one that shifts lanes, since each shift is its own instruction."""
     shifting = {axis for access in nest.body.accesses if vector in access.uneven for axis in access.uneven}
     terms = math.prod(map(extent, nest.axes))
-    short = all(map(is_static, nest.axes)) and terms <= _SHORT_REDUCTION and terms * nest.jammed_size <= PLAIN_CODE
+    short = _is_short(nest)
     if nest.contracts and terms > 2:
         # Where a value serves several results, a loop over a register tile is as fast and far shorter.
         along = [access for access in nest.body.accesses if vector in access.axes]

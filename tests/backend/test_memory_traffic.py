@@ -93,3 +93,10 @@ def test_no_version_of_a_ragged_product_spills_in_its_loop(name, rows, terms, co
     blocks = lw.primitives.matmul.options(target=name).compile(a, b).asm().split("\n.LBB")
     loops = [block.partition("\tj")[0] for block in blocks if "vfmadd" in block]
     assert loops and not any("zmmword ptr [rsp" in loop or "cmov" in loop for loop in loops)
+
+
+def test_no_border_of_a_small_pooled_image_keeps_its_guards():
+    x = lw.blocked(np.zeros((2, 176, 11, 11), np.float32), "nChw16c")
+    compiled = lw.primitives.max_pool2d.options(target="skylake-avx512").compile(x, size=5, stride=1, padding=2)
+    loads = [line for line in compiled.ir("unroll").splitlines() if "lw.load %x" in line]
+    assert loads and not any(" if " in line for line in loads)
