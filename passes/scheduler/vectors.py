@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from lanewise.ir import ops
 from lanewise.ir.functions import function_of
 from lanewise.ir.index import Var
-from lanewise.passes.costs import LINE, UNCACHED
+from lanewise.passes.costs import LINE, UNCACHED, fetch_cycles, least_load_cycles
 from lanewise.passes.operands import WORTH_COPYING, Operand
-from lanewise.passes.scheduler.nest import Access, Nest, ceil, extent, is_static
+from lanewise.passes.scheduler.nest import Access, Body, Nest, ceil, extent, is_static
 
 _FEWEST_LANES = 4
 TRANSPOSED_COPIES = 16
@@ -80,17 +80,42 @@ def _cycles(nest: Nest, vector: Var, lanes: int) -> float:
         is_plain = vector not in access.axes or access.is_contiguous(vector)
         memory += _access_cycles(access, vector, lanes, nest) * (_SHARED if is_plain and sharing - access.axes else 1)
     once = max(arithmetic, memory) + 0.3 * min(arithmetic, memory)
+    if nest.sums_products and (vector not in nest.axes or all(sharing - access.axes for access in body.accesses)):
+        once = max(once, _feeding_cycles(nest, body, vector, lanes))
     for operand in nest.packable:
         if operand in packed and operand.buffer in nest.facts.constants:
             continue
         if vector not in operand.axes and _is_read_by_columns(nest, operand):
             once += 1.5 * lanes / max(operand.reuse, 1)  # It is transposed or swept, an element at a time.
         elif operand in packed:
-            once += (8 if vector in operand.axes else 0.5) / operand.reuse
+            once += _packing_cycles(nest, operand, vector) / operand.reuse
     once += sum(_cycles(child, vector, lanes) for child in nest.children)
     trips = math.prod(ceil(extent(axis), lanes) if axis is vector else extent(axis) for axis in nest.axes)
     across_lanes = 2 * math.log2(lanes) if nest.reduces and vector in nest.axes else 0
     return trips * once + across_lanes + (_LOOP_CYCLES if trips > 8 else 0)
+
+
+def _feeding_cycles(nest: Nest, body: Body, vector: Var, lanes: int) -> float:
+    """What the loads of a register tile cost for each of its products, where they may be its limit."""
+    target = nest.facts.target
+    if vector not in nest.axes:
+        return least_load_cycles(target) if extent(vector) <= lanes else 0
+    # Along the sum, both operands are whole vectors: from the second cache if a tile's rows overflow the first.
+    loads = 2.5 / math.sqrt(target.registers - 4)  # A square tile of n products makes 2√n, and few are square.
+    row = _span(nest, body.accesses)
+    fetching = fetch_cycles(target)[0] * target.vector_bytes / LINE if 8 * row > target.l1 else 0
+    straddles = any(step % LINE for a in body.accesses for axis, step in a.strides.items() if axis is not vector)
+    return loads * max(fetching, least_load_cycles(target) * (1 + straddles))
+
+
+def _packing_cycles(nest: Nest, operand: Operand, vector: Var) -> float:
+    """For each vector. A transpose costs most once it and its copy have left the second cache."""
+    accesses = _loads(nest, operand)
+    if vector not in operand.axes:
+        return 0.5
+    if all(access.is_contiguous(vector) or vector not in access.axes for access in accesses):
+        return 8
+    return 40 if 2 * max(access.footprint for access in accesses) > nest.facts.target.l2 else 12
 
 
 def _access_cycles(access: Access, vector: Var, lanes: int, nest: Nest) -> float:

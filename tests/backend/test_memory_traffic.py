@@ -100,3 +100,10 @@ def test_no_border_of_a_small_pooled_image_keeps_its_guards():
     compiled = lw.primitives.max_pool2d.options(target="skylake-avx512").compile(x, size=5, stride=1, padding=2)
     loads = [line for line in compiled.ir("unroll").splitlines() if "lw.load %x" in line]
     assert loads and not any(" if " in line for line in loads)
+
+
+@pytest.mark.parametrize("name", ["icelake-server", "znver4"])
+@pytest.mark.parametrize(("rows", "terms", "columns"), [(592, 3664, 56), (138, 3361, 41), (1788, 1766, 33)])
+def test_a_long_product_wastes_lanes_rather_than_transposing_or_running_along_its_sum(name, rows, terms, columns):
+    a, b = lw.spec((rows, terms), np.float32), lw.spec((terms, columns), np.float32)
+    assert "vectorize('j', 16)" in repr(lw.primitives.matmul.options(target=name).compile(a, b).schedule)
