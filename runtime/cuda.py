@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import sys
-import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from lanewise.backend.gpu_plan import Launch
 from lanewise.ir.arrays import ITEMSIZE
-from lanewise.ir.errors import Error, InvalidType, InvalidValue, OutOfMemory, Unavailable
+from lanewise.ir.errors import InvalidType, InvalidValue, OutOfMemory, Unavailable
 from lanewise.ir.signature import Signature
 from lanewise.ir.target import Target
 from lanewise.runtime import cuda_driver
@@ -76,8 +75,7 @@ class CudaLauncher(Launcher):
 
     def functions(self, device: Device) -> list[int]:
         if device not in self._functions and self.plan.launches:
-            module = result_of(device.cuda.cuModuleLoadData, self.plan.binary)
-            weakref.finalize(self, _unload, device, module).atexit = False
+            module = device.load(self.plan.binary, owner=self)
             symbols = (launch.symbol.encode() for launch in self.plan.launches)
             self._functions[device] = [result_of(device.cuda.cuModuleGetFunction, module, name) for name in symbols]
         return self._functions.get(device, [])
@@ -173,9 +171,3 @@ class CudaQueue:
             )
         except self._torch.cuda.OutOfMemoryError as error:
             raise OutOfMemory(str(error)) from None
-
-
-def _unload(device: Device, module: int) -> None:
-    with suppress(Error), device:
-        device.cuda.cuCtxSynchronize()  # Its launches may still be running.
-        device.cuda.cuModuleUnload(module)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import weakref
+from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
 from typing import Any
@@ -110,6 +112,7 @@ class Device:
         )
         self.capability = 10 * major + minor
         self.context = self._pool = 0
+        self._unused_modules: list[int] = []
 
     def __enter__(self) -> Device:
         self.context = self.context or result_of(self.cuda.cuDevicePrimaryCtxRetain, self._handle)
@@ -118,6 +121,17 @@ class Device:
 
     def __exit__(self, *_: object) -> None:
         result_of(self.cuda.cuCtxPopCurrent_v2)
+
+    def load(self, code: bytes, owner: object) -> int:
+        """Also unloads the modules whose owners are gone. That waits for the GPU, which a finalizer must not do."""
+        unused = self._unused_modules
+        with suppress(IndexError):
+            while module := unused.pop():
+                self.cuda.cuCtxSynchronize()
+                self.cuda.cuModuleUnload(module)
+        module = result_of(self.cuda.cuModuleLoadData, code)
+        weakref.finalize(owner, unused.append, module).atexit = False
+        return module
 
     def allocate(self, size: int, stream: int) -> int:
         if size >= 2**63:

@@ -1,10 +1,14 @@
+import ctypes
 import shutil
 from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
 
 import pytest
 
 import lanewise as lw
-from lanewise.runtime import cuda, devices, opencl, variants
+from lanewise.runtime import cuda, cuda_driver, devices, opencl, variants
+from support.cuda.driver import Driver
 
 
 def _skip_without(family, name):
@@ -44,12 +48,36 @@ def describe_devices_as(monkeypatch):
     variants._resolved.cache_clear()
 
 
-@pytest.fixture(params=["opencl", "opencl lockstep", "cuda"])
+@pytest.fixture(scope="session")
+def _simulation():
+    """One for all tests, as compiled kernels keep their devices."""
+    return Driver(), cache(cuda_driver.driver.__wrapped__), cache(cuda_driver.Device)
+
+
+@pytest.fixture
+def simulator(_simulation, monkeypatch):
+    """Puts two simulated GPUs in the place of NVIDIA's driver."""
+    simulated, driver, device = _simulation
+    loader = SimpleNamespace(CDLL=lambda _: simulated.library, create_string_buffer=ctypes.create_string_buffer)
+    for name, value in (("ctypes", loader), ("driver", driver), ("device", device)):
+        monkeypatch.setattr(cuda_driver, name, value)
+    monkeypatch.setattr(devices, "specialize", devices.specialize.__wrapped__)
+    variants._resolved.cache_clear()
+    yield simulated
+    variants._resolved.cache_clear()
+    simulated.finish()
+    faults, simulated.faults = simulated.faults, []
+    if faults:
+        raise faults[0]
+    assert not simulated.contexts
+
+
+@pytest.fixture(params=["opencl", "opencl lockstep", "cuda", "cuda simulated"])
 def gpu(request, describe_devices_as):
     """A target that runs here. A CPU's OpenCL device gets its own mapping, so it also runs the one that GPUs get."""
-    name = request.param.split()[0]
-    request.getfixturevalue(f"{name}_device")
-    if request.param != name:
+    name, _, kind = request.param.partition(" ")
+    request.getfixturevalue("simulator" if kind == "simulated" else f"{name}_device")
+    if kind == "lockstep":
         describe_devices_as()
     return name
 

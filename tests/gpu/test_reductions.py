@@ -93,6 +93,7 @@ def test_each_kind_of_element(gpu, dtype, rng):
 
 
 @pytest.mark.heavy
+@pytest.mark.parametrize("gpu", ["opencl", "opencl lockstep", "cuda"], indirect=True)  # Too long to simulate.
 def test_offsets_are_64_bit(gpu):
     x = np.zeros(2**31 + 17, np.uint8)
     x[-1] = 7
