@@ -196,7 +196,7 @@ class Driver:
         if not 0 < groups < 2**31 or threads != entry.threads or {groups_y, groups_z, threads_y, threads_z} != {1}:
             raise Fault(f"a launch of {groups} groups of {threads} threads")
         addresses = (c_void_p * len(entry.parameters)).from_address(parameters)
-        arguments = {name: ctypes.string_at(at, size) for at, (name, size) in zip(addresses, entry.parameters.items())}
+        arguments = list(map(ctypes.string_at, addresses, entry.parameters.values()))
         gpu = self._gpu
 
         def run():

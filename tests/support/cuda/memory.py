@@ -37,6 +37,15 @@ class Memory:
             raise Fault(f"no memory is allocated at {address:#x}")
         return start, self.blocks[start]
 
+    def split(self, addresses):
+        """For each block that the addresses touch: which of them do, its bytes, and their offsets."""
+        start, data = self.find(addresses.min())
+        if addresses.max() - start < _SPACING:
+            return [(..., data, addresses - start)]
+        blocks = addresses // _SPACING
+        chosen = (blocks == block for block in np.unique(blocks))
+        return [(each, *self.split(addresses[each])[0][1:]) for each in chosen]
+
     def span(self, address, size):
         start, data = self.find(address)
         if address - start + size > data.size:

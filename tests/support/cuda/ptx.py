@@ -24,8 +24,9 @@ class Entry:
         declared = re.findall(r"\.param \.(\w+).* (\w+)", parameters)
         self.parameters = {name: TYPES[kind].itemsize for kind, name in declared}
         self.threads, self.labels, self.code = int(threads), {}, []
-        self.shared, size = (re.findall(r"\.shared .* (\w+)\[(\d+)\]", body) or [("", 0)])[0]
+        shared, size = (re.findall(r"\.shared .* (\w+)\[(\d+)\]", body) or [("", 0)])[0]
         self.shared_bytes = int(size)
+        self.symbols = {shared: 0} | {name: 8 * number for number, name in enumerate(self.parameters)}
         if self.shared_bytes > _MOST_SHARED_BYTES:
             raise Fault(f"{size} bytes of shared memory are too many")
         for label, guard, opcode, operands in _STATEMENT.findall(body):
@@ -36,7 +37,8 @@ class Entry:
         self.joins = set(self.labels.values())
 
     def run(self, memory, groups, arguments):
-        """The last groups go first, as no order is promised."""
+        """`arguments` are the bytes of each parameter. The last groups go first, as no order is promised."""
+        arguments = np.frombuffer(b"".join(each.ljust(8, b"\xff") for each in arguments), np.uint8)
         step = _MOST_THREADS // self.threads
         with np.errstate(all="ignore"):
             for first in reversed(range(0, groups, step)):
@@ -99,32 +101,36 @@ class _Threads:
 
     def _access(self, opcode, address, registers):
         name, space, *_, kind = opcode.split(".")
-        (base, _, offset), dtype = address.strip("[]").partition("+"), TYPES[kind]
-        names, offset = _names(registers), int(offset or 0)
-        if space == "param":
-            data, places = np.frombuffer(self.arguments[base], np.uint8), np.full(self.count, offset)
-        else:
-            places = self._read(base, TYPES["s64"]) + offset
-        if (places % (dtype.itemsize * len(names))).any():
+        (base, _, offset), dtype, names = address.strip("[]").partition("+"), TYPES[kind], _names(registers)
+        addresses = self._read(base, TYPES["s64"]) + int(offset or 0)
+        if (addresses % (dtype.itemsize * len(names))).any():
             raise Fault(f"{opcode} has a misaligned address")
-        if space == "global":
-            start, data = self.memory.find(places.min())
-            places = places - start
-        elif space == "shared":
-            elements(self.shared[: self.entry.shared_bytes], places + dtype.itemsize * (len(names) - 1), dtype)
-            data, places = self.shared, places + self.group[self.active] * self.entry.shared_bytes
         for number, register in enumerate(names):
-            values, indices = elements(data, places + number * dtype.itemsize, dtype)
+            held = self._read(register, dtype)
+            for threads, (values, indices) in self._locate(space, addresses + number * dtype.itemsize, dtype):
+                if name == "ld":
+                    held[threads] = values[indices]
+                else:
+                    values[indices] = held[threads]
             if name == "ld":
-                self._write(register, values[indices])
-            else:
-                values[indices] = self._read(register, dtype)
+                self._write(register, held)
+
+    def _locate(self, space, addresses, dtype):
+        """For each block that the addresses touch, the threads that do, and their elements."""
+        if space == "param":
+            return [(..., elements(self.arguments, addresses, dtype))]
+        if space == "shared":
+            elements(self.shared[: self.entry.shared_bytes], addresses, dtype)
+            return [(..., elements(self.shared, addresses + self.group[self.active] * self.entry.shared_bytes, dtype))]
+        return [(threads, elements(data, offsets, dtype)) for threads, data, offsets in self.memory.split(addresses)]
 
     def _read(self, operand, dtype):
-        if operand in self.registers or operand.startswith("%"):
+        if operand in self.entry.symbols:
+            bits = np.full(self.count, self.entry.symbols[operand], np.uint64)
+        elif operand.startswith("%") or operand.isidentifier():
             bits = self.registers[operand][self.active]
         else:
-            text = "0" if operand == self.entry.shared else re.sub("^0[fd]", "0x", operand).removesuffix("U")
+            text = re.sub("^0[fd]", "0x", operand).removesuffix("U")
             bits = np.full(self.count, int(text, 0) % 2**64, np.uint64)
         return bits != 0 if dtype == PREDICATE else bits.astype(unsigned(dtype)).view(dtype)
 
