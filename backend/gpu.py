@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import ClassVar
 
@@ -11,8 +11,10 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import Operation, SSAValue
 
 from lanewise.backend.emitter import Emitter
+from lanewise.backend.gpu_indices import GpuIndices
 from lanewise.backend.writer import Value, bits_of, constant
 from lanewise.ir import gpu_ops, ops, types
+from lanewise.ir.bounds import always
 from lanewise.ir.functions import function_of
 from lanewise.ir.index import Index
 from lanewise.passes.analysis import is_private, memory_of, within
@@ -59,6 +61,7 @@ class GpuEmitter(Emitter):
 
     def add_launch(self, launch: gpu_ops.LaunchOp, symbol: str) -> None:
         self.start_function(symbol)
+        self.indices = GpuIndices(self.function, self.values)
         self._parameters: list[Value] = []
         self._passes_through_device_memory = _passes_through_device_memory(launch)
         for value in _outer_values(launch):
@@ -112,21 +115,39 @@ class GpuEmitter(Emitter):
         assert isinstance(launch, gpu_ops.LaunchOp)
         self.values[op.body.args[0]] = self._item
         everyone = count == launch.settings["items"]
-        with nullcontext() if everyone else self.function.when(self.indices.compare("ult", self._item, count)):
+        with nullcontext() if everyone else self.function.when(self._is_among_first(count)):
             self.emit_body(op.body)
         if op.next_op:
             self.barrier(self._passes_through_device_memory)
 
-    def emit_load(self, op: ops.LoadOp) -> Value:
-        function, (element, _) = self.function, self.shape(op.result.type)
+    def _is_among_first(self, count: int) -> Value:
+        return self.indices.compare("ult", self.indices.resized(self._item, 32), count)
+
+    def emit_for(self, op: ops.ForOp) -> list[Value]:
+        """A loop of one trip or none is a branch. A driver's compiler cannot tell, and would unroll it."""
+        start, stop = op.groups[0]
+        if not always(start + 1 - stop, effort=4):
+            return super().emit_for(op)
+        initial = [self.values[value] for value in op.inputs]
+        self.values.update(zip(op.body.args, (self.indices.scalar(start), *initial), strict=True))
+        return self._where([stop - start - 1], lambda: self.emit_body(op.body), initial)
+
+    def emit_load(self, op: ops.LoadOp) -> list[Value]:
+        element, _ = self.shape(op.result.type)
         text = f"load {element}, {self._place(op, element)}"
-        if not op.guards:
-            return function.emit(element, 0, text)
-        condition, skipped = self.indices.condition(op.guards), function.label
+        return self._where(op.guards, lambda: [self.function.emit(element, 0, text)], [constant(element, 0)])
+
+    def _where(self, guards: Sequence[Index], body: Callable[[], list[Value]], otherwise: list[Value]) -> list[Value]:
+        if not guards:
+            return body()
+        function = self.function
+        condition, skipped = self.indices.condition(guards), function.label
         with function.when(condition):
-            loaded, taken = function.emit(element, 0, text), function.label
-        zero = constant(element, 0).name
-        return function.emit(element, 0, f"phi {element} [{loaded.name}, %{taken}], [{zero}, %{skipped}]")
+            values, taken = body(), function.label
+        return [
+            function.emit(value.element, 0, f"phi {value.type} [{value.name}, %{taken}], [{other.name}, %{skipped}]")
+            for value, other in zip(values, otherwise, strict=True)
+        ]
 
     def emit_store(self, op: ops.StoreOp) -> None:
         value = self.values[op.value]

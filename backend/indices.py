@@ -144,7 +144,7 @@ class Indices:
         # A zero divisor counts as one: hoisting may take a division out of the loop that its emptiness would skip.
         sides = (atom.left, maximum(atom.right, 1) if kind in ("//", "%") else atom.right)
         bits = 32 if all(fits(part, 32) for part in (*sides, atom.index)) else 64
-        left, right = (self.vector(side, lanes, bits) if lanes else self.scalar(side) for side in sides)
+        left, right = (self._operand(side, lanes, bits) for side in sides)
         if kind in ("min", "max"):
             return self.intrinsic(f"s{kind}", left, right)
         if kind == "*":
@@ -158,6 +158,10 @@ class Indices:
             sign = self.binary("ashr", left, bits_of(left.element) - 1)
             quotient = self.binary("xor", self.binary("udiv", self.binary("xor", left, sign), right), sign)
         return quotient if kind == "//" else self.binary("sub", left, self.binary("mul", quotient, right))
+
+    def _operand(self, index: Index, lanes: int, bits: int) -> Value:
+        """`bits` are enough to hold it."""
+        return self.vector(index, lanes, bits) if lanes else self.scalar(index)
 
     def _signs(self, guard: Index, lanes: int, bits: int) -> Value:
         """A vector whose lanes are negative where the guard holds."""
