@@ -24,6 +24,7 @@ from lanewise.ir.errors import InvalidValue
 from lanewise.ir.functions import constant_of, extracted_lane, function_of, shuffle_mask, table_of
 from lanewise.ir.index import Index
 from lanewise.ir.target import Target
+from lanewise.passes.math.narrow import is_native
 
 
 def _pairs(text: str) -> dict[str, str]:
@@ -220,14 +221,14 @@ class Emitter:
 
     def _half_conversion(self, op: Operation, source: Value) -> Value:
         """Any other narrow conversion would call a helper that the process may lack."""
-        native = "f16c" in self.target.features or not is_x86(self.target)
-        if not native or {types.element(value.type) for value in (*op.operands, *op.results)} != {f16, f32}:
+        small, wide = sorted((types.element(value.type) for value in (*op.operands, *op.results)), key=types.bits)
+        if not is_native(self.target, small, wide):
             return self.refuse(op)
-        lanes = source.lanes
+        element, lanes = "half" if small == f16 else "bfloat", source.lanes
         if source.element == "float":
-            half = self.function.emit("half", lanes, f"fptrunc {source} to {type_text('half', lanes)}")
+            half = self.function.emit(element, lanes, f"fptrunc {source} to {type_text(element, lanes)}")
             return self._bitcast(half, ("i16", lanes))
-        half = self._bitcast(source, ("half", lanes))
+        half = self._bitcast(source, (element, lanes))
         return self.function.emit("float", lanes, f"fpext {half} to {type_text('float', lanes)}")
 
     def _bitcast(self, value: Value, shape: tuple[str, int]) -> Value:

@@ -30,6 +30,11 @@ class Target:
         return self.triple.startswith(("spirv", "nvptx"))
 
     @property
+    def cuda_architecture(self) -> int:
+        """80 for `sm_80`, and 0 where the target is not NVIDIA's."""
+        return int(self.cpu.removeprefix("sm_")) if self.triple.startswith("nvptx") else 0
+
+    @property
     def has_fma(self) -> bool:
         return "fma" in self.features or self.is_gpu or self.triple.startswith(("aarch64", "arm64"))
 

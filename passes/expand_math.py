@@ -17,7 +17,7 @@ from lanewise.ir.target import Target
 from lanewise.passes.math.casts import lacks_long_casts
 from lanewise.passes.math.rounding import lacks_rounding
 from lanewise.passes.math.table import CASTS, EXPANSIONS
-from lanewise.passes.math.value import Value
+from lanewise.passes.math.value import Value, has_extrema
 from lanewise.passes.rebuild import KernelPass, Rebuilder, walk
 
 
@@ -28,7 +28,7 @@ def needs_expansion(op: Operation, target: Target) -> bool:
     if function in ("floor", "ceil", "trunc", "roundeven"):
         return lacks_rounding(target)
     if function in ("maximumf", "minimumf"):
-        return not target.triple.startswith(("aarch64", "arm64"))
+        return not has_extrema(target, types.bits(op.results[0].type))
     if function in ("sitofp", "uitofp"):
         source = op.operands[0].type
         return types.bits(source) == 64 and lacks_long_casts(target, types.lanes(source))

@@ -7,15 +7,15 @@ from collections.abc import Callable
 
 from xdsl.ir import Block
 
-from lanewise.passes.math.value import Value, where
+from lanewise.passes.math.value import Value, has_extrema, where
 
 
 def maximumf(a: Value, b: Value) -> Value:
-    return _extreme(a, b, Value.at_least)
+    return a.apply("maximumf", b) if has_extrema(a.target, a.width) else _extreme(a, b, Value.at_least)
 
 
 def minimumf(a: Value, b: Value) -> Value:
-    return _extreme(a, b, Value.at_most)
+    return a.apply("minimumf", b) if has_extrema(a.target, a.width) else _extreme(a, b, Value.at_most)
 
 
 def _extreme(a: Value, b: Value, bounded: Callable[[Value, Value], Value]) -> Value:

@@ -34,6 +34,11 @@ class Format(NamedTuple):
 FORMATS = {32: Format(23, 127), 64: Format(52, 1023)}
 
 
+def has_extrema(target: Target, width: int) -> bool:
+    """Whether one instruction gives the maximum or the minimum of two floats, and propagates NaN."""
+    return target.triple.startswith(("aarch64", "arm64")) or (target.cuda_architecture >= 80 and width == 32)
+
+
 class Value:
     """A scalar or a vector. The operators read integers as signed; `>>` shifts zeros in."""
 
@@ -203,11 +208,19 @@ class Value:
 
     def at_least(self, bound: Operand) -> Value:
         """Keeps a NaN in `self`. In this operand order it is one `maxps`."""
+        if self._is_plain_bound(bound):
+            return self.apply("maximumf", bound)
         return where(self.like(bound) > self, bound, self)
 
     def at_most(self, bound: Operand) -> Value:
         """Keeps a NaN in `self`. In this operand order it is one `minps`."""
+        if self._is_plain_bound(bound):
+            return self.apply("minimumf", bound)
         return where(self.like(bound) < self, bound, self)
+
+    def _is_plain_bound(self, bound: Operand) -> bool:
+        """Only a `Value` can be NaN, which a bound must not pass on."""
+        return not isinstance(bound, Value) and has_extrema(self.target, self.width)
 
 
 Operand = Value | float
