@@ -16,6 +16,7 @@ _LONGEST_SHIFTED_WINDOW = 512
 _SHORT_ROW = 8
 _ENOUGH_COPIES = 4
 _TINY_WINDOW, _LONGEST_WINDOW_ROW, _FEW_ROWS = 9, 7, 24
+_INTEGER_EXTREMA = ("maxsi", "minsi", "maxui", "minui")
 
 
 def choose_tiles(root: Nest) -> None:
@@ -79,15 +80,24 @@ def _slide_along_rows(nest: Nest, vector: Var) -> bool:
     sliding = [[axis for axis in nest.free_axes if any({axis, tap} <= each for each in guards)] for tap in taps]
     if len(window.axes) != 2 or [len(axes) for axes in sliding] != [1, 1] or any(vector in each for each in guards):
         return False
-    # A tile of both axes shares more loads, which wins for a tiny window, or for many long rows of several vectors.
-    is_mostly_inside = extent(sliding[0][0]) > _FEW_ROWS and nest.steps(vector) > 1
-    is_tiny = math.prod(map(extent, taps)) <= _TINY_WINDOW
-    if extent(taps[1]) > _LONGEST_WINDOW_ROW or is_tiny or (is_mostly_inside and _is_short(window)):
+    if extent(taps[1]) > _LONGEST_WINDOW_ROW or _is_best_tiled_both_ways(nest, window, sliding[0][0], sliding[1][0]):
         return False
     window.choose(taps[1], unroll=extent(taps[1]))
     steps, most = nest.steps(sliding[1][0]), copies_within(TILE_CODE / 2, nest.jammed_size, CHAINS)
     nest.choose(sliding[1][0], unroll=ceil(steps, ceil(steps, most)))
     return True
+
+
+def _is_best_tiled_both_ways(nest: Nest, window: Nest, rows: Var, columns: Var) -> bool:
+    """Such a tile shares more loads, and the results of the window's rows, but its tails keep their guards."""
+    if math.prod(map(extent, window.axes)) <= _TINY_WINDOW:
+        return True
+    if not _is_short(window) or nest.vector is None:
+        return False
+    is_mostly_inside = extent(rows) > _FEW_ROWS
+    if window.op.settings["combiner"] in _INTEGER_EXTREMA:  # So cheap that only the loads count.
+        return is_mostly_inside or extent(rows) % 2 == extent(columns) % 2 == 0
+    return is_mostly_inside and nest.steps(nest.vector) > 1
 
 
 def _is_short(nest: Nest) -> bool:

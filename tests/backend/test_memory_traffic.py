@@ -107,3 +107,12 @@ def test_no_border_of_a_small_pooled_image_keeps_its_guards():
 def test_a_long_product_wastes_lanes_rather_than_transposing_or_running_along_its_sum(name, rows, terms, columns):
     a, b = lw.spec((rows, terms), np.float32), lw.spec((terms, columns), np.float32)
     assert "vectorize('j', 16)" in repr(lw.primitives.matmul.options(target=name).compile(a, b).schedule)
+
+
+def test_neighbouring_integer_windows_share_the_maxima_of_their_rows():
+    x = lw.blocked(np.zeros((2, 16, 20, 20), np.uint8), "nChw16c")
+    compiled = lw.primitives.max_pool2d.options(target="skylake-avx512").compile(x, size=5, stride=1, padding=2)
+    blocks = compiled.asm().split("\n.LBB")
+    busiest = max(blocks, key=lambda block: block.count("vpmaxub"))
+    results = len(re.findall(r"vmovdq\w+\s+xmmword ptr \[[^]]*\], xmm", busiest))
+    assert 0 < busiest.count("vpmaxub") <= 16 * results  # A window on its own takes 24.
