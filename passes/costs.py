@@ -46,6 +46,11 @@ def fetch_cycles(target: Target) -> tuple[float, float]:
     return (6.5, 12) if is_skylake_family else (4.5, 7)
 
 
+def minds_other_panels(target: Target) -> bool:
+    """Measured: small panels that evict each other from Ice Lake's first cache slow a tile of four rows by a tenth."""
+    return _is_ice_lake(target)
+
+
 def least_load_cycles(target: Target) -> float:
     """For a load of any kind among FMAs, in the time of one. Measured: Ice Lake then makes one 512-bit load a cycle."""
     return 2 if _is_ice_lake(target) else 0

@@ -11,7 +11,7 @@ from lanewise.ir.function_types import has_instruction
 from lanewise.ir.functions import function_of
 from lanewise.ir.index import Var
 from lanewise.passes.batches import most_accumulators, sibling_batches
-from lanewise.passes.costs import LINE, PAGE, fetch_cycles, least_load_cycles
+from lanewise.passes.costs import LINE, PAGE, fetch_cycles, least_load_cycles, minds_other_panels
 from lanewise.passes.scheduler.nest import CHAINS, PLAIN_CODE, TILE_CODE, Nest, ceil, copies_within, extent, is_static
 
 _LONG_REDUCTION, _LONG_JOB = 32, 2**22
@@ -125,7 +125,15 @@ class _Model:
         shared = (a for a in self.hot.body.accesses if tile.row and self.vector in a.axes and tile.row not in a.axes)
         step = sum(tile.count(access.axes) for access in shared) * self.target.vector_bytes
         panel, (second, third) = self.terms * step, fetch_cycles(self.target)
-        return step / LINE * (third if panel > 0.6 * self.target.l2 else second if panel > self.target.l1 else 0)
+        between = panel * (self._panels_in_turn(tile) if minds_other_panels(self.target) else 1)
+        return step / LINE * (third if panel > 0.6 * self.target.l2 else second if between > self.target.l1 else 0)
+
+    def _panels_in_turn(self, tile: _Tile) -> int:
+        """With the rows outermost, all the other panels are read before this one is again."""
+        order = [axis for axis in self.nest.plans if axis is tile.row or axis is self.vector]
+        if len(order) < 2 or order[0] is self.vector:
+            return 1
+        return ceil(self.nest.steps(self.vector), tile.copies.get(self.vector, 1))
 
     def _thrashes(self, tile: _Tile) -> bool:
         """Whether the rows fall into too few sets of the first cache."""

@@ -116,3 +116,15 @@ def test_neighbouring_integer_windows_share_the_maxima_of_their_rows():
     busiest = max(blocks, key=lambda block: block.count("vpmaxub"))
     results = len(re.findall(r"vmovdq\w+\s+xmmword ptr \[[^]]*\], xmm", busiest))
     assert 0 < busiest.count("vpmaxub") <= 16 * results  # A window on its own takes 24.
+
+
+@pytest.mark.parametrize(("outputs", "is_taller"), [(64, False), (1024, True)])
+def test_on_ice_lake_weights_that_overflow_the_first_cache_get_a_taller_tile(outputs, is_taller):
+    @lw.kernel
+    def layer(x, w, bias, scales):
+        return lw.primitives.quantize(np.maximum(lw.primitives.qconv2d(x, w, bias, 0.5, scales), 0), 0.1)
+
+    x = np.zeros((1, 14, 14, 256), np.uint8).transpose(0, 3, 1, 2)
+    w, each = lw.constant(np.zeros((outputs, 256, 1, 1), np.int8)), np.ones(outputs, np.float32)
+    schedule = repr(layer.options(target="icelake-server").compile(x, w, each, each).schedule)
+    assert (int(re.search(r"unroll\('h\*w', (\d+)", schedule)[1]) > 4) == is_taller
