@@ -12,6 +12,7 @@ from lanewise.ir import ops
 from lanewise.ir.bounds import always, greatest, larger, least, smaller, solve
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.index import Index, Var, maximum, minimum
+from lanewise.passes.accesses.lanes import has_masked_moves, itemsize
 from lanewise.passes.analysis import unrolled_size
 from lanewise.passes.rebuild import KernelPass, Rebuilder, walk
 
@@ -96,9 +97,21 @@ class _Peeler(Rebuilder):
         before, after = range(first.lo, latest_start), range(earliest_stop, end.hi)
         return _Interior(start, stop, frozenset(peeled), before, within, after)
 
+    def _ends_in_slow_mask(self, op: ops.ForOp) -> bool:
+        """Whether peeling makes a mask constant that the target would otherwise need a long sequence to apply."""
+        axis = op.variables[0]
+        lanes = {tile.variables[0] for tile in walk(op, ops.TileOp) if tile.settings["vector"]}
+        return any(
+            axis in guard.variables and guard.variables & lanes and guard.variables <= self.lockstep | {axis}
+            for access in walk(op, ops.AccessOp)
+            if not has_masked_moves(self.kernel.target, itemsize(access))
+            for guard in access.guards
+        )
+
     def visit_for(self, op: ops.ForOp) -> Values:
         too_large = self.borders and unrolled_size(op) << self.borders > _MOST_NESTED_OPS
-        keep = op.settings["unroll"] or too_large or self.borders > _MOST_NESTED_BORDERS
+        is_deep = too_large or self.borders > _MOST_NESTED_BORDERS
+        keep = op.settings["unroll"] or (is_deep and not self._ends_in_slow_mask(op))
         interior = None if keep else self._interior(op)
         if interior is None:
             return super().visit_for(op)

@@ -128,3 +128,10 @@ def test_on_ice_lake_weights_that_overflow_the_first_cache_get_a_taller_tile(out
     w, each = lw.constant(np.zeros((outputs, 256, 1, 1), np.int8)), np.ones(outputs, np.float32)
     schedule = repr(layer.options(target="icelake-server").compile(x, w, each, each).schedule)
     assert (int(re.search(r"unroll\('h\*w', (\d+)", schedule)[1]) > 4) == is_taller
+
+
+@pytest.mark.parametrize("name", ["avx2", "sse4.1"])
+def test_ragged_bytes_at_a_border_do_not_go_through_the_stack(name):
+    x = np.zeros((2, 35, 35, 50), np.uint8).transpose(0, 3, 1, 2)
+    compiled = lw.primitives.max_pool2d.options(target=name).compile(x, size=3, stride=1, padding=1)
+    assert "lw.alloc" not in compiled.ir("partial-accesses")
