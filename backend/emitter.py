@@ -154,7 +154,10 @@ class Emitter:
             text = self.function.call_text(type_text(element, lanes), callee, operands)
         else:
             return self.refuse(op)
-        return self.function.emit(element, lanes, text)
+        result = self.function.emit(element, lanes, text)
+        # After narrowing four 64-bit lanes to bytes, LLVM 22 drops a select or a shuffle that clears the upper two.
+        is_misread = name == "trunci" and element == "i8" and 2 < lanes <= 8 and self.target.has_opmasks
+        return self.fenced(result) if is_misread else result
 
     def has_instruction(self, function: str) -> bool:
         """Whether LLVM turns this function's intrinsic into instructions rather than a library call."""

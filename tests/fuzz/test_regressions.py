@@ -121,3 +121,24 @@ def test_spilled_masks_of_a_few_bytes_keep_their_upper_lanes_off(lanes):
         kernel(x, out=out)
         assert memory.tolist() == [1] * columns + [9] * 80
     assert not re.search(r"kmov[bwd]\tk\d, k\d", kernel.compile(x, out=out).asm())
+
+
+@pytest.mark.parametrize("source", ["int64", "float64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "float8_e4m3fn"])
+def test_the_upper_half_of_four_narrowed_lanes_can_be_cleared(target, source, dtype):
+    """With AVX-512, LLVM takes that half to be zero already."""
+
+    @lw.kernel
+    def narrow(x):
+        i = lw.axis("i", 4)
+        return lw.array((x[i] + 3).astype(dtype), i)
+
+    @lw.kernel
+    def first_half(x):
+        i = lw.axis("i", 4)
+        return lw.array(narrow(x)[:2].padded(0)[i], i)
+
+    x = np.arange(4, dtype=source)
+    assert first_half.options(target=target)(x).tolist() == [3, 4, 0, 0]
+    shifted = lw.kernel(lambda x: (x + 3).astype(dtype)).options(target=target)
+    assert shifted(lw.blocked(x[:2], "A4a")).data.ravel().tolist() == [3, 4, 0, 0]
