@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from lanewise.backend.indices import Indices, fits
 from lanewise.backend.writer import Value, constant
@@ -12,9 +12,8 @@ from lanewise.ir.index import Atom, Compound, Index
 class GpuIndices(Indices):
     """Divides and compares in 32 bits wherever the bounds allow."""
 
-    def condition(self, guards: Sequence[Index]) -> Value:
-        tests = [self._holds(part) for guard in guards for part in _conjuncts(guard)]
-        return self._all(tests) if tests else constant("i1", 1)
+    def _tests(self, guard: Index) -> list[Value]:
+        return [self._holds(part) for part in _conjuncts(guard)]
 
     def _holds(self, guard: Index) -> Value:
         if guard.terms and all(factor < 0 for factor in guard.terms.values()):

@@ -64,8 +64,11 @@ class Indices:
 
     def condition(self, guards: Sequence[Index]) -> Value:
         """Whether all of these guards, which mention no lane, hold."""
-        tests = [self.compare("sge", self.scalar(Index(guard.terms, 0)), -guard.constant) for guard in guards]
+        tests = [test for guard in guards for test in self._tests(guard)]
         return self._all(tests) if tests else constant("i1", 1)
+
+    def _tests(self, guard: Index) -> list[Value]:
+        return [self.compare("sge", self.scalar(Index(guard.terms, 0)), -guard.constant)]
 
     def compared_mask(self, guards: Sequence[Index], lanes: int, bits: int) -> Value:
         """A vector of `i1` for lanes of `bits`, on a target that keeps masks in the signs of ordinary vectors."""

@@ -80,24 +80,25 @@ def _slide_along_rows(nest: Nest, vector: Var) -> bool:
     sliding = [[axis for axis in nest.free_axes if any({axis, tap} <= each for each in guards)] for tap in taps]
     if len(window.axes) != 2 or [len(axes) for axes in sliding] != [1, 1] or any(vector in each for each in guards):
         return False
-    if extent(taps[1]) > _LONGEST_WINDOW_ROW or _is_best_tiled_both_ways(nest, window, sliding[0][0], sliding[1][0]):
+    (rows,), (columns,) = sliding
+    if extent(taps[1]) > _LONGEST_WINDOW_ROW or _is_best_tiled_both_ways(window, rows, columns, nest.steps(vector)):
         return False
     window.choose(taps[1], unroll=extent(taps[1]))
-    steps, most = nest.steps(sliding[1][0]), copies_within(TILE_CODE / 2, nest.jammed_size, CHAINS)
-    nest.choose(sliding[1][0], unroll=ceil(steps, ceil(steps, most)))
+    steps, most = nest.steps(columns), copies_within(TILE_CODE / 2, nest.jammed_size, CHAINS)
+    nest.choose(columns, unroll=ceil(steps, ceil(steps, most)))
     return True
 
 
-def _is_best_tiled_both_ways(nest: Nest, window: Nest, rows: Var, columns: Var) -> bool:
+def _is_best_tiled_both_ways(window: Nest, rows: Var, columns: Var, vectors: int) -> bool:
     """Such a tile shares more loads, and the results of the window's rows, but its tails keep their guards."""
     if math.prod(map(extent, window.axes)) <= _TINY_WINDOW:
         return True
-    if not _is_short(window) or nest.vector is None:
+    if not _is_short(window):
         return False
     is_mostly_inside = extent(rows) > _FEW_ROWS
     if window.op.settings["combiner"] in _INTEGER_EXTREMA:  # So cheap that only the loads count.
         return is_mostly_inside or extent(rows) % 2 == extent(columns) % 2 == 0
-    return is_mostly_inside and nest.steps(nest.vector) > 1
+    return is_mostly_inside and vectors > 1
 
 
 def _is_short(nest: Nest) -> bool:

@@ -4,7 +4,6 @@ Work runs as late as the rules of streams allow, so a missing wait gives a wrong
 """
 
 import ctypes
-import gc
 import inspect
 import itertools
 import threading
@@ -16,6 +15,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from lanewise.runtime.executable import _collector_paused
 from support.cuda.memory import Fault, Memory
 from support.cuda.ptx import entries_of
 
@@ -94,14 +94,8 @@ class Driver:
     @contextmanager
     def busy(self):
         """No finalizer can run in the middle of a real driver's work."""
-        with self._lock:
-            was_enabled = gc.isenabled()
-            gc.disable()
-            try:
-                yield
-            finally:
-                if was_enabled:
-                    gc.enable()
+        with self._lock, _collector_paused():
+            yield
 
     def finish(self):
         with self.busy():
