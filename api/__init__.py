@@ -6,7 +6,7 @@ from typing import Any as _Any
 from lanewise import schedule
 from lanewise.arrays import blocked, constant, spec
 from lanewise.compiled import Compiled, from_ir
-from lanewise.dsl.language import array, axis, erf, require, rsqrt, sigmoid
+from lanewise.dsl.language import array, axis, erf, fma, require, rsqrt, sigmoid
 from lanewise.ir.errors import Error
 from lanewise.kernels import Kernel, kernel
 from lanewise.runtime.blocked import Blocked
@@ -27,6 +27,7 @@ __all__ = [
     "cache_info",
     "constant",
     "erf",
+    "fma",
     "from_ir",
     "kernel",
     "require",

@@ -36,6 +36,7 @@ class Options:
     threads: int | None = None
     schedule: Schedule | None = None
     dynamic: bool | str | None = None
+    fma: bool | None = None
 
 
 class Kernel:
@@ -77,11 +78,13 @@ class Kernel:
         threads: int | None = _UNCHANGED,
         schedule: Iterable[Step] | None = _UNCHANGED,
         dynamic: bool | str | None = _UNCHANGED,
+        fma: bool | None = _UNCHANGED,
     ) -> Kernel:
         """A new kernel with these options changed. None restores a default.
 
         `dynamic` names the axes whose extents are run-time values, as in "i j". True makes all extents and non-unit
         strides so, and False none. By default, those that keep changing become so.
+        `fma=True` lets any multiply fuse with the add that uses it, which gives up NumPy's last bits for speed.
         """
         options = self._options
         if target is not _UNCHANGED:
@@ -95,6 +98,10 @@ class Kernel:
             if not isinstance(dynamic, bool | str | None):
                 raise InvalidType(f"dynamic takes True, False or names of axes such as 'i j', not {dynamic!r}")
             options = replace(options, dynamic=dynamic)
+        if fma is not _UNCHANGED:
+            if not isinstance(fma, bool | None):
+                raise InvalidType(f"fma takes True or False, not {fma!r}")
+            options = replace(options, fma=fma)
         return Kernel(self.function, options)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
@@ -150,7 +157,7 @@ class Kernel:
         call = self._parameters.match(args, kwargs)
         options = self._options
         target = resolve_target(options.target, to_run=True)
-        request = Request.of(self.function, call, options.dynamic)
+        request = Request.of(self.function, call, options.dynamic, options.fma)
         variant, binding = self._variants.find(request, call, target, options.schedule)
         if self._caller is None:
             with COMPILING:
@@ -164,7 +171,9 @@ class Kernel:
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: Target | None) -> tuple[Variant, Binding]:
         call = self._parameters.match(args, kwargs)
-        variant = Variant.traced(Request.of(self.function, call, self._options.dynamic), target, self._options.schedule)
+        options = self._options
+        request = Request.of(self.function, call, options.dynamic, options.fma)
+        variant = Variant.traced(request, target, options.schedule)
         binding = variant.interface.bind(call)
         slots.check_outputs(variant.interface, binding)
         if conflicts := overlap.conflicts(variant.interface, binding):

@@ -11,6 +11,7 @@ from lanewise.dsl import limits
 from lanewise.dsl.nodes import AxisVar, Buffer, Check, Kind, Node, Read, Substitute, Write
 from lanewise.dsl.sizes import Sizes
 from lanewise.dsl.source import Line, current_line
+from lanewise.ir.arrays import float_bits
 from lanewise.ir.bounds import NEVER, always, simplified
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import Compound, Index
@@ -47,8 +48,7 @@ class Graph:
         return self.last_line
 
     def node(self, kind: Kind, dtype: str, detail: Any, *operands: Node) -> Node:
-        # The repr tells -0.0 from 0.0 and makes NaN equal itself.
-        key = (kind, dtype, repr(detail) if isinstance(detail, float) else detail, operands)
+        key = (kind, dtype, float_bits(detail) if isinstance(detail, float) else detail, operands)
         node = self._nodes.get(key)
         if node is None:
             if len(self._nodes) >= limits.OPERATIONS:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl import arithmetic
+from lanewise.dsl.contraction import multiply_add
 from lanewise.dsl.graph import active
 from lanewise.dsl.nodes import Node, reachable
 from lanewise.dsl.operands import elementwise, indexed, integer
@@ -74,6 +75,12 @@ def _is_known_at_entry(node: Node) -> bool:
     if node.kind == "read":
         return not node.detail.indices and not node.detail.time
     return node.kind not in ("reduce", "substitute")
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, rounded once where the target has the instruction."""
+    active()
+    return elementwise(multiply_add, a, b, c)
 
 
 def erf(x: Any) -> Any:

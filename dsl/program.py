@@ -15,6 +15,7 @@ from lanewise.dsl.nodes import Buffer, Check
 from lanewise.dsl.planning import Planner
 from lanewise.dsl.scratch import lay_out_scratch, separate_updates
 from lanewise.dsl.statements import Access, Operation, Plan, Scope
+from lanewise.ir.arrays import float_bits
 from lanewise.ir.index import Index, Var
 from lanewise.ir.signature import Array, Scalar, Signature, Size, Slot
 
@@ -147,6 +148,8 @@ class _Fingerprint:
         for operation in scope.operations:
             detail = operation.detail
             match operation.kind:
+                case "constant" if isinstance(detail, float):
+                    detail = float_bits(detail)
                 case "index":
                     detail = self._indices([detail])
                 case "test":

@@ -12,6 +12,7 @@ from lanewise.dsl import limits
 from lanewise.dsl.arguments import Argument, ArrayArgument
 from lanewise.dsl.bindings import bindings_of
 from lanewise.dsl.captured import Capturable
+from lanewise.dsl.contraction import fuse_multiply_adds
 from lanewise.dsl.dispatch import deliver
 from lanewise.dsl.dtypes import casts_same_kind
 from lanewise.dsl.graph import ACTIVE, Graph, active
@@ -42,13 +43,15 @@ def trace(
     *,
     out: Sequence[ArrayArgument | None] | None = None,
     dynamic: bool | str | None = None,
+    fma: bool = False,
     overlapping: bool = False,
 ) -> Program:
     """`arguments` describes the parameters before `*`, in order, and `static` holds those after it.
 
+    With `fma`, multiplies fuse with adds.
     With `overlapping`, the program gives NumPy's answer however its arrays overlap.
     """
-    call = _Call(function, arguments, static or {}, out, dynamic is True, overlapping)
+    call = _Call(function, arguments, static or {}, out, dynamic is True, fma, overlapping)
     arrays = {("argument", name): array for name, array in arguments.items() if isinstance(array, ArrayArgument)}
     outs = {("out", position): array for position, array in enumerate(out or ()) if array is not None}
     every: Classes = {}
@@ -103,6 +106,7 @@ class _Call:
     static: Mapping[str, Any]
     out: Sequence[ArrayArgument | None] | None
     any_strides: bool
+    fma: bool
     overlapping: bool
 
     @property
@@ -131,6 +135,8 @@ class _Call:
             try:
                 returned = _call_in_scope(graph, self.function, values, self.static)
                 self._write_results(run, returned, outs)
+                if self.fma:
+                    fuse_multiply_adds(graph)
             except Error as error:
                 show_line(error, graph.last_line)
                 raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,11 @@ ITEMSIZE = {
     "float32": 4,
     "float64": 8,
 }
+
+
+def float_bits(number: float) -> bytes:
+    """A key that tells -0.0 from 0.0 and one NaN from another, and under which a NaN equals itself."""
+    return struct.pack("<d", number)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from lanewise.ir import ops, types
+from lanewise.ir.arrays import float_bits
 from lanewise.ir.bounds import NEVER, simplified
 from lanewise.ir.folding import fold
 from lanewise.ir.functions import IDENTITIES, make_function, operands_if, shuffle_mask, wrapped
@@ -109,8 +110,8 @@ class Builder:
             attribute = FloatAttr(number, scalar) if isinstance(number, float) else IntegerAttr(number, scalar)
             return arith.ConstantOp.create(result_types=(scalar,), properties={"value": attribute})
 
-        # The repr tells -0.0 from 0.0 and makes NaN equal itself.
-        return self.broadcast(self.shared((repr(number), scalar), make), types.lanes(value_type))
+        key = float_bits(number) if isinstance(number, float) else number
+        return self.broadcast(self.shared((key, scalar), make), types.lanes(value_type))
 
     def table(self, numbers: Sequence[Any], scalar: Attribute) -> SSAValue:
         """A constant vector. Integers are given signed."""

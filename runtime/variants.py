@@ -39,17 +39,18 @@ class Request:
     static: Mapping[str, Any]
     out: tuple[ArrayArgument | None, ...] | None
     dynamic: bool | str | None
+    fma: bool = False
     overlapping: bool = False
 
     @staticmethod
-    def of(function: Callable[..., Any], call: Call, dynamic: bool | str | None) -> Request:
+    def of(function: Callable[..., Any], call: Call, dynamic: bool | str | None, fma: bool | None) -> Request:
         arguments = {name: operand.argument if operand else None for name, operand in call.operands.items()}
         out = None if call.outs is None else tuple(operand.array if operand else None for operand in call.outs)
         # The caller may change a list before this request is traced again.
         static = {
             name: value.copy() if isinstance(value, list | dict | set) else value for name, value in call.static.items()
         }
-        return Request(function, arguments, static, out, dynamic)
+        return Request(function, arguments, static, out, dynamic, bool(fma))
 
     @property
     def descriptions(self) -> Descriptions:
@@ -62,7 +63,7 @@ class Request:
     def trace(self) -> Program:
         with COMPILING:
             COUNTS["traces"] += 1
-            options = {"out": self.out, "dynamic": self.dynamic, "overlapping": self.overlapping}
+            options = {"out": self.out, "dynamic": self.dynamic, "fma": self.fma, "overlapping": self.overlapping}
             TRACES_IN_PROGRESS.value += 1
             try:
                 return trace(self.function, self.arguments, self.static, **options)  # type: ignore[arg-type]
