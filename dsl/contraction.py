@@ -22,8 +22,10 @@ def multiply_add(a: Term, b: Term, c: Term) -> Term:
     total = arithmetic.operate(np.add, product, c)
     if kind(total.dtype) != "f" or not _is(product.node, "mulf") or product.node.dtype != computed_as(total.dtype):
         return total
-    addend = total.node.operands[1]
-    return total._replace(node=active().apply("fma", total.node.dtype, *product.node.operands, addend))
+    factors, addend = product.node.operands, total.node.operands[1]
+    if any(factor.kind == "constant" and factor.detail == 1 for factor in factors):
+        return total
+    return total._replace(node=active().apply("fma", total.node.dtype, *factors, addend))
 
 
 def fuse_multiply_adds(graph: Graph) -> None:

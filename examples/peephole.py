@@ -9,7 +9,7 @@ from lanewise.primitives import lstm_peephole_grad
 
 @lw.kernel
 def peephole(c, gate, acc):
-    acc[...] += c * gate
+    acc[...] = lw.fma(c, gate, acc)  # `acc += c * gate` would round twice, as NumPy does.
 
 
 def main():

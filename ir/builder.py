@@ -124,6 +124,10 @@ class Builder:
     def identity(self, combiner: str, value_type: Attribute) -> SSAValue:
         return self.constant(IDENTITIES[combiner](types.bits(value_type)), value_type)
 
+    def accumulate(self, combiner: str, total: SSAValue, term: SSAValue) -> SSAValue:
+        """One step of a reduction. Only this add may fuse with the multiply that feeds it."""
+        return self.apply("addf.contract" if combiner == "addf" else combiner, total, term)
+
     def broadcast(self, value: SSAValue, lanes: int) -> SSAValue:
         if not lanes or types.lanes(value.type):
             return value

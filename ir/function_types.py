@@ -68,7 +68,9 @@ _INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge"
 _GROUPS = {
     "negf absf sqrt rsqrt floor ceil trunc roundeven": _uniform(1, _real, "f32 or f64"),
     "exp exp2 expm1 log log2 log1p tanh sin cos erf sigmoid": _uniform(1, _real, "f32 or f64"),
-    "addf subf mulf divf maximumf minimumf copysign powf floordivf modf": _uniform(2, _real, "f32 or f64"),
+    "addf addf.contract subf mulf divf maximumf minimumf copysign powf floordivf modf": _uniform(
+        2, _real, "f32 or f64"
+    ),
     "fma": _uniform(3, _real, "f32 or f64"),
     "absi": _uniform(1, _whole, "integers"),
     "addi subi muli andi ori xori maxsi minsi maxui minui": _uniform(2, _integer, "integers"),

@@ -24,6 +24,7 @@ _TRACED = (
     *(ops.SizeOp, ops.ScalarOp, ops.ArrayOp, ops.RequireOp, ops.BandOp, ops.YieldOp),
     *(ops.ReadOp, ops.WriteOp, ops.IndexOp, ops.TestOp, ops.ApplyOp),
 )
+_LATE_FUNCTIONS = ("x86.", "dot.", "addf.")
 _TOTAL = "floordiv.s, floordiv.u, mod.s, mod.u, shl.any, shr.s, shr.u, fptosi.sat or fptoui.sat"
 
 
@@ -126,7 +127,7 @@ class _Checker:
         function = function_of(op) or ""
         if any(types.lanes(value_type) for value_type in op.result_types):
             return "traced IR has only scalars; the passes make the vectors"
-        if (isinstance(op, ops.Op) and not isinstance(op, _TRACED)) or function.startswith(("x86.", "dot.")):
+        if (isinstance(op, ops.Op) and not isinstance(op, _TRACED)) or function.startswith(_LATE_FUNCTIONS):
             return f"{function or 'it'} belongs to a later stage than traced IR"
         if function in PARTIAL:
             return f"it is undefined for some operands; use lw.apply with {_TOTAL}"

@@ -173,6 +173,7 @@ _CASTS: dict[str, Meaning] = {
 
 _MEANINGS: dict[str, Meaning] = {
     "addf": np.add,
+    "addf.contract": np.add,
     "subf": np.subtract,
     "mulf": np.multiply,
     "divf": np.divide,

@@ -198,7 +198,7 @@ class _Blocker(EdgeGuarding):
             self.enter(op, indices)
             counts = self.b.test(self.all_indices(guard for guard in guards if guard not in self.in_bounds))
             counts = self.b.apply("andi", counts, self.inside_edges(op))
-            more = self.b.apply(op.settings["combiner"], total, self.values[term])
+            more = self.b.accumulate(op.settings["combiner"], total, self.values[term])
             return self.b.apply("select", counts, more, total)
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:

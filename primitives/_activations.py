@@ -30,7 +30,7 @@ def gelu(x: Array) -> Array:
 def gelu_tanh(x: Array) -> Array:
     """GELU's tanh approximation."""
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
-    return x * lw.sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+    return x * lw.sigmoid(2 * math.sqrt(2 / math.pi) * lw.fma(0.044715 * x * x, x, x))
 
 
 @lw.kernel

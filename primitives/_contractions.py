@@ -119,9 +119,10 @@ def qconv2d(
     if rank(weight_scale):
         weight_scale = _per_channel("weight_scale", weight_scale, w)
     v = acc.astype(np.float32)
-    if scales := [cast(scale, np.float32) for scale in (src_scale, weight_scale) if scale is not None]:
-        v = v * math.prod(scales[1:], start=scales[0])
-    if bias is not None:
+    scale = math.prod(cast(each, np.float32) for each in (src_scale, weight_scale) if each is not None)
+    if bias is None:
+        v = v * scale
+    else:
         check_array("bias", bias, types=("float32", *QUANTIZED))
-        v = v + _per_channel("bias", bias, w).astype(np.float32)
+        v = lw.fma(v, scale, _per_channel("bias", bias, w).astype(np.float32))
     return quantize(v, dst_scale, dst_zero_point, dtype=dtype) if quantized else v.astype(dtype)

@@ -38,7 +38,7 @@ def _window(x: Any, size: int, before: int, within: bool) -> tuple[Any, tuple[An
 
 def _omega(x: Any, alpha: Any, k: Any, size: int, within: bool) -> Any:
     near, window = _window(x, size, (size - 1) // 2, within)
-    omega = k + alpha / size ** len(window) * (near * near).sum(window)
+    omega = lw.fma(alpha / size ** len(window), (near * near).sum(window), k)
     return lw.array(omega, *x.axes("n c h w"))
 
 
@@ -88,4 +88,4 @@ def lrn_backward(
     # The windows that hold i form the mirror image of i's own window.
     near, window = _window(x * direct / omega, size, size // 2, within)
     through_omega = lw.array(near.sum(window), *x.axes("n c h w"))
-    return (direct - 2 * beta / size ** len(window) * alpha * x * through_omega).astype(x.dtype)
+    return lw.fma(-2 * beta / size ** len(window) * alpha * x, through_omega, direct).astype(x.dtype)

@@ -29,9 +29,11 @@ def layer_norm(x: Array, scale: Array, shift: Array, *, eps: float = 1e-5) -> Ar
     check_array("x", x, types=FLOATS)
     check_shape("scale", scale, x.shape[-1:], "the shape of a row of x")
     check_shape("shift", shift, x.shape[-1:], "the shape of a row of x")
-    centred = x - x.mean(axis=-1, keepdims=True)
+    # Taken about the first element, the mean of a constant row is exact. Dividing by √eps would magnify its error.
+    first = x[..., :1]
+    centred = x - (first + (x - first).mean(axis=-1, keepdims=True))
     variance = np.square(centred).mean(axis=-1, keepdims=True)
-    return centred * lw.rsqrt(variance + check_number("eps", eps)) * scale + shift
+    return lw.fma(centred * lw.rsqrt(variance + check_number("eps", eps)), scale, shift)
 
 
 @lw.kernel

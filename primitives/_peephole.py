@@ -17,7 +17,7 @@ def peephole(c: Array, gate: Array, acc: Array) -> None:
     for name, array in (("c", c), ("gate", gate)):
         check_array(name, array, types=STATE_TYPES)
         check_shape(name, array, acc.shape, "the shape of acc")
-    acc[...] += c.astype(np.float32) * gate.astype(np.float32)
+    acc[...] = lw.fma(c.astype(np.float32), gate.astype(np.float32), acc)
 
 
 @lw.kernel

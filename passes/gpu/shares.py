@@ -115,7 +115,7 @@ class Sharer(StatementRebuilder):
     def _combine(self, op: ops.BandOp, values: Values) -> Values:
         self.b.location = op.location
         if len(values) == 2:
-            return [self.b.apply(op.settings["combiner"], *values)]
+            return [self.b.accumulate(op.settings["combiner"], *values)]
         return values or self._identity(op)
 
     def _identity(self, op: ops.BandOp) -> Values:
