@@ -9,22 +9,25 @@ from lanewise.ir.plan import AxisPlan
 from lanewise.passes.analysis import is_contraction
 from lanewise.passes.operands import Dependence
 
-_LONGEST_CHAIN = 128
+_CHAIN = 128
+# A contraction spills its register tile after each block, so its blocks are longer: about as long as those of BLAS.
+_CONTRACTION_CHAIN = 256
 _MOST_LEVELS = 3
 
 
 def accurate_plans(op: ops.ReduceOp, axes_of: Dependence) -> tuple[AxisPlan, ...]:
     """The reduction's plans, with blocks such that no accumulator takes many terms. Given blocks are kept."""
-    if op.settings["combiner"] != "addf" or any(plan.blocks for plan in op.plans) or is_contraction(op, axes_of):
+    if op.settings["combiner"] != "addf" or any(plan.blocks for plan in op.plans):
         return op.plans
+    longest = _CONTRACTION_CHAIN if is_contraction(op, axes_of) else _CHAIN
     plans: list[AxisPlan] = []
     chain = 1
     for plan, extent in reversed(list(zip(op.plans, op.extents))):
         steps, span = -(-extent.hi // plan.tile), 1
         blocks: list[int] = []
         chain *= plan.unroll
-        while chain * -(-steps // span) > 2 * _LONGEST_CHAIN and span < steps and len(blocks) < _MOST_LEVELS:
-            span *= max(_LONGEST_CHAIN // chain, 1)
+        while chain * -(-steps // span) > 2 * longest and span < steps and len(blocks) < _MOST_LEVELS:
+            span *= max(longest // chain, 1)
             blocks.append(span * plan.tile)
             chain = 1
         chain *= -(-steps // span)
