@@ -32,8 +32,14 @@ def nominal(index: Index) -> int:
     return index.evaluate(_nominal_value) if index.terms else index.constant
 
 
+def nominal_extent(extent: Index) -> int:
+    """A difference of sizes, such as a dilated window leaves, can be negative for the typical ones."""
+    value = nominal(extent)
+    return _NOMINAL_EXTENT if value < 0 and extent.terms and all(map(is_size, extent.variables)) else max(value, 0)
+
+
 def volume(extents: Iterable[Index]) -> int:
-    return math.prod(max(nominal(extent), 0) for extent in extents)
+    return math.prod(map(nominal_extent, extents))
 
 
 def extent_of(variable: Var) -> Index:

@@ -7,6 +7,8 @@ where a dot-product instruction wants it.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -28,10 +30,16 @@ from lanewise.passes.analysis import (
     is_size,
     nominal,
     volume,
+    written_in,
 )
 from lanewise.passes.operands import WORTH_COPYING, Dependence, is_windowed
 from lanewise.passes.rebuild import KernelPass, walk
 from lanewise.passes.staging import Staging, can_stage, statement_of
+
+# A copy may have this many times the elements of the operand and the results, or any number up to a small one.
+_MOST_GROWTH, _SMALL_COPY = 8, 2**18
+# A border is largest in proportion where a dynamic extent is small.
+_SMALL_EXTENT = 32
 
 
 def _is_axis(variable: Var) -> bool:
@@ -63,6 +71,23 @@ def _border_guards(read: ops.ReadOp) -> list[tuple[int, int, Index]] | None:
             return None
         found.append(match)
     return found
+
+
+def _bounding_box(read: ops.ReadOp) -> tuple[list[Index], list[Index]]:
+    """The first corner and the shape of all that the read reaches, its border included."""
+    corner = [least(index, _is_axis) for index in read.position]
+    return corner, [maximum(greatest(index, _is_axis) - low + 1, 0) for index, low in zip(read.position, corner)]
+
+
+def _is_in_proportion(read: ops.ReadOp) -> bool:
+    """Whether the copy is near the size of the data. A widely dilated window would make it almost all border."""
+
+    def elements(shape: Sequence[Index]) -> int:
+        return math.prod(max(extent.evaluate(lambda _: _SMALL_EXTENT), 0) for extent in shape)
+
+    arrays = [read.array, *map(ops.array_of, written_in(statement_of(read)))]
+    data = sum(elements(array.type.shape) for array in arrays)
+    return elements(_bounding_box(read)[1]) <= max(_MOST_GROWTH * data, _SMALL_COPY)
 
 
 def filled(read: ops.ReadOp, axes_of: Dependence) -> tuple[SSAValue, SSAValue | None]:
@@ -105,6 +130,7 @@ class _Padder(Staging):
             and reuse_of_read(read) >= WORTH_COPYING
             and _border_guards(read) is not None
             and can_stage(read.result, self.axes_of[read.result])
+            and _is_in_proportion(read)
         )
 
     def prepare(self, statement: ops.BandOp) -> None:
@@ -114,8 +140,7 @@ class _Padder(Staging):
 
     def _pad(self, op: ops.ReduceOp, read: ops.ReadOp) -> None:
         source, (value, outside) = read.array.type, filled(read, self.axes_of)
-        corner = [self.index(least(index, _is_axis)) for index in read.position]
-        shape = [maximum(self.index(greatest(i, _is_axis)) - low + 1, 0) for i, low in zip(read.position, corner)]
+        corner, shape = (self.all_indices(indices) for indices in _bounding_box(read))
         summed = self._summed_dimension(op, read)
         order = sorted(range(len(shape)), key=lambda at: (at == summed, -abs(nominal(source.strides[at]))))
         blocks = [(block.axis, block.size) for block in source.blocks if summed is None and corner[block.axis] == 0]

@@ -15,16 +15,15 @@ from xdsl.ir import Block, SSAValue
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder, Values
-from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index, Var
 from lanewise.passes.analysis import unrolled_size
 from lanewise.passes.math.table import EXPANSIONS
 from lanewise.passes.math.value import Value
 from lanewise.passes.rebuild import KernelPass, Rebuilder, walk
+from lanewise.passes.size_limit import check_size
 
 # Copies are woven together this many at a time: enough to hide latency, few enough to stay in registers.
 _WOVEN = 4
-MOST_UNROLLED_OPS = 200_000
 
 
 class _Values(dict[SSAValue, SSAValue]):
@@ -137,9 +136,5 @@ class Unroll(KernelPass):
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
         if not any(op.settings.get("unroll", True) for op in walk(kernel, ops.TileOp | ops.ForOp)):
             return None
-        if (size := unrolled_size(kernel)) > MOST_UNROLLED_OPS:
-            raise InvalidValue(
-                f"unrolling {kernel.settings['name']} would give {size:,} operations, and the limit is "
-                f"{MOST_UNROLLED_OPS:,}; ask for fewer copies"
-            )
+        check_size(kernel, unrolled_size(kernel))
         return _Unroller(kernel).run()

@@ -30,7 +30,7 @@ def copies_within(budget: float, size: float, most: int) -> int:
 
 
 def extent(axis: Var) -> int:
-    return max(nominal(extent_of(axis)), 1)
+    return max(nominal_extent(extent_of(axis)), 1)
 
 
 def is_static(axis: Var) -> bool:
