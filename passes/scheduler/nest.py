@@ -15,7 +15,16 @@ from lanewise.ir.functions import function_of
 from lanewise.ir.index import Compound, Index, Var
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.target import Target
-from lanewise.passes.analysis import enclosing_axes, extent_of, guarded_term, is_contraction, is_size, nominal, stride
+from lanewise.passes.analysis import (
+    enclosing_axes,
+    extent_of,
+    guarded_term,
+    is_contraction,
+    is_size,
+    nominal,
+    nominal_extent,
+    stride,
+)
 from lanewise.passes.costs import arithmetic_cycles
 from lanewise.passes.operands import Dependence, Operand, operands_of
 
