@@ -22,13 +22,19 @@ def checked_threads(count: object, source: str = "threads") -> int:
 
 
 def default_threads() -> int:
-    """LANEWISE_NUM_THREADS, or else the CPUs that this process may run on, within its container's quota."""
+    """LANEWISE_NUM_THREADS, or else the CPUs that this process may run on, within its quota and OMP_NUM_THREADS."""
     if setting := os.environ.get("LANEWISE_NUM_THREADS", "").strip():
         if not setting.isdecimal():
             raise InvalidValue(f"LANEWISE_NUM_THREADS must be a positive whole number, not {setting!r}")
         return checked_threads(int(setting), "LANEWISE_NUM_THREADS")
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cpus, cpu_quota() or cpus, MAX_THREADS)
+    return min(cpus, cpu_quota() or cpus, _openmp_threads() or cpus, MAX_THREADS)
+
+
+def _openmp_threads() -> int | None:
+    """How Dask and joblib limit their workers. It lists a count for each nesting level; OpenMP ignores a bad one."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(outermost) if outermost.isdecimal() and len(outermost) < 10 else None
 
 
 @cache

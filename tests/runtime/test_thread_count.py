@@ -6,6 +6,11 @@ from lanewise.ir.errors import Error
 from lanewise.runtime import threads
 
 
+@pytest.fixture(autouse=True)
+def no_openmp_limit(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+
 def machine(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -47,6 +52,18 @@ def test_the_default_follows_affinity(monkeypatch):
 def test_the_environment_overrides_the_default(monkeypatch):
     monkeypatch.setenv("LANEWISE_NUM_THREADS", " 37 ")
     assert threads.default_threads() == 37
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"), [("1", 1), (" 4,2", 4), ("64", 8), ("0", 8), ("", 8), ("many", 8), ("-1", 8)]
+)
+def test_openmps_limit_holds_unless_ours_is_set(monkeypatch, setting, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setattr(threads, "cpu_quota", lambda: None)
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert threads.default_threads() == expected
+    monkeypatch.setenv("LANEWISE_NUM_THREADS", "3")
+    assert threads.default_threads() == 3
 
 
 @pytest.mark.parametrize("setting", ["0", "-2", "many", "2.5", "99999"])
