@@ -34,7 +34,7 @@ def load(options: argparse.Namespace, real: bool = False) -> Job:
     """With `real`, the arguments hold random data."""
     settings: dict[str, Any] = {"target": options.target, "threads": options.threads}
     settings["schedule"] = options.use_schedule and read_schedule(options.use_schedule)
-    if options.kernel.endswith(".mlir"):
+    if options.kernel.lower().endswith(".mlir"):
         if options.dynamic or (options.arguments and not real):
             raise InvalidValue(f"{options.kernel} declares its own shapes, so it takes no arguments and no --dynamic")
         return Job(None, _from_ir(options.kernel, settings), *parse_arguments(options.arguments, real))

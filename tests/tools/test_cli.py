@@ -189,6 +189,12 @@ def test_a_file_may_import_its_neighbours(cli):
     assert cli("show folder/k.py f32[4]").out.startswith("doubled for")
 
 
+def test_the_case_of_a_suffix_does_not_matter(cli):
+    text = cli("show softmax f32[4,100] --ir").out
+    Path("ROWS.MLIR").write_text(text)
+    assert cli("show ROWS.MLIR --ir") == (0, text, "")
+
+
 def test_files_that_are_not_what_they_should_be(cli):
     Path("bad.mlir").write_text('lw.kernel "k" version 1 {\n  %x = lw.argumnet float32[3]\n}\n')
     assert_refused(cli("show bad.mlir"), "bad.mlir:2:")
