@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import sysconfig
 from functools import cache
 
 import numpy as np
@@ -60,7 +61,8 @@ capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_
 @cache
 def readable() -> bool:
     """Whether this interpreter has a GIL and lays out its objects as above. If not, calls are checked in Python."""
-    if sys.byteorder != "little" or not getattr(sys, "_is_gil_enabled", lambda: True)():
+    # The build decides: a free-threaded one takes the GIL for a moment whenever it imports an extension.
+    if sys.byteorder != "little" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         return False
     item, memory = object(), bytearray(8)
     items, mapping, text = [item], {item: 1, 2: 3}, bytes(range(8))

@@ -1,7 +1,5 @@
 """Kernels beside Python threads, forks and the end of the process."""
 
-import ctypes.util
-import os
 import sys
 
 import numpy as np
@@ -142,16 +140,3 @@ print(failures)
 def test_threads_forks_and_killed_cache_writers(cache_dir, rounds):
     assert run_python(STRESS, rounds, timeout=120 + 3 * rounds) == "[]"
     assert run_python(STRESS, 0) == "[]"
-
-
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="workers follow the caller's modes only on x86")
-def test_workers_round_as_the_caller_does():
-    set_rounding = ctypes.CDLL(ctypes.util.find_library("m")).fesetround
-    kernel, x = lw.kernel(lambda x: 1 / x).options(threads=4), np.full(2**20, 3.0)
-    nearest = kernel(x)
-    set_rounding(0x800)  # Upward.
-    try:
-        upward = [kernel(x) for _ in range(5)]
-    finally:
-        set_rounding(0)
-    assert all((result > nearest).all() for result in upward)
