@@ -30,6 +30,12 @@ class View(NamedTuple):
     writable: bool = True
 
 
+class GroupTooLarge(Unavailable):
+    """The driver built the code, but can run it only in groups of up to `limit` items. Nothing has been written."""
+
+    limit = 1
+
+
 class Queue(Protocol):
     """The ordered work of one call."""
 

@@ -18,7 +18,7 @@ from lanewise.dsl.dtypes import DTYPES, name_of
 from lanewise.ir.errors import InvalidType, InvalidValue, OutOfMemory, Unavailable
 from lanewise.ir.signature import Array, Signature
 from lanewise.ir.target import Target
-from lanewise.runtime.devices_launcher import Launcher, Place, View, check_process
+from lanewise.runtime.devices_launcher import GroupTooLarge, Launcher, Place, View, check_process
 
 _GPU_GROUP, _CPU_GROUP = 256, 8
 _DRIVERS = (
@@ -127,7 +127,15 @@ class OpenclLauncher(Launcher):
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []
             program = cl.Program(context, self.plan.binary).build(options, [device])
-        return [cl.Kernel(program, launch.symbol) for launch in self.plan.launches]
+        kernels = [cl.Kernel(program, launch.symbol) for launch in self.plan.launches]
+        for launch, kernel in zip(self.plan.launches, kernels):
+            # A kernel that needs many registers has a lower limit than its device.
+            limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+            if launch.items > limit:
+                error = GroupTooLarge(f"{device.name} runs this kernel in groups of {limit} items, not {launch.items}")
+                error.limit = limit
+                raise error
+        return kernels
 
     def _check_limits(self, device: Any) -> None:
         if not _takes_spirv(device):
