@@ -18,6 +18,7 @@ from lanewise.kernels import kernel
 from lanewise.runtime import memory
 from lanewise.runtime.blocked import Blocked, Layout, checked_shape
 from lanewise.runtime.foreign import as_ndarray
+from lanewise.runtime.pytorch import outside_dynamo
 from lanewise.runtime.values import Constant, Spec
 
 
@@ -26,6 +27,7 @@ def reorder(source: Any, destination: Any) -> None:
     destination[...] = source
 
 
+@outside_dynamo
 def blocked(x: Any, layout: str) -> Blocked:
     """A copy of `x` in a blocked layout such as "nChw16c", with zeros in its padding lanes."""
     if tracing():
@@ -40,6 +42,7 @@ def blocked(x: Any, layout: str) -> Blocked:
     return result
 
 
+@outside_dynamo
 def constant(value: Any) -> Any:
     """A private copy of an array, which each compiled kernel packs once. Of a `spec`, the stand-in for one."""
     if isinstance(value, Spec):

@@ -19,6 +19,7 @@ from lanewise.runtime.foreign import Views
 from lanewise.runtime.interface import Binding
 from lanewise.runtime.lock import COMPILING
 from lanewise.runtime.parameters import Parameters
+from lanewise.runtime.pytorch import outside_dynamo
 from lanewise.runtime.threads import checked_threads
 from lanewise.runtime.variants import Request, Variant, Variants, resolve_target
 
@@ -104,12 +105,14 @@ class Kernel:
             options = replace(options, fma=fma)
         return Kernel(self.function, options)
 
+    @outside_dynamo
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """Code for arguments like these, without running it. A `lw.spec` may stand in for an array."""
         options = self._options
         variant, _ = self._trace(args, kwargs, resolve_target(options.target))
         return Compiled(variant, self._parameters, options.target, options.threads)
 
+    @outside_dynamo
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """What the call gives, computed by the interpreter from the traced program, with no passes and no LLVM."""
         with COMPILING:
@@ -126,6 +129,7 @@ class Kernel:
             raise variant.interface.errors[messages.index(str(error))](str(error)) from None
         return slots.returned(variant.interface, binding, values)
 
+    @outside_dynamo
     def tune(self, /, *args: Any, seconds: float = 10, **kwargs: Any) -> Kernel:
         """A new kernel with the fastest schedule for these arguments that a search of about `seconds` finds.
 
@@ -149,6 +153,7 @@ class Kernel:
         changed = "".join(f" {name}={value!r}" for name, value in vars(self._options).items() if value is not None)
         return f"<lanewise.Kernel {self.__name__}{self._parameters.signature}{changed}>"
 
+    @outside_dynamo
     def _call_in_python(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing():
             return inline(self.function, args, kwargs)

@@ -15,7 +15,7 @@ from lanewise.dsl.arguments import ArrayArgument
 from lanewise.dsl.dtypes import name_of
 from lanewise.ir.arrays import Block
 from lanewise.ir.errors import InvalidType, InvalidValue
-from lanewise.runtime.foreign import as_ndarray
+from lanewise.runtime.foreign import TensorView, as_ndarray
 
 # The letters of a name are some of one of these, which gives the logical order of its axes.
 _PLAIN_ALPHABET = "abcdefghijkl"
@@ -77,7 +77,7 @@ class Blocked:
 
     @property
     def data(self) -> np.ndarray:
-        return self._data
+        return np.asarray(self._data)
 
     @property
     def layout(self) -> str:
@@ -99,16 +99,30 @@ class Blocked:
         if copy is False:
             raise InvalidValue("the logical array of a lw.Blocked is always a copy; `.data` is its memory")
         holders = [*self._layout.order, *(axis for axis, _ in self._layout.blocks)]
-        gathered = self._data.transpose(np.argsort(holders, kind="stable")).copy()
+        gathered = self.data.transpose(np.argsort(holders, kind="stable")).copy()
         sizes = dict(self._layout.blocks)
         padded = gathered.reshape([extent + -extent % sizes.get(axis, 1) for axis, extent in enumerate(self._shape)])
         return np.ascontiguousarray(padded[tuple(map(slice, self._shape))], dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Blocked, (self._data, self.layout, self._shape)
+        return Blocked, (self.data, self.layout, self._shape)
 
     def __repr__(self) -> str:
         return f"<lanewise.Blocked {self.dtype}{list(self._shape)} in {self.layout}>"
+
+    @property
+    def _memory(self) -> np.ndarray:
+        """`data`, still of the type that tells where it came from."""
+        return self._data
+
+    def _lent(self) -> tuple[Blocked, TensorView] | None:
+        """If this wraps a tensor: a stand-in for one call, which the native dispatcher takes, and its view."""
+        if type(self._data) is not TensorView:
+            return None
+        twin = object.__new__(_LentBlocked)
+        twin._data, twin._layout, twin._shape = self.data, self._layout, self._shape
+        twin._view = TensorView.of(self._data, self._data.tensor)
+        return twin, twin._view
 
     def _argument(self) -> ArrayArgument:
         expected = self._layout.physical_shape(self._shape)
@@ -118,6 +132,17 @@ class Blocked:
                 f"not {self._data.shape}"
             )
         return self._layout.describe(name_of(self._data.dtype), self._shape, self._data.strides)
+
+
+class _LentBlocked(Blocked):
+    """Is to a blocked tensor what `TensorView` is to a plain one."""
+
+    __slots__ = ("_view",)
+    _view: TensorView
+
+    @property
+    def _memory(self) -> np.ndarray:
+        return self._view
 
 
 def checked_shape(shape: Any) -> tuple[int, ...]:

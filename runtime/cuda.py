@@ -17,9 +17,10 @@ from lanewise.ir.errors import InvalidType, InvalidValue, OutOfMemory, Unavailab
 from lanewise.ir.signature import Signature
 from lanewise.ir.target import Target
 from lanewise.runtime import cuda_driver
-from lanewise.runtime.cuda_arrays import CudaArray, is_tensor, view_of
+from lanewise.runtime.cuda_arrays import CudaArray, interface_of, view_of
 from lanewise.runtime.cuda_driver import LEGACY_STREAM, Device, result_of
 from lanewise.runtime.devices_launcher import Launcher, Place, check_process
+from lanewise.runtime.pytorch import is_tensor
 
 _ARCHITECTURES = (80, 70, 60)  # The driver compiles PTX for any later GPU too.
 _MOST_GROUPS = 2**31 - 1
@@ -65,7 +66,7 @@ class CudaLauncher(Launcher):
         for cell, array in on_device.items():
             if is_tensor(array):
                 numbers.add(array.get_device())
-            elif (view := view_of(array)) is None:
+            elif (view := view_of(array, self.slots[cell].name)) is None:
                 raise InvalidType(f"{self.slots[cell].name} is an OpenCL array; use target='opencl'")
             elif all(view.shape):
                 numbers.add(cuda_driver.device_number_of(view.address))
@@ -102,7 +103,7 @@ class CudaQueue:
             self._join(stream)
 
     def place(self, array: Any) -> Place:
-        return 0, array.data_ptr() if is_tensor(array) else array.__cuda_array_interface__["data"][0]
+        return 0, array.data_ptr() if is_tensor(array) else interface_of(array)["data"][0]
 
     def new_array(self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         if self._torch:
@@ -156,7 +157,7 @@ class CudaQueue:
             self._others.add(stream)
 
     def _stream_of(self, array: Any) -> int | None:
-        stream = self._torch_stream() if is_tensor(array) else array.__cuda_array_interface__.get("stream")
+        stream = self._torch_stream() if is_tensor(array) else interface_of(array).get("stream")
         if stream is not None and (not isinstance(stream, int) or not 0 <= stream < 2**64):
             raise InvalidType(f"the stream of a __cuda_array_interface__ is an integer or None, not {stream!r}")
         return LEGACY_STREAM if stream == 0 else stream

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 import weakref
 from contextlib import suppress
 from typing import Any
@@ -13,12 +12,13 @@ import numpy as np
 from lanewise.dsl.dtypes import DTYPES, name_of
 from lanewise.ir.arrays import ITEMSIZE, ArrayType
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
+from lanewise.runtime import dlpack, pytorch
 from lanewise.runtime.cuda_driver import LEGACY_STREAM, Device
 from lanewise.runtime.devices_launcher import View
 
 
 class CudaArray:
-    """A dense result on a GPU. `cupy.asarray` and `torch.as_tensor` share its memory, and `get` copies it."""
+    """A dense result on a GPU. Other libraries' `from_dlpack` shares its memory, and `get` copies it."""
 
     def __init__(self, device: Device, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
         self.dtype, self.shape, self.strides, self._device = DTYPES[dtype], shape, strides, device
@@ -29,6 +29,33 @@ class CudaArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not issubclass(self.dtype.type, np.number | np.bool):  # Consumers then turn to DLPack.
+            raise AttributeError(f"__cuda_array_interface__ cannot name {self.dtype}; use from_dlpack")
+        return self._interface
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self._device.number
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """The consumer's `stream` waits for the result, unless it is -1."""
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a CudaArray is exported only in place; `get` copies it to the host")
+        if stream is not None and (not isinstance(stream, int) or not -1 <= stream < 2**64):
+            raise InvalidValue(f"a stream is its handle, None or -1, not {stream!r}")
+        if stream and stream not in (-1, LEGACY_STREAM):
+            with self._device as device:
+                device.order(LEGACY_STREAM, stream)
+        return dlpack.exported(self, self._address, self.__dlpack_device__(), max_version)
+
+    @property
+    def _interface(self) -> dict[str, Any]:
         layout = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}
         return {**layout, "data": (self._address, False), "stream": LEGACY_STREAM, "version": 3}
 
@@ -44,16 +71,14 @@ class CudaArray:
         return f"CudaArray(shape={self.shape}, dtype={self.dtype})"
 
 
-def is_tensor(value: Any) -> bool:
-    """PyTorch's interface names neither its stream nor bfloat16, so its tensors are asked directly."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+def interface_of(value: Any) -> Any:
+    return value._interface if isinstance(value, CudaArray) else getattr(value, "__cuda_array_interface__", None)
 
 
-def view_of(value: Any) -> View | None:
-    if is_tensor(value):
-        return _tensor_view(value) if value.is_cuda else None
-    interface = getattr(value, "__cuda_array_interface__", None)
+def view_of(value: Any, name: str) -> View | None:
+    if pytorch.is_tensor(value):  # Its interface names neither its stream nor bfloat16.
+        return _tensor_view(value, name) if value.is_cuda else None
+    interface = interface_of(value)
     if interface is None:
         return None
     try:
@@ -68,17 +93,15 @@ def view_of(value: Any) -> View | None:
         raise InvalidType(f"the __cuda_array_interface__ of a {type(value).__name__} is malformed")
     if interface.get("mask") is not None or not dtype.isnative:
         raise InvalidType("a masked or byte-swapped CUDA array is not supported; pass its plain data")
-    name = name_of(dtype)
-    strides = strides or tuple(stride.constant for stride in ArrayType.dense(name, shape).strides)
-    return View(name, shape, strides, int(address), not read_only)
+    strides = strides or tuple(stride.constant for stride in ArrayType.dense(name_of(dtype), shape).strides)
+    return View(name_of(dtype), shape, strides, int(address), not read_only)
 
 
-def _tensor_view(tensor: Any) -> View:
+def _tensor_view(tensor: Any, name: str) -> View:
+    pytorch.check_plain(tensor, name)
     dtype = str(tensor.dtype).removeprefix("torch.")
-    if dtype not in ITEMSIZE or str(tensor.layout) != "torch.strided" or tensor.is_neg() or tensor.is_nested:
-        raise InvalidType(f"a {tensor.dtype} tensor in this layout is not supported; pass a dense one of real numbers")
-    if tensor.requires_grad:
-        raise InvalidValue("a tensor that requires grad cannot be passed; pass tensor.detach()")
+    if dtype not in ITEMSIZE:
+        raise InvalidType(f"{name!r} is a {tensor.dtype} tensor, which is not supported; pass one of real numbers")
     strides = tuple(stride * ITEMSIZE[dtype] for stride in tensor.stride())
     return View(dtype, tuple(tensor.shape), strides, tensor.data_ptr())
 

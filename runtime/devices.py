@@ -37,9 +37,9 @@ def load(code: bytes, target: Target, signature: Signature) -> Launcher:
     return (opencl.OpenclLauncher if _is_opencl(target) else cuda.CudaLauncher)(code, target, signature)
 
 
-def describe(value: Any) -> tuple[ArrayArgument, int] | None:
+def describe(value: Any, name: str) -> tuple[ArrayArgument, int] | None:
     """A device array's layout, and an address of its element zero that tells whether two overlap."""
-    view = _view(value)
+    view = _view(value, name)
     return view and (ArrayArgument(view.dtype, view.shape, view.strides), view.address)
 
 
@@ -59,8 +59,8 @@ def available() -> dict[str, str]:
     return found
 
 
-def _view(value: Any) -> View | None:
-    return cuda_arrays.view_of(value) or opencl.view_of(value)
+def _view(value: Any, name: str = "array") -> View | None:
+    return cuda_arrays.view_of(value, name) or opencl.view_of(value)
 
 
 def _is_opencl(target: Target) -> bool:

@@ -10,7 +10,7 @@ from lanewise.ir.arrays import ArrayType
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import Index
 from lanewise.ir.signature import Scalar, Size
-from lanewise.runtime import memory
+from lanewise.runtime import foreign, memory
 from lanewise.runtime.blocked import Blocked, Layout
 from lanewise.runtime.interface import Binding, Interface
 from lanewise.runtime.overlap import check_no_self_overlap
@@ -25,7 +25,10 @@ def check_outputs(interface: Interface, binding: Binding) -> None:
 
 
 def fill(interface: Interface, binding: Binding, devices_allowed: bool = False) -> list[Any]:
-    """An int, a NumPy scalar or a physical array for each slot. A device allocates the results that stay on it."""
+    """An int, a NumPy scalar or a physical array for each slot. A device allocates the results that stay on it.
+
+    The call runs next, so the owners of its arrays are told of its writes.
+    """
     on_device = False
     for operand in filter(None, binding.operands):
         if isinstance(operand.given, Spec):
@@ -52,6 +55,9 @@ def fill(interface: Interface, binding: Binding, devices_allowed: bool = False) 
             values.append(
                 memory.empty(_evaluated(shape, binding), DTYPES[slot.type.dtype], _evaluated(strides, binding))
             )
+    for number, array in interface.arrays():
+        if binding.operands[number]:
+            foreign.note_use(values[number], array.written or array.result)
     return values
 
 

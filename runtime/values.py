@@ -12,10 +12,11 @@ from lanewise.dsl.arguments import Argument, ArrayArgument, ScalarArgument
 from lanewise.dsl.captured import Capturable
 from lanewise.dsl.dtypes import DTYPES, name_of
 from lanewise.ir.errors import Error, IntegerOverflow, InvalidType, InvalidValue
-from lanewise.runtime import devices, memory
+from lanewise.runtime import devices, dlpack, memory
 from lanewise.runtime.blocked import Blocked, Layout
 from lanewise.runtime.foreign import as_ndarray
 from lanewise.runtime.objects import address_of
+from lanewise.runtime.subclasses import check_arithmetic
 
 # Two products of a uint8 and a weight within this bound cannot overflow 16 bits.
 SMALL_WEIGHT = 64
@@ -116,17 +117,20 @@ class Operand:
 
 def operand_of(value: Any, name: str) -> Operand:
     if isinstance(value, np.generic):
+        check_arithmetic(value, name, value.dtype.type, "{}.item()")
         return Operand(name, ScalarArgument(_dtype_name(value, name)), value, value)
     if isinstance(value, int | float):
+        base = bool if isinstance(value, bool) else int if isinstance(value, int) else float
+        check_arithmetic(value, name, base, base.__name__ + "({})")
         return Operand(name, ScalarArgument(_weak_dtype(value, name), weak=True), value, value)
     if isinstance(value, Constant):
         return replace(operand_of(value._value, name), argument=value._description, given=value)
     if isinstance(value, Blocked):
-        data = as_ndarray(value.data, name)
+        data = as_ndarray(value._memory, name)
         return Operand(name, value._argument(), value, data, address_of(data), value._layout)
     if isinstance(value, Spec):
         return Operand(name, value._description, value, None)
-    if not isinstance(value, np.ndarray) and (found := devices.describe(value)):
+    if not isinstance(value, np.ndarray) and (found := devices.describe(value, name)):
         return Operand(name, found[0], value, value, found[1])
     data = as_ndarray(value, name)
     return Operand(
@@ -154,6 +158,8 @@ def scalar_as(operand: Operand, dtype: str) -> np.generic:
 def check_writable(operand: Operand) -> None:
     if isinstance(operand.given, Constant) or operand.array.constant:
         raise InvalidValue(f"{operand.name!r} is a lw.constant, but the kernel writes to it")
+    if isinstance(operand.data, dlpack.Copy):
+        raise InvalidValue(f"{operand.name!r} exports only a copy of its memory, so the kernel's write would be lost")
     if (operand.on_host and not operand.data.flags.writeable) or (
         operand.on_device and not devices.is_writable(operand.data)
     ):

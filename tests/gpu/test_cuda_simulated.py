@@ -1,17 +1,22 @@
 """The launcher's streams, memory, devices and replays, on simulated GPUs that do their work as late as they may."""
 
+import ctypes
 import gc
 import itertools
+import struct
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import lanewise as lw
 from lanewise.primitives import reduce
 from lanewise.runtime.cuda import CudaLauncher
+from lanewise.runtime.objects import capsule_pointer
 from support.cuda.arrays import DeviceArray, Torch
 
 FACTOR = 2
@@ -171,6 +176,51 @@ def test_a_replay_sees_new_scalars_captures_and_overlaps(torch, monkeypatch, ful
         y, same, other = (torch.tensor(x.copy()) for _ in range(3))
         first, second = kernel(y[1:], 1.0, out=((y if shares_memory else same)[:-1], other[1:]))
         np.testing.assert_array_equal([first.get(), second.get()], [x[1:] * 3, -x[1:]])
+
+
+def test_a_written_tensor_gets_a_new_version(torch, add):
+    x, out = torch.tensor(filled(1)), torch.tensor(filled(0))
+    add(x, x, out=out)
+    assert (x._version, out._version) == (0, 1)
+
+
+@pytest.mark.parametrize("max_version", [None, (1, 0)])
+@pytest.mark.parametrize(
+    ("dtype", "code"),
+    [(np.float32, 2), (ml_dtypes.bfloat16, 4), (ml_dtypes.float8_e4m3fn, 10), (ml_dtypes.float8_e5m2, 12)],
+)
+def test_a_result_names_its_type_through_dlpack(simulator, array, add, dtype, code, max_version):
+    x = array(filled(3, (5, 7)), device=1)
+    result = lw.kernel(lambda x: x.astype(dtype)).options(target="cuda")(x)
+    assert hasattr(result, "__cuda_array_interface__") == (dtype is np.float32)
+    assert result.__dlpack_device__() == (2, 1)
+    capsule = result.__dlpack__(stream=12, max_version=max_version)
+    simulator.gpus[1].mark(12)()
+    assert not simulator.gpus[1].pending[1], "the consumer's stream must wait for the result"
+
+    name, header = (b"dltensor_versioned", 32) if max_version else (b"dltensor", 0)
+    start = capsule_pointer(capsule, name) + header
+    address, *fields, shape, _, offset = struct.unpack("PiiiBBHPPQ", ctypes.string_at(start, 48))
+    assert fields == [2, 1, 2, code, 8 * np.dtype(dtype).itemsize, 1]
+    assert struct.unpack("qq", ctypes.string_at(shape, 16)) == (5, 7)
+    assert (simulator.gpus[1].memory.blocks[address + offset].view(dtype)[:35] == 3).all()
+    assert (add(result, x).get() == 6).all()
+
+    alive = weakref.ref(result)
+    del result
+    gc.collect()
+    assert alive()
+    del capsule
+    assert not alive()
+
+
+def test_dlpack_exports_an_empty_result_and_makes_no_copy(array, add):
+    result = add(array(filled(1))[:0], 1)
+    capsule = result.__dlpack__()
+    assert ctypes.c_void_p.from_address(capsule_pointer(capsule, b"dltensor")).value is None
+    for options in ({"copy": True}, {"dl_device": (1, 0)}):
+        with pytest.raises(BufferError, match="in place"):
+            result.__dlpack__(**options)
 
 
 def test_threads_share_a_kernel(simulator, torch, total):

@@ -95,20 +95,62 @@ class WithUnits(np.ndarray):
     __array_ufunc__ = None
 
 
+class Modular(np.ndarray):
+    def __radd__(self, other):
+        return (np.asarray(self) + other) % 7
+
+
+class SkipsNans(np.ndarray):
+    def sum(self, *args, **kwargs):
+        return np.nansum(np.asarray(self), *args, **kwargs)
+
+
+class Logarithms:
+    __array_interface__ = X.__array_interface__
+
+    def __mul__(self, other):
+        return X + other
+
+
+class Quantity(np.lib.mixins.NDArrayOperatorsMixin):
+    __dlpack__ = X.__dlpack__
+
+    def __array_ufunc__(self, *args, **kwargs):
+        return NotImplemented
+
+
 @pytest.mark.parametrize(
     ("value", "text"),
     [
         (X.astype(X.dtype.newbyteorder()), "byte-swapped"),
         (np.ma.masked_less(X, 5), "masked"),
         (X.view(WithUnits), "own arithmetic"),
+        (X.view(np.matrix), "matrix, whose own arithmetic"),
+        (X.view(Modular), "own arithmetic .__radd__"),
+        (X.view(SkipsNans), "own arithmetic .sum"),
+        (Logarithms(), "own arithmetic .__mul__"),
+        (Quantity(), "own arithmetic"),
     ],
 )
 def test_what_would_be_misread_is_refused(value, text):
     for _ in range(2):
         mix(X, X, out=X.copy())
-    for call in (lambda: mix(value, X, out=X.copy()), lambda: mix(X, X, out=value), lambda: lw.constant(value)):
+    for call in (
+        lambda: mix(value, X, out=X.copy()),
+        lambda: mix(X, X, out=value),
+        lambda: mix.compile(X, X)(X, value),
+        lambda: lw.primitives.relu(value),
+        lambda: lw.constant(value),
+    ):
         with pytest.raises(lw.Error, match=text):
             call()
+
+
+@pytest.mark.parametrize("base", [int, float, np.float32])
+def test_a_number_with_its_own_arithmetic_is_refused(base):
+    assert_array_equal(mix(X, type("Named", (base,), {})(3)), X + 6)
+    with pytest.raises(lw.Error, match="'b' is a Saturating, whose own arithmetic"):
+        mix(X, type("Saturating", (base,), {"__rmul__": lambda self, other: self})(3))
 
 
 def test_an_array_changed_in_place_is_checked_again():
@@ -169,6 +211,67 @@ def test_dlpack_and_buffers_take_no_copy():
     assert_array_equal(out.array, X[::-1] + 2 * X)
 
 
+class Unversioned(Tensor):
+    """Takes the keywords of DLPack 1.0 and answers with an older capsule, as PyTorch 2.8 does."""
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__()
+
+
+class WithoutKeywords(Tensor):
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__()
+
+
+@pytest.mark.parametrize("exporter", [Unversioned, WithoutKeywords])
+def test_an_unversioned_capsule_is_written(exporter, target):
+    for kernel in (mix.options(target=target), mix.options(target=target).compile(X, X, out=X.copy()[::-1])):
+        for _ in range(2):
+            out = exporter(np.zeros_like(X)[::-1])
+            assert kernel(exporter(X), X, out=out) is out
+            assert_array_equal(out.array, 3 * X)
+
+
+class RefusesToLend(Tensor):
+    def __dlpack__(self, copy=None, **options):
+        if copy is False:
+            raise BufferError("only a copy")
+        return self.array.copy().__dlpack__(**options)
+
+
+class FlagsItsCopy(Tensor):
+    def __dlpack__(self, copy=None, **options):
+        return self.array.__dlpack__(copy=True, **options)
+
+
+class CopiesSilently(Tensor):
+    def __dlpack__(self, stream=None):
+        return self.array.copy().__dlpack__()
+
+
+@pytest.mark.parametrize("exporter", [RefusesToLend, FlagsItsCopy, CopiesSilently])
+def test_a_copy_is_read_but_not_written(exporter):
+    @lw.kernel
+    def increment(x):
+        x += 1
+
+    for _ in range(2):
+        assert_array_equal(mix(exporter(X), X, out=X.copy()), 3 * X)
+    for call in (
+        lambda: mix(X, X, out=exporter(X)),
+        lambda: mix.reference(X, X, out=exporter(X)),
+        lambda: increment(exporter(X)),
+        lambda: increment(lw.Blocked(exporter(X), "A35a", [420])),
+    ):
+        with pytest.raises(lw.Error, match="only a copy"):
+            call()
+
+
+def test_a_read_only_capsule_is_not_written():
+    with pytest.raises(lw.Error, match="read-only"):
+        mix(X, X, out=Tensor(np.broadcast_to(X, X.shape)))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn", "float8_e5m2", "bool"])
 def test_pytorch_tensors(dtype):
     torch = pytest.importorskip("torch")
@@ -191,8 +294,10 @@ def test_jax_arrays_are_read_but_not_written():
     jnp = pytest.importorskip("jax.numpy")
     x = jnp.arange(8, dtype=jnp.bfloat16)
     assert_array_equal(mix(x, x), (3 * np.arange(8)).astype(ml_dtypes.bfloat16))
-    with pytest.raises(lw.Error, match="read-only"):
-        mix(x, x, out=x)
+    for out in (x, Tensor(x), WithoutKeywords(x)):
+        with pytest.raises(lw.Error, match="read-only"):
+            mix(x, x, out=out)
+    assert_array_equal(x, np.arange(8))
 
 
 def test_a_result_too_large_to_allocate():

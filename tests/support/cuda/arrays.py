@@ -41,6 +41,7 @@ class DeviceArray:
 
 class Tensor(DeviceArray):
     is_cuda, is_nested, requires_grad, layout = True, False, False, "torch.strided"
+    _version, tangent = 0, None
     dtype = property(lambda self: f"torch.{self.view.dtype}")
     shape = property(lambda self: self.view.shape)
     device = property(lambda self: SimpleNamespace(index=self.get_device()))
@@ -54,6 +55,9 @@ class Tensor(DeviceArray):
     def is_neg(self):
         return False
 
+    def untyped_storage(self):
+        return SimpleNamespace(data_ptr=lambda: self._start)
+
 
 class Torch:
     """Stands in for the module. `stream` is the current one, where 0 is the default."""
@@ -63,6 +67,10 @@ class Torch:
     def __init__(self, driver):
         self._driver, self.stream = driver, 0
         self._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda _: self.stream)
+        self.autograd = SimpleNamespace(
+            graph=SimpleNamespace(increment_version=lambda tensor: setattr(tensor, "_version", tensor._version + 1)),
+            forward_ad=SimpleNamespace(unpack_dual=lambda tensor: tensor),
+        )
         self.cuda = SimpleNamespace(
             OutOfMemoryError=MemoryError, current_stream=lambda _: SimpleNamespace(cuda_stream=self.stream)
         )
