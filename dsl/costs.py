@@ -15,8 +15,9 @@ from lanewise.ir.index import Index
 # A value that costs no more than this, in reads and additions, is recomputed wherever it is used.
 CHEAP = 6
 WIDENING = frozenset(("extf", "extsi", "extui"))
-_DEAR = "divf sqrt rsqrt exp exp2 expm1 log log2 log1p tanh sin cos erf sigmoid powf floordivf modf"
-_COSTS = dict.fromkeys(f"{_DEAR} floordiv.s floordiv.u mod.s mod.u ipow.s ipow.u".split(), CHEAP + 1)
+_APPROXIMATE = ("rsqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sin", "cos", "erf", "sigmoid", "powf")
+_DEAR = "divf sqrt floordivf modf floordiv.s floordiv.u mod.s mod.u ipow.s ipow.u"
+_COSTS = dict.fromkeys((*_APPROXIMATE, *_DEAR.split()), CHEAP + 1)
 _COSTS |= dict.fromkeys(WIDENING, 0)
 # The plan must suit every value of a dynamic size, so it takes each for this.
 _TYPICAL_SIZE = 1000
@@ -43,6 +44,13 @@ def facts_of(graph: Graph, nodes: Sequence[Node]) -> dict[Node, Facts]:
             known = [facts[operand] for operand in node.operands]
             facts[node] = Facts(_cost(node, facts), max(f.earliest for f in known), min(f.latest for f in known))
     return facts
+
+
+def is_approximate(node: Node) -> bool:
+    """Whether its bits depend on how its loop is compiled: on the vector's length, or on the order of a sum."""
+    if node.kind == "reduce":
+        return node.detail.combiner in ("addf", "mulf")
+    return node.kind == "apply" and node.detail in _APPROXIMATE
 
 
 def _cost(node: Node, facts: dict[Node, Facts]) -> float:

@@ -3,12 +3,14 @@
 A first sweep goes from users to operands and collects each node's contexts: the places that need it, each with
 the indices that its axes take there. A node that is dear and would be computed more than once for each element,
 or whose inputs are overwritten before it is used, is stored instead and so has one context: the first
-loop that needs it, if that visits each of its elements once, and otherwise a loop of its own.
+loop that needs it, if that visits each of its elements once, and otherwise a loop of its own. So is a math function
+or float sum that might be computed twice for any element, since two loops may round it differently.
 A second sweep goes from operands to users and makes one operation for each node and context.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -16,7 +18,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lanewise.dsl import limits
-from lanewise.dsl.costs import CHEAP, WIDENING, facts_of, points
+from lanewise.dsl.collisions import may_meet, may_repeat
+from lanewise.dsl.costs import CHEAP, WIDENING, facts_of, is_approximate, points
 from lanewise.dsl.graph import Graph, checked_size, range_guards
 from lanewise.dsl.nodes import AxisVar, Buffer, Node, Write, axes_in, reachable
 from lanewise.dsl.statements import Access, Operation, Plan, Requirement, Scope, Statement, Store
@@ -90,7 +93,9 @@ class Planner:
     def plan(self) -> Plan:
         for check in self.graph.checks:
             self.wanted[check.condition][self.entry] = None
-        for time, group in self._groups():
+        groups = self._groups()
+        self._move_deadlines(groups)
+        for time, group in groups:
             self._open(time, group)
         for node in reversed(self.nodes):
             self._place(node)
@@ -123,9 +128,17 @@ class Planner:
             group
         ) >= _MOST_SIBLINGS:
             return False
-        if self.facts[write.value].earliest > time or any(other.buffer is write.buffer for other in group):
+        rivals = self.graph.writes_to(write.buffer)
+        if self.facts[write.value].earliest > time or any(self.graph.writes_to(w.buffer) is rivals for w in group):
             return False
         return any(not self._work(write).isdisjoint(self._work(other)) for other in group)
+
+    def _move_deadlines(self, groups: list[tuple[int, list[Write]]]) -> None:
+        """A write that joined an earlier one runs at that one's time, so what it overwrites must be read by then."""
+        runs_at: dict[float, int] = {time + late: time for time, group in groups for late in range(1, len(group))}
+        for node, facts in self.facts.items():
+            if facts.latest in runs_at:
+                self.facts[node] = facts._replace(latest=runs_at[facts.latest])
 
     def _work(self, write: Write) -> set[Node]:
         """The last steps of the arithmetic that a statement does for each of its elements."""
@@ -157,7 +170,8 @@ class Planner:
         if node.kind == "substitute" and node.detail.indices == tuple(axis.place for axis in axes):
             node, axes = node.operands[0], node.detail.axes
         whole = write.indices == tuple(axis.place for axis in write.axes) and len(write.buffer.writes) == 1
-        if whole and node.free == {axis for axis in axes if axis.extent != 1}:
+        fits = [axis.extent for axis in axes] == [axis.extent for axis in write.axes] == list(write.buffer.type.shape)
+        if whole and fits and node.free == {axis for axis in axes if axis.extent != 1}:
             self.homes.setdefault(node, (loop, write.buffer, axes))
 
     def _scope(self, names: Sequence[str], extents: Sequence[Index], parent: Scope) -> Scope:
@@ -230,7 +244,15 @@ class Planner:
         if node.kind == "reduce" and max(map(len, nests)) > _DEEPEST_REDUCTION:
             return True
         evaluations = sum(points(axis for scope in nest for axis in scope.axes) for nest in nests)
-        return evaluations > points(node.free)
+        return evaluations > points(node.free) or (is_approximate(node) and self._may_recompute(node, contexts))
+
+    def _may_recompute(self, node: Node, contexts: list[Context]) -> bool:
+        """Whether these contexts might ask for some element of the node twice."""
+        elements = [tuple(context.indices[axis] for axis in node.free) for context in contexts]
+        for context, element in zip(contexts, elements):
+            if may_repeat(element, (axis for scope in self.nests[context.scope] for axis in scope.axes)):
+                return True
+        return any(may_meet(*pair) for pair in itertools.combinations(elements, 2))
 
     def _store(self, node: Node, contexts: list[Context]) -> Context:
         """Has the node written to memory, and returns the one context that computes it."""

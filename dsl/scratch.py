@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from lanewise.dsl.collisions import may_meet
 from lanewise.dsl.nodes import AxisVar, Buffer, axes_in
 from lanewise.dsl.statements import Access, Operation, Plan, Scope, Statement, Store
 from lanewise.ir.arrays import ArrayType
-from lanewise.ir.bounds import never_zero
-from lanewise.ir.index import Index, Var
+from lanewise.ir.index import ONE, Index, Var
 
 
 def separate_updates(plan: Plan, overlapping: bool) -> None:
@@ -28,18 +28,16 @@ def separate_updates(plan: Plan, overlapping: bool) -> None:
 
 
 def _may_collide(read: Access, write: Access, body: Scope) -> bool:
-    if read.indices == write.indices or not body.axes:
-        return False
-    other_iteration: dict[Var, Index] = {axis: AxisVar(axis.name, axis.extent).index for axis in body.axes}
-    return not any(
-        never_zero(taken - given.substitute(other_iteration)) for taken, given in zip(read.indices, write.indices)
-    )
+    return bool(body.axes) and read.indices != write.indices and may_meet(read.indices, write.indices)
 
 
 def _copy(staged: Buffer, store: Store, source: Scope) -> Statement:
-    body = Scope(tuple(AxisVar(axis.name, axis.extent) for axis in source.axes), source.parent)
-    renamed: dict[Var, Index] = {old: new.place for old, new in zip(source.axes, body.axes)}
-    read = Operation("read", staged.dtype, Access(staged, tuple(renamed.values())), (), store.line)
+    """Always a loop, and of nothing but a read and a write, so that no pass joins it to its neighbours."""
+    axes = tuple(AxisVar(axis.name, axis.extent) for axis in source.axes)
+    body = Scope(axes or (AxisVar("once", ONE),), source.parent)
+    renamed: dict[Var, Index] = {old: new.place for old, new in zip(source.axes, axes)}
+    bits = "uint8" if staged.dtype == "bool" else staged.dtype
+    read = Operation("read", bits, Access(staged, tuple(renamed.values())), (), store.line)
     body.operations.append(read)
     target = Access(store.target.buffer, tuple(index.substitute(renamed) for index in store.target.indices))
     return Statement(body, [Store(target, read, store.line)])

@@ -43,6 +43,8 @@ class Builder:
         self._known: dict[Hashable, SSAValue] = {}
         self._learned: list[Hashable] = []
         self._writes = 0
+        self._outermost = self.block
+        self._outermost_loads: list[Hashable] = []
 
     def kernel(self, name: str, stage: str = "traced", target: Any = None) -> ops.KernelOp:
         """Wraps all that was built, less what nothing uses."""
@@ -228,6 +230,8 @@ class Builder:
             return self.constant(0, value_type)
         moment = (self.block, self._writes) if ops.array_of(buffer).written else None
         key = (kind, buffer, tuple(position), guards, value_type, moment)
+        if self.block is self._outermost and isinstance(buffer.owner, ops.ArgumentOp):
+            self._outermost_loads.append(key)
         return self.shared(key, lambda: kind.make((buffer,), (position, guards), (value_type,)))
 
     def _put(
@@ -241,6 +245,9 @@ class Builder:
         guards = simplified(guards)
         if NEVER not in guards:
             self._writes += 1
+            # Arguments may overlap, so no load of one is shared from before a statement that writes another.
+            while self._outermost_loads and isinstance(buffer.owner, ops.ArgumentOp):
+                self._known.pop(self._outermost_loads.pop(), None)
             self.add(kind.make((buffer, value), (position, guards)))
 
     def region(

@@ -75,10 +75,13 @@ def is_private(buffer: SSAValue) -> bool:
 
 
 def memory_of(buffer: SSAValue) -> Hashable:
-    """Equal for arrays that may be one: arguments that are laid out alike can be one array, passed twice."""
+    """Equal for arrays that may be one within a statement: arguments of one shape can be one array, passed twice.
+
+    `dsl/aliasing.py` states what the passes may assume.
+    """
     array = ops.array_of(buffer)
     is_own = isinstance(buffer.owner, ops.AllocOp) or array.result or array.constant
-    return buffer if is_own else (array.type.shape, array.type.strides)
+    return buffer if is_own else (array.type.shape, array.type.itemsize)
 
 
 def written_in(op: Operation) -> set[SSAValue]:

@@ -34,17 +34,22 @@ def sibling_batches(body: Sequence[Operation], key_of: Callable[[ops.Op], Hashab
     loops = (op for op in body if isinstance(op, ops.ReduceOp | ops.ForOp))
     candidates = {op for op in loops if op.results and not ops.has_effects(op)}
     batches: list[_Batch] = []
+    waiting: list[_Batch] = []
     for op in body if len(candidates) > 1 else ():
         if isinstance(op, ops.Op) and op in candidates:
             key, read = key_of(op), set(map(memory_of, read_in(op)))
             needed = {operand for inner in within(op) for operand in inner.operands}
-            alike = (batch for batch in batches if batch.key == key and len(batch.members) < most and batch.read & read)
+            alike = (batch for batch in waiting if batch.key == key and len(batch.members) < most and batch.read & read)
             batch = next((b for b in alike if b.late.isdisjoint(needed) and b.changed.isdisjoint(read)), None)
             if batch is None:
                 batches.append(batch := _Batch(key, [], set(), set(), set()))
+                waiting.append(batch)
             batch.members.append(op)
             batch.read |= read
-        for batch in batches:
+        written = written_in(op)
+        if isinstance(op.parent_op(), ops.KernelOp) and any(isinstance(each.owner, ops.ArgumentOp) for each in written):
+            waiting = []  # Between statements, it may change any other argument.
+        for batch in waiting:
             batch.late.update(() if isinstance(op, arith.ConstantOp) else op.results)
-            batch.changed.update(map(memory_of, written_in(op)))
+            batch.changed.update(map(memory_of, written))
     return [batch.members for batch in batches if len(batch.members) > 1]

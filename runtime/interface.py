@@ -17,8 +17,6 @@ from lanewise.ir.signature import Array, Signature, Size
 from lanewise.runtime.parameters import Call
 from lanewise.runtime.values import Operand, operand_of
 
-Pairs = tuple[tuple[int, int], ...]
-
 
 @dataclass(frozen=True)
 class Binding:
@@ -37,6 +35,7 @@ class Binding:
 class Interface:
     """What calling needs of a traced `Program`, whose fields these are, or of hand-written IR.
 
+    No slot in `written` may overlap another in `used`, except that the pairs in `in_place` may coincide exactly.
     `check_sizes`, if given, must see each new set of sizes before the code runs on it.
     """
 
@@ -44,8 +43,9 @@ class Interface:
     sources: tuple[Source, ...]
     results: tuple[int, ...]
     returns_tuple: bool
-    disjoint: Pairs
-    in_place: Pairs = ()
+    written: frozenset[int]
+    used: frozenset[int]
+    in_place: frozenset[tuple[int, int]] = frozenset()
     conditions: tuple[Index, ...] = ()
     errors: tuple[type[Exception], ...] = ()
     captured: tuple[Any, ...] = ()
@@ -58,8 +58,9 @@ class Interface:
             program.sources,
             program.results,
             program.returns_tuple,
-            program.disjoint,
-            program.in_place,
+            frozenset(written for written, _ in program.disjoint),
+            frozenset(other for _, other in program.disjoint),
+            frozenset(program.in_place),
             tuple(program.conditions),
             tuple(program.errors),
             tuple(program.captured),
@@ -79,10 +80,9 @@ class Interface:
                 sources.append(Source("result", results.index(number)))
             else:
                 sources.append(Source("argument", _parameter_name(slot.name)))
-        written = [number for number, slot in arrays.items() if slot.written and not slot.result]
-        others = [number for number, slot in arrays.items() if not slot.result]
-        disjoint = tuple((first, second) for first in written for second in others if first != second)
-        return Interface(signature, tuple(sources), results, len(results) > 1, disjoint, check_sizes=check_sizes)
+        used = frozenset(number for number, slot in arrays.items() if not slot.result)
+        written = frozenset(number for number in used if arrays[number].written)
+        return Interface(signature, tuple(sources), results, len(results) > 1, written, used, check_sizes=check_sizes)
 
     def arrays(self) -> list[tuple[int, Array]]:
         return [(number, slot) for number, slot in enumerate(self.signature.slots) if isinstance(slot, Array)]

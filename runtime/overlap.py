@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidValue
 from lanewise.runtime import memory
+from lanewise.runtime.assembler import REGISTERS, TooLong
 from lanewise.runtime.interface import Binding, Interface, significant_strides
 from lanewise.runtime.objects import address_of
 from lanewise.runtime.values import Operand
@@ -19,21 +21,43 @@ _MAX_WORK = 10_000
 
 def watched_pairs(interface: Interface, binding: Binding) -> list[tuple[int, int, bool]]:
     """Each written slot, a slot that it must not overlap, and whether the two may be the very same elements."""
-    pairs = [(*pair, False) for pair in interface.disjoint] + [(*pair, True) for pair in interface.in_place]
-    given = [number for number, _ in interface.arrays() if binding.operands[number]]
-    # Code that expects a fresh result may use it in any way.
-    pairs += [(out, other, False) for out in given if interface.array(out).result for other in given if other != out]
-    return [pair for pair in pairs if not interface.array(pair[1]).constant]
+    watched = _watched(interface, binding)
+    writers = [slot for slot in watched if slot in interface.written or interface.array(slot).result]
+    # The native dispatcher takes a register for each pair, so it could not hold these, and listing them is slow.
+    if len(writers) * (len(watched) - 1) > 2 * REGISTERS and all(binding.operand(slot).on_host for slot in watched):
+        raise TooLong
+    pairs = itertools.product(writers, watched)
+    rivals = (pair for pair in pairs if pair[0] != pair[1] and _rivals(interface, *sorted(pair)) == pair)
+    return [(*pair, pair in interface.in_place) for pair in rivals]
 
 
 def conflicts(interface: Interface, binding: Binding) -> list[tuple[int, int]]:
-    """The pairs of slots whose overlap would give a wrong answer."""
+    """The pairs of slots whose overlap would give a wrong answer. Only those whose addresses interleave are tried."""
+    ranges = sorted((*extent_in_memory(binding.operand(slot)), slot) for slot in _watched(interface, binding))
     found = []
-    for written, other, may_coincide in watched_pairs(interface, binding):
-        a, b = binding.operand(written), binding.operand(other)
-        if not (may_coincide and same_elements(a, b)) and _share_memory(a, b):
-            found.append((written, other))
-    return found
+    reaching: list[tuple[int, int]] = []
+    for start, stop, slot in ranges:
+        reaching = [(end, earlier) for end, earlier in reaching if end > start]
+        for pair in filter(None, (_rivals(interface, *sorted((earlier, slot))) for _, earlier in reaching)):
+            a, b = map(binding.operand, pair)
+            if not (pair in interface.in_place and same_elements(a, b)) and _share_memory(a, b):
+                found.append(pair)
+        reaching.append((stop, slot))
+    return sorted(found)
+
+
+def _watched(interface: Interface, binding: Binding) -> list[int]:
+    given = [(number, slot) for number, slot in interface.arrays() if binding.operands[number] and not slot.constant]
+    return [number for number, _ in given] if interface.written or any(slot.result for _, slot in given) else []
+
+
+def _rivals(interface: Interface, first: int, second: int) -> tuple[int, int] | None:
+    """The two slots, a written one first, if they must not overlap."""
+    for written, other in ((first, second), (second, first)):
+        # Code that expects a fresh result may use it in any way.
+        if interface.array(written).result or (written in interface.written and other in interface.used):
+            return written, other
+    return None
 
 
 def check_no_self_overlap(operand: Operand) -> None:

@@ -16,13 +16,13 @@ def sibling_loads(block: Block) -> list[list[ops.AccessOp]]:
     """Loads of one type from one array with no write to it between them, in groups that need lowering."""
     groups: dict[Hashable, list[ops.AccessOp]] = {}
     writes: Counter[Hashable] = Counter()
-    regions = 0
+    regions, is_outermost = 0, isinstance(block.parent_op(), ops.KernelOp)
     for op in block.ops:
         regions += bool(op.regions)
         if isinstance(op, ops.StoreOp):
             writes[_memory(op)] += 1
         elif isinstance(op, ops.LoadOp) and (not is_contiguous(op) or _is_window_centre(op)):
-            moment = writes[_memory(op)] if op.array.written else 0
+            moment = writes[_memory(op)] if op.array.written or is_outermost else 0
             groups.setdefault((op.buffer, op.result.type, regions, moment), []).append(op)
     return [group for group in groups.values() if not all(map(is_contiguous, group))]
 
@@ -31,6 +31,7 @@ def sibling_stores(block: Block) -> list[list[ops.AccessOp]]:
     """Stores that need lowering and lie constant distances apart, with no other access to the array between them."""
     groups: list[list[ops.AccessOp]] = []
     open_groups: dict[Hashable, tuple[Hashable, list[ops.AccessOp]]] = {}
+    is_outermost = isinstance(block.parent_op(), ops.KernelOp)
     for op in block.ops:
         if op.regions or isinstance(op, ops.RequireOp):
             open_groups.clear()
@@ -40,13 +41,13 @@ def sibling_stores(block: Block) -> list[list[ops.AccessOp]]:
                 groups.append([])
                 open_groups[_memory(op)] = (key, groups[-1])
             open_groups[_memory(op)][1].append(op)
-        elif open_groups and isinstance(op, ops.AccessOp) and op.array.written:
+        elif open_groups and isinstance(op, ops.AccessOp) and (op.array.written or is_outermost):
             open_groups.pop(_memory(op), None)
     return groups
 
 
 def _memory(op: ops.AccessOp) -> Hashable:
-    """Two arguments may be one array."""
+    """Arguments may overlap. Only inside a statement is an unwritten one sure to be read before it changes."""
     return op.buffer if isinstance(op.buffer.owner, ops.AllocOp) else "arguments"
 
 

@@ -164,8 +164,9 @@ def test_tracing_imports_no_xdsl_and_gives_every_process_one_digest():
 
 @pytest.mark.parametrize(
     ("function", "in_place"),
-    [(lambda x: x + 1, True), (softmax, True), (lambda x: x.T, False), (lambda x: x - x.sum(0)[:, None], False)],
+    [(lambda x: x + 1, True), (softmax, True), (lambda x: x.T, False), (lambda x: x - x[0], False)],
 )
 def test_aliasing_facts(function, in_place):
     program = trace(function, {"x": MATRIX}, out=[MATRIX])
-    assert (program.in_place, program.disjoint) == ((((1, 0),), ()) if in_place else ((), ((1, 0),)))
+    assert program.in_place == ((1, 0),) * in_place
+    assert program.disjoint == ((1, 0), (1, 1))
