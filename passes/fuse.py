@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -38,6 +38,7 @@ _ENOUGH_TASKS = 8
 _SMALL_JOB = 2**15
 _COLUMNS_IN_A_TASK = 32
 _RUN_BYTES = 2048
+_MOST_STATEMENTS = 32  # In one group. Each newcomer is checked against all of them.
 
 
 def _accesses(operations: Sequence[Operation]) -> Accesses:
@@ -90,13 +91,13 @@ class Group:
 
     loops: list[ops.LoopOp]
     shared: list[set[Var]]
-    accesses: Accesses = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.accesses = _accesses(self.loops)
+    accesses: Accesses
 
     def preceded_by(self, loop: ops.LoopOp, wholly: bool) -> Group | None:
-        conflicts = _conflicts(_accesses([loop]), self.accesses)
+        if len(self.loops) >= _MOST_STATEMENTS:
+            return None
+        own = _accesses([loop])
+        conflicts = _conflicts(own, self.accesses)
         if wholly and not conflicts:
             conflicts = _reduced_by_both(loop, self.loops[0])
         shared, free = [], list(loop.variables)
@@ -106,7 +107,8 @@ class Group:
             if axis is not None:
                 free.remove(axis)
                 shared.append(axes | {axis})
-        group = Group([loop, *self.loops], shared)
+        accesses = own | {key: own.get(key, []) + later for key, later in self.accesses.items()}
+        group = Group([loop, *self.loops], shared, accesses)
         if wholly:
             return group if shared and len(shared) == len(self.shared) and all(a.hi == 0 for a in free) else None
         return group if shared else None
@@ -121,7 +123,7 @@ class Group:
                 continue
             is_crossed = any(abs(nominal(step)) > _RUN_BYTES for step in _unshared_strides(access, every))
             if is_crossed and steps[shortest] * nominal(extent_of(shortest)) <= _RUN_BYTES * 4:
-                group = Group(self.loops, [axes for axes in self.shared if shortest not in axes])
+                group = Group(self.loops, [axes for axes in self.shared if shortest not in axes], self.accesses)
                 return group if group.shared and group.keeps_threads_busy() else self
         return self
 
@@ -156,7 +158,7 @@ def groups_in(kernel: ops.KernelOp, wholly: bool, pays: Callable[[Group], bool])
         elif growing and (larger := growing.preceded_by(op, wholly)) and pays(larger):
             groups[-1] = growing = larger
         else:
-            growing = Group([op], [{axis} for axis in op.variables if axis.hi > 0])
+            growing = Group([op], [{axis} for axis in op.variables if axis.hi > 0], _accesses([op]))
             groups.append(growing)
     return [group for group in groups if len(group.loops) > 1]
 

@@ -37,10 +37,14 @@ def statements(count):
     return update
 
 
-def calls_to_compile(function):
+def calls_made_by(function, *args):
     profile = cProfile.Profile()
-    profile.runcall(lw.kernel(function).compile, X, X)
+    profile.runcall(function, *args)
     return sum(entry.callcount for entry in profile.getstats())
+
+
+def calls_to_compile(function):
+    return calls_made_by(lw.kernel(function).compile, X, X)
 
 
 @pytest.mark.parametrize("kernel_of", [operations, reductions, statements])
@@ -48,6 +52,42 @@ def test_ten_times_the_kernel_is_about_ten_times_the_work(kernel_of, monkeypatch
     monkeypatch.setenv("LANEWISE_CACHE_MB", "0")
     lw.kernel(kernel_of(1)).compile(X, X)  # Imports the compiler.
     assert calls_to_compile(kernel_of(30)) < 15 * calls_to_compile(kernel_of(3))
+
+
+def descent(count):
+    def step(*arrays):
+        for p, g in zip(arrays[:count], arrays[count:]):
+            p -= 0.1 * g
+
+    return step, [np.ones(8, np.float32) for _ in range(2 * count)]
+
+
+def recurrence(count, row=(8,)):
+    def scan(x, y):
+        for t in range(1, count + 1):
+            y[t] = y[t - 1] * 0.9 + x[t]
+
+    return scan, [np.ones((count + 1, *row), np.float32) for _ in range(2)]
+
+
+def scalar_recurrence(count):
+    return recurrence(count, row=())
+
+
+@pytest.mark.parametrize(
+    ("call_of", "count"),
+    [
+        (descent, 12),
+        (recurrence, 20),
+        pytest.param(descent, 40, marks=pytest.mark.heavy),
+        pytest.param(recurrence, 90, marks=pytest.mark.heavy),
+        pytest.param(scalar_recurrence, 90, marks=pytest.mark.heavy),
+    ],
+)
+def test_ten_times_the_updates_are_about_ten_times_the_first_call(call_of, count, monkeypatch):
+    monkeypatch.setenv("LANEWISE_CACHE_MB", "0")
+    _, few, many = (calls_made_by(lw.kernel(f), *arrays) for f, arrays in map(call_of, (2, count, 10 * count)))
+    assert many < 12 * few
 
 
 def test_the_highest_rank_runs_and_the_next_is_refused(rng):
