@@ -26,7 +26,7 @@ bench: $(VENV)/.has-base
 	$(BIN)/python -m benchmarks $(SUITES)
 
 fuzz: $(VENV)/.has-test
-	LANEWISE_FUZZ_PROGRAMS=$(or $(PROGRAMS),5000) $(BIN)/python -m pytest -n auto tests/fuzz
+	PYTHONPATH=tests $(BIN)/python -m fuzz.campaign $(PROGRAMS:%=--programs %) $(SEED:%=--seed %) $(if $(ONLY),--only $(ONLY))
 
 $(BIN)/python:
 	python3 -m venv $(VENV)

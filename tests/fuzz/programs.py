@@ -1,6 +1,5 @@
 """Random kernels, as Python source with the answer that NumPy gives.
 
-Every choice goes through `chance.randint`, where the lowest is the simplest, so that Hypothesis can shrink a program.
 A value's reference has one dimension for each axis of the program, of extent one where it does not use that axis.
 """
 

@@ -1,95 +1,34 @@
-"""Random programs against NumPy.
+"""Random programs against NumPy. This run is short and always the same; `make fuzz` tries many new ones."""
 
-A plain run is short and always the same. `LANEWISE_FUZZ_PROGRAMS=5000`, as in `make fuzz`, tries that many new ones.
-Hypothesis prints the smallest failing program. If the process dies instead, `-s` shows the one that it was running.
-"""
-
-import os
 import random
 
 import numpy as np
 import pytest
-from hypothesis import given, note, seed, settings
-from hypothesis import strategies as st
 
-from fuzz import modes
-from fuzz.cases import Case
+from fuzz import campaign, faults
+from fuzz.generators import GENERATORS
 from fuzz.intervals import Interval, monotone, reduced
-from fuzz.library_calls import LibraryCall
 from fuzz.programs import Program
-from lanewise.backend import targets
-from lanewise.runtime import variants
-from support.guarded_scratch import guarded_scratch
 
-WANTED = os.environ.get("LANEWISE_FUZZ_PROGRAMS")
-PROGRAMS = int(WANTED or 64)
-SHARDS = 8  # So that pytest-xdist can spread a long run over the cores.
+# `test_histories.py` runs that generator.
+COUNTS = campaign.shares(250, {name: each for name, each in GENERATORS.items() if name != "histories"})
 
 
-def check_cases(mode, count, scheduled=False, shard=0):
-    @seed(random.getrandbits(32) if WANTED else shard)
-    @settings(max_examples=max(count, 1))
-    @given(st.randoms(use_true_random=False))
-    def check(chance):
-        case = Case(chance)
-        if scheduled:
-            case.choose_schedule()
-        print(case, flush=True)
-        try:
-            mode(case)
-        finally:
-            note(repr(case))
-
-    check()
+@pytest.mark.parametrize(("name", "seed"), [(name, seed) for name, count in COUNTS.items() for seed in range(count)])
+def test_a_random_program_agrees_with_numpy(name, seed):
+    GENERATORS[name].check(seed)
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_compiled_code_agrees_with_numpy(shard):
-    check_cases(modes.compiled, -(-PROGRAMS // SHARDS), scheduled=True, shard=shard)
+def test_a_long_run_has_as_many_programs_as_were_asked_for():
+    assert sum(campaign.shares(20_001, GENERATORS).values()) == 20_001
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_the_library_agrees_with_numpy(shard):
-    first = random.getrandbits(32) if WANTED else shard * PROGRAMS
-    for number in range(first, first + -(-PROGRAMS // (4 * SHARDS))):
-        call = LibraryCall(random.Random(number))
-        print(f"seed {number}: {call}", flush=True)
-        call.check()
-
-
-@pytest.fixture
-def tiny_caches(monkeypatch):
-    """Makes small arrays count as large, so that they get sweeps, packs, cache blocks, hints and streaming stores."""
-    monkeypatch.setattr(targets, "_cache_sizes", lambda: {"l1": 128, "l2": 512})
-    remembered = targets.host, targets._named, variants._resolved
-    for each in remembered:
-        each.cache_clear()
-    with guarded_scratch():
-        yield
-    for each in remembered:
-        each.cache_clear()
-
-
-@pytest.mark.parametrize("shard", range(2))
-def test_the_code_for_large_arrays_agrees_with_numpy(shard, tiny_caches):
-    check_cases(modes.compiled, -(-PROGRAMS // SHARDS), shard=SHARDS + shard)
-    test_the_library_agrees_with_numpy(SHARDS + shard)
-
-
-def test_the_reference_agrees_with_numpy():
-    check_cases(modes.reference, PROGRAMS)
-
-
-def test_every_stage_agrees_with_numpy():
-    check_cases(modes.stages, PROGRAMS // 8, scheduled=True)
-
-
-def test_any_schedule_is_refused_or_right():
-    check_cases(modes.with_any_schedule, PROGRAMS // 2)
-
-
-def test_mutated_ir_is_refused_or_harmless():
-    check_cases(modes.with_mutated_ir, PROGRAMS // 4)
+def test_a_failure_a_crash_and_a_hang_each_cost_one_program(capfd):
+    tally = campaign.run_shard("views", range(5), patience=1, check=faults.fail_crash_and_hang)
+    assert (tally["programs"], tally["failed"]) == (5, 3)
+    printed = capfd.readouterr().out
+    assert [f"FAILED views, seed {seed};" in printed for seed in range(5)] == [False, True, True, True, False]
+    assert printed.count("def program(") == 2
 
 
 def test_the_answers_are_tight():

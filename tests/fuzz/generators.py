@@ -1,0 +1,74 @@
+"""Every kind of random program. Each is built from its seed alone, so a failure can be run again."""
+
+import importlib
+import random
+from collections.abc import Callable
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest import mock
+
+from fuzz import aliases, modes, reuse, views
+from fuzz.cases import Case
+from fuzz.library_calls import LibraryCall
+from lanewise.backend import targets
+from lanewise.runtime import variants
+from support.guarded_scratch import guarded_scratch
+
+
+class Generator(NamedTuple):
+    """`share` is its percentage of a long run. `build` gives the program without running it, to name it in a crash."""
+
+    share: int
+    check: Callable[[int], None]
+    build: Callable[[int], object] | None = None
+
+
+@contextmanager
+def tiny_caches():
+    """Makes small arrays count as large, so that they get sweeps, packs, cache blocks, hints and streaming stores."""
+
+    def forget():
+        for remembered in (targets.host, targets._named, variants._resolved):
+            remembered.cache_clear()
+
+    forget()
+    try:
+        with mock.patch.object(targets, "_cache_sizes", lambda: {"l1": 128, "l2": 512}), guarded_scratch():
+            yield
+    finally:
+        forget()
+
+
+def _generator(share, kind, *steps):
+    def build(seed):
+        return kind(random.Random(seed))
+
+    def check(seed):
+        case = build(seed)
+        try:
+            for step in steps:
+                step(case)
+        except Exception as error:
+            raise AssertionError(f"{type(error).__name__}: {error}\n# seed {seed}\n{case}") from error
+
+    return Generator(share, check, build)
+
+
+def _check_history(seed):
+    importlib.import_module("fuzz.histories").check(seed)
+
+
+GENERATORS = {
+    "views": Generator(22, views.check, views.Updates),
+    "aliases": Generator(22, aliases.check, aliases.AliasedUpdates),
+    "reuse": Generator(16, reuse.check, reuse.Reuse),
+    "histories": Generator(10, _check_history),
+    "compiled": _generator(10, Case, Case.choose_schedule, modes.compiled),
+    "library": _generator(3, LibraryCall, LibraryCall.check),
+    "tiny-caches": _generator(3, Case, tiny_caches()(modes.compiled)),
+    "tiny-caches-library": _generator(1, LibraryCall, tiny_caches()(LibraryCall.check)),
+    "reference": _generator(7, Case, modes.reference),
+    "stages": _generator(1, Case, Case.choose_schedule, modes.stages),
+    "any-schedule": _generator(3, Case, modes.with_any_schedule),
+    "mutated-ir": _generator(2, Case, modes.with_mutated_ir),
+}
