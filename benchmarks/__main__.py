@@ -15,16 +15,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks import suites, tables
+from benchmarks import against, suites, tables
 from benchmarks.peers.runs import MODULES
 from benchmarks.problem import Suite
+from benchmarks.timing import cores, pin
 
 POOLS = ("LANEWISE", "OMP", "OPENBLAS", "MKL", "NUMBA")
 STALLED = 3
-
-
-def cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 def processor() -> str:
@@ -43,6 +40,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--threads", metavar="1|all|N", help="default: 1, then all")
     parser.add_argument("--match", default="", metavar="TEXT", help="only cases with these words; | parts alternatives")
     parser.add_argument("--peers", default="", metavar="A,B", help=f"only these of {', '.join(MODULES)}, or none")
+    parser.add_argument("--against", metavar="REV", help="time this git revision in place of the peers")
     parser.add_argument("--quick", action="store_true", help="three rounds, and one thread unless --threads is given")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results for `python -m benchmarks.report`")
     parser.add_argument(
@@ -57,7 +55,12 @@ def parse() -> argparse.Namespace:
     for name in options.suites:
         if not suites.named(name):
             parser.error(f"unknown suite {name!r}; the suites are {names}")
-    chosen = [suite for name in options.suites for suite in suites.named(name)] or suites.SUITES
+    if options.against and (options.peers or options.show):
+        parser.error("--against takes neither --peers nor --show")
+    if options.against and not against.commit_of(options.against):
+        parser.error(f"git has no commit {options.against!r} here")
+    default = [suite for suite in suites.SUITES if not (options.against and suite.name in suites.REPEATS)]
+    chosen = [suite for name in options.suites for suite in suites.named(name)] or default
     options.suites = [suite for suite in chosen if suites.matching(suite, options.match)]
     if not options.suites:
         parser.error(f"no case matches {options.match!r}")
@@ -79,18 +82,14 @@ def run_worker(chosen: list[Suite], threads: int, options: argparse.Namespace) -
         # On the loader's path, since oneDNN needs the C++ library that came with it.
         environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [f"{root}/lib", os.getenv("LD_LIBRARY_PATH")]))
 
-    def pin() -> None:
-        # JAX has no setting for its threads, but counts the cores that it may use.
-        if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, cores()[-threads:])
-
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         job = {name: getattr(options, name) for name in ("match", "peers", "quick", "show")}
         job |= {"suites": [suite.name for suite in chosen], "report": str(report)}
         environment["BENCHMARK_JOB"] = json.dumps(job)
         command = [sys.executable, "-m", "benchmarks.worker"]
-        status = subprocess.run(command, env=environment, preexec_fn=pin).returncode
+        # JAX has no setting for its threads, but counts the cores that it may use.
+        status = subprocess.run(command, env=environment, preexec_fn=lambda: pin(cores()[-threads:])).returncode
         return status, json.loads(report.read_text()) if report.exists() else {}
 
 
@@ -120,13 +119,20 @@ def main() -> int:
             flush=True,
         )
 
-    groups = defaultdict(list)
-    for threads in options.threads:
-        for suite in options.suites:
-            if suite.threaded or threads == options.threads[0]:
-                groups[threads, tuple(suite.environment.items())].append(suite)
-    crashed = False
-    for (threads, _), chosen in groups.items():
+    groups, revisions = defaultdict(list), defaultdict(list)
+    for suite in options.suites:
+        if (revision := options.against or suite.against) and not options.show:
+            revisions[revision].append(suite)
+            continue
+        for threads in options.threads if suite.threaded else options.threads[:1]:
+            groups[threads, tuple(suite.environment.items())].append(suite)
+
+    def save() -> None:
+        if options.json:
+            options.json.write_text(json.dumps(record, indent=1) + "\n")
+
+    crashed, warnings = False, []
+    for (threads, _), chosen in sorted(groups.items()):
         status, report = run_worker(chosen, threads, options)
         if status:
             crashed = True
@@ -135,12 +141,15 @@ def main() -> int:
         for key in ("versions", "skipped"):
             record[key] |= report.get(key, {})
         warnings = flag_stalled_peers(record["results"])
-        if options.json:
-            options.json.write_text(json.dumps(record, indent=1) + "\n")
+        save()
+    for revision, chosen in revisions.items():
+        for result in against.run(revision, chosen, options.threads, options.match, options.quick):
+            record["results"].append(result)
+            save()
     if options.show:
         return crashed
 
-    if len(record["results"]) > 1:
+    if len(record["results"]) > 1 or revisions:
         print()
         for result in record["results"]:
             print(f"{result['suite']:<17} {tables.threads(result['threads']):<10} {tables.verdict(result)}")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,25 +18,48 @@ import numpy as np
 
 from benchmarks.arrays import aligned, random
 from benchmarks.peers.runs import load
-from benchmarks.problem import Call, Problem, Run
+from benchmarks.problem import Call, Problem, Run, WrongAnswer
 from benchmarks.problems import contractions, fused, overheads, windows
 
-PROBLEMS: dict[str, Callable[[], Problem]] = {
+STARTUP = "startup"
+
+
+def _dynamic(problem: Problem) -> Problem:
+    for call in problem.calls:
+        call.kernel = call.kernel.options(dynamic=True)
+    return problem
+
+
+WITH_NUMBA: dict[str, Callable[[], Problem]] = {
     **{build.__name__: partial(build, (512, 1000)) for build in fused.ALL},
     "lrn": partial(windows.lrn, (1, 96, 27, 27), "nhwc"),
     "qconv1x1": partial(contractions.qconv, contractions.Layer(28, 64, 256)),
 }
+PROBLEMS = WITH_NUMBA | {
+    "matmul": partial(contractions.matmul, (), 128, 768, 768, "float32"),
+    "conv3x3": partial(contractions.conv, contractions.Layer(28, 64, 64, 3)),
+    "dynamic conv3x3": lambda: _dynamic(PROBLEMS["conv3x3"]()),
+}
 
 
 class FirstCall(NamedTuple):
-    """A case that is timed in processes of its own. Numba always starts with an empty cache."""
+    """A case that is timed in processes of its own. Numba always starts with an empty cache.
+
+    `kernel` is one of PROBLEMS, or STARTUP for all of a small program up to its first result.
+    """
 
     kernel: str
     from_disk: bool
 
     def times(self, side: str) -> dict[str, float]:
         """Seconds for the first call and for the whole process, and the share of wrong answers."""
-        return _numba_times(self.kernel) if side == "numba" else _our_times(self.kernel)[self.from_disk]
+        return _numba_times(self.kernel) if side == "numba" else _our_times(self.kernel, self.from_disk, 0)
+
+    def seconds(self, round_number: int) -> float:
+        times = _our_times(self.kernel, self.from_disk, round_number)
+        if times["wrong"]:
+            raise WrongAnswer(times["wrong"])
+        return times["seconds"]
 
 
 def in_new_process(module: str, *arguments: str, cache_folder: str) -> dict[str, float]:
@@ -48,9 +73,22 @@ def in_new_process(module: str, *arguments: str, cache_folder: str) -> dict[str,
 
 
 @cache
-def _our_times(kernel: str) -> list[dict[str, float]]:
-    with tempfile.TemporaryDirectory() as folder:
-        return [in_new_process(__name__, kernel, "lanewise", cache_folder=folder) for _ in ("empty", "filled")]
+def _cache_folder(kernel: str, round_number: int) -> str:
+    folder = tempfile.mkdtemp(prefix="lanewise-first-call-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+@cache
+def _our_times(kernel: str, from_disk: bool, round_number: int) -> dict[str, float]:
+    if from_disk:
+        _our_times(kernel, False, round_number)  # It fills the cache.
+    folder = _cache_folder(kernel, round_number)
+    if kernel != STARTUP:
+        return in_new_process(__name__, kernel, "lanewise", cache_folder=folder)
+    start = time.monotonic()  # One clock for all processes.
+    times = in_new_process("benchmarks.startup", cache_folder=folder)
+    return times | {"seconds": times["finished"] - start}
 
 
 @cache

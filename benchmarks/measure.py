@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Collection
 from typing import Any
 
+from benchmarks import tables
 from benchmarks.first_call import FirstCall
 from benchmarks.peers import runs
-from benchmarks.problem import Problem, Run, Work
-from benchmarks.timing import let_pools_sleep, race
+from benchmarks.problem import Problem, Work, WrongAnswer
+from benchmarks.tables import OURS
+from benchmarks.timing import QUICK_ROUNDS, let_pools_sleep, race
 from lanewise.backend import targets
 from lanewise.runtime import peaks
 
-OURS = "lanewise"
-QUICK_ROUNDS = 3
 skipped: dict[str, str] = {}
 best_rates: dict[str, float] = {}
-
-
-class WrongAnswer(Exception):
-    def __init__(self, share: float) -> None:
-        super().__init__(f"{share:.4%} of our results are wrong")
 
 
 def _load(peer: str, wanted: Collection[str]) -> Any:
@@ -50,17 +44,7 @@ def _first_call(case: FirstCall, wanted: Collection[str]) -> dict[str, Any]:
     if times[OURS]["wrong"]:
         raise WrongAnswer(times[OURS]["wrong"])
     whole = ", ".join(f"{side} {t['process'] - t['checking']:.2f} s" for side, t in times.items())
-    return _row({side: [t["seconds"]] for side, t in times.items()}, {}) | {"facts": {"whole process": whole}}
-
-
-def _row(times: dict[str, list[float]], notes: dict[str, str]) -> dict[str, Any]:
-    seconds = {name: statistics.median(rounds) for name, rounds in times.items()}
-    row = {"ours": seconds.pop(OURS), "peers": seconds, "notes": notes}
-    if seconds:
-        fastest = min(seconds, key=seconds.__getitem__)
-        ratios = [theirs / ours for theirs, ours in zip(times[fastest], times[OURS])]
-        row |= {"fastest": fastest, "ratio": statistics.median(ratios)}
-    return row
+    return tables.row({side: [t["seconds"]] for side, t in times.items()}, {}) | {"facts": {"whole process": whole}}
 
 
 def measure(problem: Problem | FirstCall, wanted: Collection[str], rounds: int, quick: bool) -> dict[str, Any]:
@@ -68,7 +52,7 @@ def measure(problem: Problem | FirstCall, wanted: Collection[str], rounds: int, 
     if isinstance(problem, FirstCall):
         return _first_call(problem, wanted)
     expected = problem.expected()
-    ours = problem.ours or Run(runs.in_turn([call.bound() for call in problem.calls]))
+    ours = problem.our_run()
     if wrong := problem.wrong_share(ours, expected):
         raise WrongAnswer(wrong)
 
@@ -89,7 +73,7 @@ def measure(problem: Problem | FirstCall, wanted: Collection[str], rounds: int, 
         if note := ", ".join(filter(None, [run.note, wrong and f"{100 * wrong:.3g}% wrong"])):
             notes[name] = note
 
-    row = _row(race(OURS, contestants, QUICK_ROUNDS if quick else rounds), notes)
+    row = tables.row(race(OURS, contestants, QUICK_ROUNDS if quick else rounds), notes)
     row["facts"] = {} if quick or runs.threads() > 1 else problem.facts()
     if problem.work:
         row |= {"limit": problem.work.kind, "share": _limit_seconds(problem.work) / row["ours"]}

@@ -35,6 +35,19 @@ class Run(NamedTuple):
     note: str = ""
 
 
+def in_turn(calls: Sequence[Callable[[], Any]]) -> Callable[[], Any]:
+    def run_all() -> None:
+        for call in calls:
+            call()
+
+    return calls[0] if len(calls) == 1 else run_all
+
+
+class WrongAnswer(Exception):
+    def __init__(self, share: float) -> None:
+        super().__init__(f"{share:.4%} of our results are wrong")
+
+
 class Work(NamedTuple):
     """Bytes read and written if `kind` is "copy", and otherwise operations on the type that it names."""
 
@@ -64,6 +77,9 @@ class Problem:
     ours: Run | None = None
     judged: Callable[[np.ndarray], np.ndarray] = np.asarray
     facts: Callable[[], dict[str, str]] = dict
+
+    def our_run(self) -> Run:
+        return self.ours or Run(in_turn([call.bound() for call in self.calls]))
 
     def wrong_share(self, run: Run, expected: Sequence[np.ndarray]) -> float:
         """Runs a contestant once, and gives the share of its answers that are wrong."""
@@ -110,7 +126,10 @@ def dimensions(shape: Iterable[int]) -> str:
 
 @dataclass(frozen=True)
 class Suite:
-    """`mean` and `least` are the ratios to reach. A suite runs in a process that has its `environment`."""
+    """`mean` and `least` are the ratios to reach. A suite runs in a process that has its `environment`.
+
+    `against` is a commit that takes the place of the peers.
+    """
 
     name: str
     title: str
@@ -122,3 +141,4 @@ class Suite:
     threaded: bool = True
     rounds: int = 11
     worst_first: bool = False
+    against: str | None = None

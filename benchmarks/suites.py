@@ -101,8 +101,18 @@ CONV = [
 ]
 
 CALL = [case("a kernel", overheads.call, compiled=False), case("a Compiled", overheads.call, compiled=True)]
-COMPILE = [case(name, first_call.FirstCall, name, from_disk=False) for name in first_call.PROBLEMS]
-RELOAD = [case(name, first_call.FirstCall, name, from_disk=True) for name in first_call.PROBLEMS]
+COMPILE = [case(name, first_call.FirstCall, name, from_disk=False) for name in first_call.WITH_NUMBA]
+RELOAD = [case(name, first_call.FirstCall, name, from_disk=True) for name in first_call.WITH_NUMBA]
+PROCESS = [
+    case("empty cache", first_call.FirstCall, first_call.STARTUP, from_disk=False),
+    case("from the disk cache", first_call.FirstCall, first_call.STARTUP, from_disk=True),
+]
+KERNELS = [
+    case(name, first_call.FirstCall, name, from_disk=False)
+    for name in ("layer_norm", "matmul", "conv3x3", "dynamic conv3x3")
+]
+RELEASED = "5c564e3"
+IN_NEW_PROCESSES = {"threaded": False, "rounds": 3}
 
 DYNAMIC = [
     case(f"{name}, n = {size}", overheads.dynamic, build, size)
@@ -152,14 +162,20 @@ SUITES = [
     Suite("matmul", "Matrix product", MATMUL, 1.0, 0.85),
     Suite("conv", "Convolution", CONV, 0.95, 0.75),
     Suite("call", "A call", CALL, least=1.0, threaded=False, rounds=31),
-    Suite("compile-cold", "First call, empty cache", COMPILE, 2, threaded=False),
-    Suite("compile-cached", "First call, from the disk cache", RELOAD, 20, threaded=False),
+    Suite("compile-process", "A new process to its first result", PROCESS, 2, against=RELEASED, **IN_NEW_PROCESSES),
+    Suite("compile-kernels", "First call of larger kernels", KERNELS, 1.4, against=RELEASED, **IN_NEW_PROCESSES),
+    Suite("compile-cold", "First call, empty cache", COMPILE, 2, **IN_NEW_PROCESSES),
+    Suite("compile-cached", "First call, from the disk cache", RELOAD, 20, **IN_NEW_PROCESSES),
     Suite("resnet-torch", "ResNet-50 against PyTorch eager", RESNET_TORCH, least=1.2, rounds=7),
     Suite("resnet-onnx", "ResNet-50 against ONNX Runtime", RESNET_ONNX, least=1.0),
     Suite("dynamic", "Dynamic extents against specialized code", DYNAMIC, least=1 / 1.2, rounds=7),
     Suite("sweep", "Random shapes", SWEEP, least=0.7, rounds=5, worst_first=True),
     Suite("tune", "Automatic schedule against tune()", TUNE, 1 / 1.1),
 ]
+
+
+# These differ from others only in their peers, so a comparison with a revision leaves them out unless they are named.
+REPEATS = ("resnet-torch", "tune")
 
 
 def named(name: str) -> list[Suite]:

@@ -6,7 +6,19 @@ import statistics
 from typing import Any
 
 Row = dict[str, Any]
+OURS = "lanewise"
 LIMITS = {"copy": "a copy", "float32": "FMA peak", "bfloat16": "bf16 peak", "int8": "int8 peak"}
+
+
+def row(times: dict[str, list[float]], notes: dict[str, str]) -> Row:
+    """From each contestant's seconds, round by round."""
+    seconds = {name: statistics.median(rounds) for name, rounds in times.items()}
+    found = {"ours": seconds.pop(OURS), "peers": seconds, "notes": notes}
+    if seconds:
+        fastest = min(seconds, key=seconds.__getitem__)
+        by_round = [theirs / ours for theirs, ours in zip(times[fastest], times[OURS])]
+        found |= {"fastest": fastest, "ratio": statistics.median(by_round)}
+    return found
 
 
 def duration(seconds: float) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from timeit import Timer
 from typing import Any
@@ -13,9 +14,19 @@ from typing import Any
 from benchmarks.peers import openmp
 
 ROUND_SECONDS = 0.004
+QUICK_ROUNDS = 3
 TASKS = Path("/proc/self/task")
 # A peer this many times slower than another after so many rounds cannot be the fastest, and stops there.
 HOPELESS, TRIAL_ROUNDS = 2, 3
+
+
+def cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+def pin(chosen: Sequence[int]) -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, chosen)
 
 
 def _others_running() -> bool:
@@ -45,26 +56,34 @@ def _prepare_for(name: str) -> None:
         openmp.spread()
 
 
-def _calls_per_round(name: str, timer: Timer) -> int:
-    _prepare_for(name)
-    calls = 1
-    while (seconds := timer.timeit(calls)) < ROUND_SECONDS / 4:
-        calls *= 4
-    return max(round(calls * ROUND_SECONDS / seconds), 1)
+class Rounds:
+    """One contestant's rounds, each of about ROUND_SECONDS."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._timer, self._calls, self._last = Timer(call), 0, 0.0
+
+    def next(self) -> float:
+        """Seconds per call."""
+        if not self._calls:
+            calls = 1
+            while (seconds := self._timer.timeit(calls)) < ROUND_SECONDS / 4:
+                calls *= 4
+            self._calls = max(round(calls * ROUND_SECONDS / seconds), 1)
+        # Wake its threads and bring its data into the caches, unless one call is long enough to hide that.
+        if self._last < 10 * ROUND_SECONDS:
+            self._timer.timeit(-(-self._calls // 3))
+        self._last = self._timer.timeit(self._calls) / self._calls
+        return self._last
 
 
 def race(ours: str, contestants: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
     """Each contestant's seconds per call, round by round."""
-    timers = {name: Timer(call) for name, call in contestants.items()}
-    calls = {name: _calls_per_round(name, timer) for name, timer in timers.items()}
+    timers = {name: Rounds(call) for name, call in contestants.items()}
     times: dict[str, list[float]] = {name: [] for name in timers}
     for number in range(rounds):
         for name in reversed(timers) if number % 2 else timers:
             _prepare_for(name)
-            # Wake its threads and bring its data into the caches, unless one call is long enough to hide that.
-            if not times[name] or times[name][-1] < 10 * ROUND_SECONDS:
-                timers[name].timeit(-(-calls[name] // 3))
-            times[name].append(timers[name].timeit(calls[name]) / calls[name])
+            times[name].append(timers[name].next())
         if number + 1 == TRIAL_ROUNDS and len(timers) > 2:
             best = min(statistics.median(times[name]) for name in timers if name != ours)
             timers = {name: t for name, t in timers.items() if name == ours or min(times[name]) < HOPELESS * best}

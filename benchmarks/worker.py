@@ -19,6 +19,8 @@ from lanewise.backend import targets
 
 def show(case: Case, what: str) -> None:
     problem = case.build()
+    if isinstance(problem, FirstCall) and problem.kernel not in PROBLEMS:
+        return
     for call in (PROBLEMS[problem.kernel]() if isinstance(problem, FirstCall) else problem).calls:
         compiled = call.compile()
         print(f"# {case.name}: {call.kernel.__name__}")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from benchmarks.arrays import bfloat16
-from benchmarks.problem import Run
+from benchmarks.problem import Run, in_turn
 
 MODULES = {
     "onednn": "benchmarks.peers.onednn",
@@ -41,14 +41,6 @@ def load(peer: str) -> Any:
         module.config.update("jax_cpu_enable_async_dispatch", False)
     versions[peer.removesuffix(".compile").removesuffix("-parallel")] = module.__version__
     return module
-
-
-def in_turn(calls: Sequence[Callable[[], Any]]) -> Callable[[], Any]:
-    def run_all() -> None:
-        for call in calls:
-            call()
-
-    return calls[0] if len(calls) == 1 else run_all
 
 
 def primitives(*steps: Any) -> Run:

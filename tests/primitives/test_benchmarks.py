@@ -1,6 +1,7 @@
 """The benchmarks' own checks. Nothing here depends on a time."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import measure, report, suites, tables
+from benchmarks import against, measure, report, suites, tables
 from benchmarks.problem import Call
 from benchmarks.problems import fused, streaming
 from lanewise import primitives
@@ -55,3 +56,20 @@ def test_the_command_writes_what_the_report_reads(tmp_path):
     page = report.markdown([json.loads((tmp_path / "copy.json").read_text())], "chart.svg")
     assert "| 196x250 pitch 256 uint8 |" in page
     assert "of a copy | numpy" in page
+
+
+def test_a_revision_runs_its_own_code_and_its_wrong_answer_is_never_timed(monkeypatch):
+    def broken_copy(commit, folder):
+        for name in ("api", "backend", "dsl", "ir", "passes", "primitives", "runtime"):
+            shutil.copytree(against.ROOT / name, folder / name)
+        shutil.copy(against.ROOT / "pyproject.toml", folder)
+        with (folder / "primitives/__init__.py").open("a") as file:
+            file.write("gelu = gelu_tanh\n")
+        return folder
+
+    monkeypatch.setattr(against, "commit_of", lambda revision: revision)
+    monkeypatch.setattr(against, "check_out", broken_copy)
+    (result,) = against.run("old", suites.named("fused"), [1], "gelu 4096x77|softmax 4096x77", quick=True)
+    rows = {row["case"].split()[0]: row for row in result["rows"]}
+    assert rows["gelu"]["error"].startswith("old: WrongAnswer")
+    assert list(rows["softmax"]["peers"]) == ["old"]
