@@ -11,8 +11,8 @@ import numpy as np
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, common_type, computed_as, integer_range, kind, ufunc_types
 from lanewise.dsl.graph import active
 from lanewise.dsl.nodes import AxisVar, Node, Reduce
-from lanewise.dsl.terms import Term, fits, holds_index, literal, operand, stored, zero
-from lanewise.ir.errors import InvalidValue
+from lanewise.dsl.terms import Term, fits, holds_index, literal, narrowed, operand, stored, zero
+from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import Index, product
 
 # The name of an IR function, or a formula of the operands' type and nodes.
@@ -102,6 +102,8 @@ COMPARISONS: dict[Any, str] = {
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 PREDICATES = (*COMPARISONS, *_LOGICAL, np.isnan, np.isinf, np.isfinite)
 _FLOAT_FUNCTIONS = ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sin", "cos", "copysign")
+BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
+APPROXIMATE = (np.exp, np.exp2, np.expm1, np.log, np.log2, np.log1p, np.logaddexp, np.tanh, np.sin, np.cos)
 
 # For each ufunc, a rule for each kind of operand: float, signed, unsigned and bool.
 UFUNCS: dict[Any, dict[str, Rule]] = {
@@ -117,7 +119,7 @@ UFUNCS: dict[Any, dict[str, Rule]] = {
         "u": lambda x, y: _integer_power(x, y, "u"),
     },
     np.negative: {"f": "negf", "iu": lambda x: _op("subi", 0, x)},
-    np.positive: {"fiu": _same},
+    np.positive: {"fiub": _same},
     np.absolute: {"f": "absf", "i": "absi", "ub": _same},
     np.fabs: {"f": "absf"},
     np.sign: {
@@ -157,7 +159,10 @@ UFUNCS: dict[Any, dict[str, Rule]] = {
 
 
 def _rule(ufunc: np.ufunc, dtype: str) -> Rule:
-    return next(rule for kinds, rule in UFUNCS[ufunc].items() if kind(dtype) in kinds)
+    for kinds, rule in UFUNCS[ufunc].items():
+        if kind(dtype) in kinds:
+            return rule
+    raise InvalidType(f"np.{ufunc.__name__} is not supported for {dtype} in a kernel")
 
 
 def _run(ufunc: np.ufunc, dtype: str, *nodes: Node) -> Node:
@@ -178,16 +183,21 @@ def call(ufunc: np.ufunc, *terms: Term) -> Term:
 
 
 def operate(ufunc: np.ufunc, *terms: Term) -> Term:
-    """A Python operator. On Python scalars alone it gives another."""
+    """An operator. On weak values alone it gives another, which wraps at 64 bits; `python_numbers` adds the checks."""
     if not all(term.weak for term in terms):
         return call(ufunc, *terms)
-    if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert):
-        terms = tuple(Term(operand(term, "int64"), "int64", True) if term.dtype == "bool" else term for term in terms)
+    if ufunc not in BITWISE:
+        terms = tuple(map(as_number, terms))
     if any(term.dtype == "uint64" for term in terms):  # An argument beyond int64 keeps its own type.
         terms = tuple(term._replace(weak=term.dtype != "uint64") for term in terms)
     if ufunc is np.power and (terms[1].number or 0) < 0:
         terms = (terms[0], literal(float(terms[1].number or 0)))
     return call(ufunc, *terms)._replace(weak=True)
+
+
+def as_number(scalar: Term) -> Term:
+    """Python's arithmetic takes a bool as an int."""
+    return Term(operand(scalar, "int64"), "int64", True) if scalar.dtype == "bool" else scalar
 
 
 def _affine(ufunc: np.ufunc, terms: Sequence[Term]) -> Index | None:
@@ -228,8 +238,8 @@ def _compare_integers(ufunc: np.ufunc, a: Term, b: Term) -> Node:
                 return graph.constant(int(ufunc(*(0, 1 if number > 0 else -1)[::flip])), "bool")
             return _run(ufunc, other.dtype, *(operand(other, other.dtype), operand(scalar, other.dtype))[::flip])
         if scalar.node.invariant and not other.weak:
-            narrowed = operand(scalar._replace(weak=False), other.dtype)
-            inside = _run(ufunc, other.dtype, *(other.node, narrowed)[::flip])
+            cast = operand(scalar._replace(weak=False), other.dtype)
+            inside = _run(ufunc, other.dtype, *(other.node, cast)[::flip])
             outside = _run(ufunc, scalar.dtype, *(zero(scalar.dtype), scalar.node)[::flip])
             return _op("select", fits(scalar, other.dtype), inside, outside)
     left, right, _ = ufunc_types(ufunc, ((a.dtype, False), (b.dtype, False)))
@@ -254,8 +264,19 @@ def astype(term: Term, dtype: str) -> Term:
     return Term(stored(term._replace(weak=False) if term.number is None else term, dtype), dtype)
 
 
+def converted(term: Term, dtype: str) -> Term:
+    """As `astype`, but a Python scalar is converted as NumPy converts an operand: an integer must fit."""
+    if term.weak and dtype not in NARROW_FLOATS:
+        return Term(operand(term, dtype), dtype)
+    return narrowed(term, dtype) if term.weak and term.node.invariant else astype(term, dtype)
+
+
 def where(condition: Term, a: Term, b: Term) -> Term:
     dtype = common_type((a.typing, b.typing))
+    if dtype in NARROW_FLOATS:  # np.where makes a Python scalar an array first, and so rounds it only once.
+        a, b = (
+            astype(term, dtype) if term.typing == ("float64", True) and term.node.invariant else term for term in (a, b)
+        )
     return Term(_op("select", operand(condition, "bool"), operand(a, dtype), operand(b, dtype)), dtype)
 
 
@@ -279,6 +300,13 @@ def clip(x: Term, low: Term | None, high: Term | None) -> Term:
     return Term(node, dtype)
 
 
+def average(total: Term, count: Term) -> Term:
+    """Unlike a Python scalar, the count is not rounded to a narrow float."""
+    if total.dtype not in NARROW_FLOATS:
+        return call(np.divide, total, count)
+    return Term(_op("divf", operand(total, "float32"), operand(count, "float32")), total.dtype)
+
+
 _COMBINING = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _COMBINING |= {"any": np.logical_or, "all": np.logical_and}
 
@@ -292,7 +320,7 @@ def reduce(name: str, term: Term, axes: Sequence[AxisVar], labels: Sequence[str]
     if name == "mean":
         dtype = dtype or (term.dtype if kind(term.dtype) == "f" else "float64")
         total = reduce("sum", Term(operand(term, dtype), dtype), axes, labels, dtype)
-        mean = call(np.divide, total, Term(graph.index(product(extents)), "int64", True))
+        mean = average(total, Term(graph.index(product(extents)), "int64", True))
         return mean if mean.dtype == dtype else astype(mean, dtype)
     if name in ("any", "all"):
         dtype = "bool"

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.dsl.dtypes import NARROW_FLOATS
 from lanewise.dsl.indexing import element_indices, entries_of, enumerated, selects_element, sliced
 from lanewise.dsl.layouts import lay_out
-from lanewise.dsl.nodes import AxisVar, Buffer
+from lanewise.dsl.nodes import AxisVar, Buffer, Node
 from lanewise.dsl.operands import check_broadcasts_to, indexed, traced
 from lanewise.dsl.tensors import Tensor
-from lanewise.dsl.terms import stored
+from lanewise.dsl.terms import Term, stored
 from lanewise.dsl.values import Value, listed
 from lanewise.ir.bounds import always
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
@@ -23,7 +24,7 @@ def set_item(array: Tensor, key: Any, thing: Any) -> None:
     entries = entries_of(key)
     if not selects_element(array, entries):
         return assign(sliced(array, entries), thing)
-    _check_writable(array)
+    _prepare_write(array)
     indices, free = element_indices(array, entries, padded=False)
     value = indexed(thing, "an assignment to indexed elements")
     if value.free - free:
@@ -38,7 +39,7 @@ def set_item(array: Tensor, key: Any, thing: Any) -> None:
         )
     mentions = (sorted(entry.free, key=lambda axis: axis.serial) for entry in entries if isinstance(entry, Value))
     axes = tuple(dict.fromkeys(axis for mentioned in mentions for axis in mentioned))
-    node = stored(value.term, array.held_as)
+    node = _element(value.term, array)
     located, storage = array.locate(indices), array.storage
     covered = [(axis.place, axis.extent) for axis in axes]
     if storage.buffer is None and covered == [(index, axis.extent) for index, axis in zip(located, storage.axes)]:
@@ -49,7 +50,7 @@ def set_item(array: Tensor, key: Any, thing: Any) -> None:
 
 def assign(target: Tensor, thing: Any) -> None:
     """Sets every element of a view."""
-    _check_writable(target)
+    _prepare_write(target)
     value, graph, storage = traced(thing), target.graph, target.storage
     axes, names = target.dimensions, target.names
     if isinstance(value, Value):
@@ -67,19 +68,41 @@ def assign(target: Tensor, thing: Any) -> None:
         term = value.at([ZERO] * extra + [axis.place for axis in axes[len(axes) + extra - len(value.extents) :]])
         if len(value.extents) == len(axes):
             names = tuple(label or name for label, name in zip(value.labels, names))
-    node = stored(term, target.held_as)
+    node = _element(term, target)
     if storage.buffer is None and target.is_whole:
         storage.axes, storage.formula = axes, node
     else:
         graph.write(_memory(target), axes, names, target.indices, node)
 
 
-def _check_writable(array: Tensor) -> None:
+def round_in_place(array: Tensor) -> None:
+    """Rounds a computed array of narrow floats, which is held as float32, to its own type."""
+    storage = array.storage
+    if storage.formula is not None:
+        storage.formula = stored(Term(storage.formula, storage.dtype), storage.dtype)
+    elif storage.buffer is not None and storage.buffer.dtype != storage.dtype:
+        everything = Tensor(storage, tuple(axis.extent for axis in storage.axes), None, (None,) * len(storage.axes))
+        rounded = Term(stored(everything.at(everything.places), storage.dtype), storage.dtype)
+        node = stored(rounded, array.held_as)
+        array.graph.write(storage.buffer, everything.dimensions, everything.names, everything.places, node)
+
+
+def _element(term: Term, array: Tensor) -> Node:
+    dtype = array.storage.dtype
+    if term.weak and term.node.invariant and dtype in NARROW_FLOATS:
+        term = Term(stored(term, dtype), dtype)
+    return stored(term, array.held_as)
+
+
+def _prepare_write(array: Tensor) -> None:
     buffer = array.storage.buffer
     if buffer is not None and buffer.constant:
         raise InvalidValue(f"cannot assign to `{buffer.name}`, which is a lw.constant")
     if not array.writable:
         raise InvalidValue("cannot assign to a broadcast view")
+    undecided = array.storage.undecided
+    while undecided:
+        undecided.pop().commit()
 
 
 def _memory(array: Tensor) -> Buffer:

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.dsl import arithmetic, assignment, indexing, reductions, shapes
+from lanewise.dsl import (
+    arithmetic,
+    assignment,
+    extent_formulas,
+    indexing,
+    new_arrays,
+    python_numbers,
+    reductions,
+    shapes,
+)
 from lanewise.dsl.captured import Capturable
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, casts_same_kind, common_type, kind, name_of
 from lanewise.dsl.graph import ACTIVE
@@ -19,6 +28,8 @@ from lanewise.dsl.terms import Term
 from lanewise.dsl.values import Axis, LoneAxis, Value, as_extent, named_axis
 from lanewise.ir.errors import InvalidType, InvalidValue
 
+# In older versions of NumPy, np.round gives an array of integers back as it is.
+_ROUND_COPIES_INTEGERS = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS
 _REDUCING_UFUNCS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 _REDUCING_UFUNCS |= {np.logical_or: "any", np.logical_and: "all"}
 
@@ -44,13 +55,50 @@ def operator(ufunc: np.ufunc, *operands: Any) -> Any:
     if ufunc is np.divmod:
         return operator(np.floor_divide, *operands), operator(np.remainder, *operands)
     if ufunc in (np.equal, np.not_equal) and (operands[1] is None or type(operands[1]) in (str, tuple)):
-        return NotImplemented
+        left = traced(operands[0])
+        if isinstance(left, Value) and (left.term.weak or type(operands[1]) is not tuple):
+            return NotImplemented
+        if type(operands[1]) is not tuple:
+            return np.full_like(left, ufunc is np.not_equal, bool)
+    if ufunc is np.power and isinstance(operands[0], Tensor) and type(operands[1]) is int and operands[1:] == (2,):
+        return np.square(operands[0])  # As in NumPy, where this makes bools int8.
     if len(operands) != ufunc.nin:
         raise InvalidType("pow() with a modulus is not supported in a kernel")
-    result = elementwise(partial(arithmetic.operate, ufunc), *operands)
-    if isinstance(result, Value) and not result.free and result.term.weak and result.term.number is not None:
-        return bool(result.term.number) if result.term.dtype == "bool" else result.term.number
-    return result
+
+    def dynamic() -> Any:
+        result = elementwise(partial(python_numbers.apply, ufunc), *operands)
+        if isinstance(result, Value) and not result.free and result.term.weak and result.term.number is not None:
+            return bool(result.term.number) if result.term.dtype == "bool" else result.term.number
+        return result
+
+    return extent_formulas.follow(python_numbers.in_python(ufunc), dynamic, operands, partial(_is_exact, ufunc))
+
+
+def _is_exact(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
+    """Whether a kernel's function of scalars gives the bits that NumPy's does."""
+    dtypes = [_typing(thing)[0] for thing in operands]
+    if ufunc is np.power:
+        return not any(kind(dtype) == "f" for dtype in dtypes)
+    return ufunc not in arithmetic.APPROXIMATE and NARROW_FLOATS.isdisjoint(dtypes)
+
+
+def to_integer(builtin: Callable[[Any], int], rounding: np.ufunc, scalar: Value) -> Any:
+    if not scalar.term.node.invariant:
+        raise InvalidType(
+            f"{builtin.__name__}() gives a Python integer, which cannot depend on an array's elements or an axis; "
+            f"use np.{rounding.__name__}"
+        )
+    return extent_formulas.follow(builtin, lambda: Value(python_numbers.to_integer(rounding, scalar.term)), [scalar])
+
+
+def round_scalar(scalar: Value, digits: int | None) -> Any:
+    if digits is None or (scalar.term.weak and kind(scalar.term.dtype) != "f" and digits >= 0):
+        return to_integer(round, np.rint, scalar)
+
+    def dynamic() -> Value:
+        return Value(_round(scalar, digits).term._replace(weak=scalar.term.weak))
+
+    return extent_formulas.follow(round, dynamic, [scalar, digits])
 
 
 def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -66,11 +114,15 @@ def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
         raise InvalidType(f"{name} does not support `{next(iter(options), 'out')}=` in a kernel")
     if dtype is not None:
         inputs = _operands_for(function, inputs, name_of(dtype))
-    if function not in (np.matmul, np.divmod):
-        return deliver(elementwise(partial(arithmetic.call, function), *inputs), out)
-    result = operator(function, *inputs)
-    if function is np.matmul and dtype is not None and result.dtype != dtype:
-        result = _astype(result, dtype)
+    if function is np.divmod:
+        return np.floor_divide(*inputs), np.remainder(*inputs)
+    if function is np.matmul:
+        result = operator(function, *inputs)
+        return deliver(result if dtype is None or result.dtype == dtype else new_arrays.astype(result, dtype), out)
+    dynamic = partial(elementwise, partial(arithmetic.call, function), *inputs)
+    result = extent_formulas.follow(function, dynamic, inputs, partial(_is_exact, function))
+    if dtype is not None and result.dtype != dtype:
+        raise InvalidType(f"{name} cannot give {name_of(dtype)}; convert its result with astype")
     return deliver(result, out)
 
 
@@ -84,7 +136,7 @@ def _operands_for(function: np.ufunc, inputs: Sequence[Any], dtype: str) -> Sequ
         own, weak = _typing(thing)
         if not casts_same_kind(common_type(((own, True), (dtype, False))) if weak else own, dtype):
             raise InvalidType(f"np.{function.__name__} cannot take {own} with dtype={dtype}; convert it with astype")
-    return [_astype(thing, dtype) for thing in inputs]
+    return [elementwise(lambda term: arithmetic.converted(term, dtype), thing) for thing in inputs]
 
 
 def deliver(result: Any, out: Any) -> Any:
@@ -94,7 +146,8 @@ def deliver(result: Any, out: Any) -> Any:
     target, value = traced(out), traced(result)
     if not isinstance(target, Tensor):
         raise InvalidType("`out=` must be a whole array; assign to indexed elements with y[i, j] = value")
-    dtype = name_of(value.dtype)
+    dtype, weak = _typing(value)
+    dtype = common_type(((dtype, True), (target.storage.dtype, False))) if weak else dtype
     if not casts_same_kind(dtype, target.storage.dtype):
         raise InvalidType(
             f"cannot store a {dtype} result in {target.description}, which is {target.storage.dtype}; "
@@ -118,10 +171,23 @@ def function(numpy_function: Any, arguments: Sequence[Any], options: dict[str, A
 def _call(name: str, implementation: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     out = options.pop("out", None)
     try:
-        _signature(implementation).bind(*arguments, **options)
+        given = _signature(implementation).bind(*arguments, **options).arguments
     except TypeError as error:
         raise InvalidType(f"{name} in a kernel: {error}") from None
-    return deliver(implementation(*arguments, **options), out[0] if isinstance(out, tuple) else out)
+    out = out[0] if isinstance(out, tuple) else out
+    if isinstance(out, Tensor) and implementation in _ACCUMULATING and given.get("dtype") is None:
+        # NumPy accumulates in the type of `out`, if that is the wider.
+        wanted = common_type((_typing(given["a"]), _typing(out)))
+        if kind(wanted) == "f" and wanted == out.storage.dtype and kind(_typing(given["a"])[0]) == "f":
+            arguments, options = (), {**given, "dtype": DTYPES[wanted]}
+    result = implementation(*arguments, **options)
+    if implementation in _SCALAR_METHODS and isinstance(given["a"], Value) and not given["a"].term.weak:
+        result = shapes.scalar_if_empty(result)
+    if isinstance(out, Tensor) and implementation is not _clip:
+        extents = whole(result, "`out=`").extents
+        if len(extents) != len(out.extents) or not all(map(out.graph.sizes.agree, extents, out.extents)):
+            raise InvalidValue(f"{name} gives the shape {out.graph.sizes.hinted(extents)}, not {out.described_shape}")
+    return deliver(result, out)
 
 
 _signature = cache(inspect.signature)
@@ -176,18 +242,17 @@ def axes(thing: Any, names: Any) -> Any:
     return LoneAxis(found) if len(found) == 1 else found
 
 
-def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
-    target = name_of(dtype)
-    # A narrow float may still need rounding, so it always becomes a new array.
-    if not copy and isinstance(x, Tensor) and x.storage.dtype == target and target not in NARROW_FLOATS:
-        return x
-    return elementwise(lambda term: arithmetic.astype(term, target), x)
+def copy_method(thing: Any, order: Any) -> Any:
+    """Unlike `np.copy`, it leaves a scalar a scalar."""
+    if ACTIVE.get() is not None and isinstance(value := traced(thing), Value):
+        return Value(value.term._replace(weak=False), value.free)
+    return function(np.copy, (thing, order), {})
 
 
 def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None or y is None:
         raise InvalidType("np.where needs a condition and two values in a kernel")
-    return elementwise(arithmetic.where, condition, x, y)
+    return new_arrays.as_array(elementwise(arithmetic.where, condition, x, y))
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
@@ -203,33 +268,16 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 def _round(a: Any, decimals: int = 0) -> Any:
     if not isinstance(decimals, int) or decimals:
         raise InvalidValue("np.round supports only decimals=0 in a kernel; scale, round and scale back")
-    return np.rint(a) if kind(name_of(traced(a).dtype)) == "f" else _copy(a)
-
-
-def _copy(a: Any, order: str = "K") -> Any:
-    """The order changes nothing: only a result has a layout that can be seen."""
-    return elementwise(lambda term: term._replace(weak=False), a)
+    value = traced(a)
+    if kind(name_of(value.dtype)) not in "iu":
+        return elementwise(partial(arithmetic.call, np.rint), value)
+    if isinstance(value, Value) or not value.extents:
+        return elementwise(lambda term: term._replace(weak=False), value)
+    return new_arrays.copy(value) if _ROUND_COPIES_INTEGERS else value
 
 
 def _copy_to(dst: Any, src: Any) -> None:
     deliver(src, dst)
-
-
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    model, fill = traced(a), traced(fill_value)
-    target = name_of(model.dtype if dtype is None else dtype)
-    if isinstance(model, Value) and shape is None:
-        return elementwise(lambda _, term: arithmetic.astype(term, target), model, fill)
-    array = whole(model, "a new array")
-    extents = array.extents if shape is None else shapes.new_shape(shape, array)
-    filled = shapes.broadcast_to(_astype(fill, target), tuple(map(as_extent, extents)))
-    return Tensor.of_formula(
-        filled.at(filled.places), filled.dimensions, array.labels if shape is None else filled.labels
-    )
-
-
-def _filled(number: int) -> Callable[..., Any]:
-    return lambda a, dtype=None, *, shape=None: _full_like(a, number, dtype, shape=shape)
 
 
 def _typing(thing: Any) -> tuple[str, bool]:
@@ -268,6 +316,8 @@ def _deviation(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, ke
 
 
 _REDUCTIONS = {name: _reduction(name) for name in ("sum", "prod", "mean", "max", "min", "any", "all")}
+_ACCUMULATING = [_REDUCTIONS[name] for name in ("sum", "prod", "mean")]
+_SCALAR_METHODS = (shapes.transpose, shapes.squeeze, shapes.reshape)  # These leave a NumPy scalar a scalar.
 _VIEWS = "transpose swapaxes moveaxis expand_dims squeeze flip broadcast_to reshape ravel split"
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -279,17 +329,17 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.std: _deviation,
     np.dot: reductions.dot,
     np.outer: reductions.outer,
-    np.astype: _astype,
+    np.astype: new_arrays.astype,
     np.where: _where,
     np.clip: _clip,
     np.round: _round,
     np.around: _round,
-    np.copy: _copy,
+    np.copy: new_arrays.copy,
     np.copyto: _copy_to,
-    np.full_like: _full_like,
-    np.zeros_like: _filled(0),
-    np.empty_like: _filled(0),
-    np.ones_like: _filled(1),
+    np.full_like: new_arrays.full_like,
+    np.zeros_like: new_arrays.filled_like(0),
+    np.empty_like: new_arrays.filled_like(0),
+    np.ones_like: new_arrays.filled_like(1),
     np.result_type: _result_type,
     np.shape: lambda a: traced(a).shape,
     np.ndim: lambda a: traced(a).ndim,

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.dsl.dtypes import casts_same_kind, computed_as
+from lanewise.dsl import arithmetic
+from lanewise.dsl.dtypes import computed_as, kind
 from lanewise.dsl.graph import active, range_guards
-from lanewise.dsl.nodes import AxisVar, axes_in
+from lanewise.dsl.nodes import AxisVar, Node, axes_in
 from lanewise.dsl.operands import indexed, integer, traced
 from lanewise.dsl.tensors import Tensor
 from lanewise.dsl.terms import Term, is_axis, operand, zero
@@ -92,10 +93,7 @@ class Padded(Traced):
         pad = indexed(value, "a padding value")
         if pad.free:
             raise InvalidType("a padding value must be a scalar; for one that varies, use np.where on the axes")
-        dtype, number = array.storage.dtype, pad.term.number
-        if isinstance(number, float) and not casts_same_kind("float64", dtype) and not number.is_integer():
-            raise InvalidValue(f"cannot pad {array.description}, which is {dtype}, with {number}")
-        self.array, self.pad = array, operand(pad.term, dtype)
+        self.array, self.pad = array, _padding(array, pad.term)
 
     def __getitem__(self, key: Any) -> Value:
         array, graph = self.array, active()
@@ -118,6 +116,24 @@ class Padded(Traced):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise InvalidType("a padded array can only be read")
+
+
+def _padding(array: Tensor, pad: Term) -> Node:
+    """The value as an element of the array. An array of integers must hold a float exactly."""
+    dtype, number = array.storage.dtype, pad.number
+    if kind(dtype) == "f":
+        # An infinity is the identity of `max` or `min` even in a type that has none.
+        infinite = number is not None and math.isinf(number)
+        return operand(pad, computed_as(dtype)) if infinite else operand(arithmetic.converted(pad, dtype), dtype)
+    element = Term(operand(pad, dtype), dtype)
+    if kind(pad.dtype) == "f":
+        refusal = f"cannot pad {array.description}, which is {dtype}, with"
+        if number is not None and element.number != number:
+            raise InvalidValue(f"{refusal} {number}")
+        if number is None and pad.node.invariant:
+            same = arithmetic.call(np.equal, element, pad._replace(weak=False))
+            array.graph.check(same.node, f"{refusal} a float that it cannot hold")
+    return element.node
 
 
 def sliced(array: Tensor, entries: Sequence[Any]) -> Tensor:

@@ -29,7 +29,10 @@ def declare(sizes: Sizes, name: str, role: Any, key: Hashable, array: ArrayArgum
         name_of(array.dtype)
     except Error as error:
         raise type(error)(f"`{name}`: {error}") from None
-    shape = [sizes.extent(((role, key), d), f"{name}.shape[{d}]", hint) for d, hint in enumerate(array.shape)]
+    shape = [
+        sizes.extent(((role, key), d), f"{name}.shape[{d}]", hint, automatic=d in array.varying_extents)
+        for d, hint in enumerate(array.shape)
+    ]
     block_sizes = {block.axis: block.size for block in array.blocks}
     order = memory_order(array)
     strides = [Index.of(stride) for stride in array.strides]

@@ -12,6 +12,7 @@ from lanewise.dsl.captured import Capturable
 from lanewise.dsl.dtypes import name_of
 from lanewise.dsl.graph import active
 from lanewise.dsl.layouts import declare
+from lanewise.dsl.strides import Decision, Strides
 from lanewise.dsl.tensors import Labels, Shape, Tensor
 from lanewise.dsl.terms import Term, literal, strong
 from lanewise.dsl.traced import Traced
@@ -141,4 +142,11 @@ def elementwise(formula: Callable[..., Term], *things: Any) -> Value | Tensor:
     shape, labels = common_shape(arrays)
     dimensions = active().dimensions(shape)
     term = formula(*(each.term if isinstance(each, Value) else each.broadcast(dimensions) for each in operands))
-    return Tensor.of_formula(term, dimensions, labels)
+    return Tensor.of_formula(term, dimensions, labels, _result_strides(shape, arrays))
+
+
+def _result_strides(shape: Shape, arrays: Sequence[Tensor]) -> Strides:
+    decision = Decision(array.strides for array in arrays)
+    if all(array.strides.steps is None for array in arrays):
+        return decision.dense(shape, range(len(shape)))
+    return decision.dense(shape, decision.loop_order(len(shape), [(array.extents, array.steps) for array in arrays]))

@@ -10,8 +10,9 @@ from lanewise.dsl import arithmetic
 from lanewise.dsl.dtypes import kind, name_of, ufunc_types
 from lanewise.dsl.indexing import sliced
 from lanewise.dsl.nodes import AxisVar
-from lanewise.dsl.operands import common_shape, traced, whole
+from lanewise.dsl.operands import common_shape, elementwise, indexed, traced, whole
 from lanewise.dsl.shapes import dimension_numbers, scalar_if_empty, several
+from lanewise.dsl.strides import Decision
 from lanewise.dsl.tensors import Tensor
 from lanewise.dsl.terms import Term, operand
 from lanewise.dsl.values import Axis, Value, as_extent, check_current, listed
@@ -22,7 +23,7 @@ from lanewise.ir.index import ONE, product
 def reduce(name: str, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Value | Tensor:
     value, target = traced(a), None if dtype is None else name_of(dtype)
     if _is_named(value, axis):
-        assert isinstance(value, Value)
+        value = indexed(value, name)
         if keepdims:
             raise InvalidValue("keepdims means nothing for an indexed value, which broadcasts by axis name")
         axes = _named_axes(value, axis)
@@ -34,15 +35,22 @@ def reduce(name: str, a: Any, axis: Any = None, dtype: Any = None, keepdims: boo
     names = array.names
     axes = [array.dimensions[d] for d in reduced]
     term = arithmetic.reduce(name, array.at(array.places), axes, [names[d] for d in reduced], target)
+    decision = Decision([array.strides])
+    order = every if array.strides.steps is None else decision.loop_order(len(every), [(array.extents, array.steps)])
     if keepdims:
-        shape = [ONE if d in reduced else array.extents[d] for d in every]
-        return scalar_if_empty(Tensor.of_formula(term, array.graph.dimensions(shape), array.labels))
+        shape = tuple(ONE if d in reduced else array.extents[d] for d in every)
+        strides = decision.dense(shape, order)
+        return scalar_if_empty(Tensor.of_formula(term, array.graph.dimensions(shape), array.labels, strides))
     kept = [d for d in every if d not in reduced]
-    return scalar_if_empty(Tensor.of_formula(term, [array.dimensions[d] for d in kept], tuple(names[d] for d in kept)))
+    strides = decision.dense(tuple(array.extents[d] for d in kept), [kept.index(d) for d in order if d in kept])
+    dimensions, labels = [array.dimensions[d] for d in kept], tuple(names[d] for d in kept)
+    return scalar_if_empty(Tensor.of_formula(term, dimensions, labels, strides))
 
 
 def _is_named(value: Value | Tensor, axis: Any) -> bool:
-    return isinstance(value, Value) and (bool(value.free) or any(isinstance(each, Axis) for each in several(axis)))
+    if isinstance(value, Tensor) and value.extents:
+        return False
+    return (isinstance(value, Value) and bool(value.free)) or any(isinstance(each, Axis) for each in several(axis))
 
 
 def _named_axes(value: Value, axis: Any) -> list[AxisVar]:
@@ -63,8 +71,11 @@ def _named_axes(value: Value, axis: Any) -> list[AxisVar]:
 
 def variance(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
     """In two passes, so that it survives a large mean."""
+    if dtype is not None and kind(name_of(dtype)) != "f":
+        raise InvalidType(f"a variance needs a float dtype in a kernel, not {name_of(dtype)}")
     value = traced(a) if dtype is None else traced(a).astype(dtype)
-    if isinstance(value, Value) and _is_named(value, axis):
+    if _is_named(value, axis):
+        value = indexed(value, "np.var")
         extents = [variable.extent for variable in _named_axes(value, axis)]
         deviation = value - reduce("mean", value, axis)
     else:
@@ -74,7 +85,7 @@ def variance(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keep
     count = as_extent(product(extents))
     if not isinstance(ddof, int) or ddof:
         count = abs(count - ddof) * (count > ddof)  # At least 0; np.maximum would make it strongly typed.
-    return reduce("sum", deviation * deviation, axis, keepdims=keepdims) / count
+    return elementwise(arithmetic.average, reduce("sum", deviation * deviation, axis, keepdims=keepdims), count)
 
 
 def matmul(first: Any, second: Any) -> Value | Tensor:
@@ -103,7 +114,13 @@ def matmul(first: Any, second: Any) -> Value | Tensor:
     name = "any" if kind(dtype) == "b" else "sum"
     term = arithmetic.reduce(name, arithmetic.call(np.multiply, *factors), [inner], ["k"], dtype)
     labels = tuple(label or f"b{d if len(batch) > 1 else ''}" for d, label in enumerate(labels))
-    return scalar_if_empty(Tensor.of_formula(term, dimensions, (*labels, *"i" * len(rows), *"j" * len(columns))))
+    labels = (*labels, *"i" * len(rows), *"j" * len(columns))
+    # Each matrix is in C order, and the batch follows the operands.
+    decision = Decision(array.strides for array in batched)
+    stacks = [(array.extents[:-2], array.steps[:-2]) for array in batched]
+    order = [*decision.loop_order(len(batch), stacks), *range(len(batch), len(dimensions))]
+    strides = decision.dense((*batch, *rows, *columns), order)
+    return scalar_if_empty(Tensor.of_formula(term, dimensions, labels, strides))
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -112,7 +129,8 @@ def dot(a: Any, b: Any) -> Any:
         return left * right
     if len(right.extents) > 2 and len(left.extents) > 1:
         raise InvalidValue("np.dot is supported up to two dimensions; use `@` or named axes")
-    return matmul(left, right)
+    result = matmul(left, right)
+    return result.copied() if isinstance(result, Tensor) else result
 
 
 def outer(a: Any, b: Any) -> Any:

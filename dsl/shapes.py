@@ -1,4 +1,4 @@
-"""NumPy's functions that rearrange a whole array. Each gives a view."""
+"""NumPy's functions that rearrange a whole array. Each gives a view exactly when NumPy's does."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.dsl.indexing import sliced
 from lanewise.dsl.operands import check_broadcasts_to, integer, whole
+from lanewise.dsl.strides import C_ORDER, Decision, order_letter
 from lanewise.dsl.tensors import Shape, Tensor
 from lanewise.dsl.values import Axis, Value, as_extent, unwrapped
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
@@ -100,11 +101,11 @@ def squeeze(a: Any, axis: Any = None) -> Tensor:
     return sliced(array, [0 if d in dropped else slice(None) for d in range(len(array.extents))])
 
 
-def flip(m: Any, axis: Any = None) -> Tensor:
+def flip(m: Any, axis: Any = None) -> Value | Tensor:
     array = whole(m, "np.flip")
     every = range(len(array.extents))
     flipped = dimension_numbers(array, every if axis is None else axis)
-    return sliced(array, [slice(None, None, -1 if d in flipped else 1) for d in every])
+    return scalar_if_empty(sliced(array, [slice(None, None, -1 if d in flipped else 1) for d in every]))
 
 
 def broadcast_to(array: Any, shape: Any) -> Tensor:
@@ -119,8 +120,57 @@ def broadcast_to(array: Any, shape: Any) -> Tensor:
     return view
 
 
-def reshape(a: Any, shape: Any) -> Tensor:
+def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Tensor:
     array = whole(a, "reshaping")
+    if _reads_as_fortran(array, order_letter(order, "CFA", "C")):
+        return transpose(reshape(transpose(array), several(shape)[::-1], copy=copy))
+    regrouped, decision = _regrouped(array, shape), Decision([array.strides])
+    if copy:
+        return regrouped.copied()
+    unchanged = regrouped.extents == array.extents
+    strides = array.strides if unchanged else decision.reshaped(array.extents, array.strides, regrouped.extents)
+    if copy is not None:
+        if strides is None:
+            raise InvalidValue(f"cannot reshape {array.described_shape} with copy=False: its strides need a copy")
+        decision.commit()
+    if strides is None:
+        return _decided(array, regrouped.copied(C_ORDER._replace(guards=frozenset(decision.guards))), decision)
+    regrouped.strides = strides
+    return _decided(array, regrouped, decision)
+
+
+def _reads_as_fortran(array: Tensor, letter: str) -> bool:
+    if letter != "A":
+        return letter == "F"
+    decision = Decision([array.strides])
+    answer = decision.is_fortran(array.extents, array.strides)
+    decision.commit()
+    return answer
+
+
+def _decided(source: Tensor, result: Tensor, decision: Decision) -> Tensor:
+    """Whether the result is a view or a copy matters only once one of the two is assigned to."""
+    if decision.guards:
+        source.storage.undecided.append(decision)
+        # Each view or copy of either may share memory with the other for other sizes.
+        if result.storage is not source.storage:
+            result.storage.undecided = source.storage.undecided
+    return result
+
+
+def in_order(array: Tensor, letter: str) -> Tensor:
+    """The array itself if it is contiguous in that order, and otherwise a copy that is."""
+    if letter == "K":
+        return array
+    decision, c = Decision([array.strides]), range(len(array.extents))
+    orders = {"C": [c], "F": [c[::-1]], "A": [c, c[::-1]]}[letter]
+    if any(decision.is_contiguous(array.extents, array.strides, order) for order in orders):
+        return _decided(array, array, decision)
+    return _decided(array, array.copied(decision.dense(array.extents, orders[0])), decision)
+
+
+def _regrouped(array: Tensor, shape: Any) -> Tensor:
+    """The same elements in a new shape, in C order."""
     sizes, old = array.graph.sizes, list(array.extents)
     new = [integer(extent, "an extent") for extent in several(shape)]
     hints, count = sizes.hinted(new), math.prod(sizes.hinted(old))
@@ -149,7 +199,7 @@ def reshape(a: Any, shape: Any) -> Tensor:
         return [*places[:head], *_unravelled(places[middle], new[middle], before), *places[len(new) - tail :]]
 
     labels = (*array.labels[:head], *[None] * len(new[middle]), *array.labels[len(old) - tail :])
-    return array.rearranged(new, source, labels)
+    return array.rearranged(new, source, labels, C_ORDER)
 
 
 def _unravelled(places: Sequence[Index], shape: Sequence[Index], target: Sequence[Index]) -> list[Index]:
@@ -164,8 +214,18 @@ def _unravelled(places: Sequence[Index], shape: Sequence[Index], target: Sequenc
     return [flat, *indices] if target else []
 
 
-def ravel(a: Any) -> Tensor:
-    return reshape(a, -1)
+def ravel(a: Any, order: Any = "C") -> Tensor:
+    array, letter = whole(a, "np.ravel"), order_letter(order, "CFAK", "C")
+    if letter == "K":
+        decision = Decision([array.strides])
+        array = transpose(array, list(decision.loop_order(len(array.extents), [(array.extents, array.steps)])))
+        decision.commit()
+    elif _reads_as_fortran(array, letter):
+        array = transpose(array)
+    flat, decision = _regrouped(array, -1), Decision([array.strides])
+    is_view = decision.is_contiguous(array.extents, array.strides, range(len(array.extents)))
+    flat.strides = C_ORDER._replace(guards=frozenset(decision.guards))
+    return _decided(array, flat if is_view else flat.copied(flat.strides), decision)
 
 
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:

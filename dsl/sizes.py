@@ -8,15 +8,18 @@ trace of the function; any other assumption becomes a condition that each call m
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 from lanewise.ir.bounds import always
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.index import LARGEST, Index, Var
+from lanewise.ir.index import LARGEST, Atom, Index, Var
 
 # An array's key and one of its dimensions.
 Dimension = tuple[Hashable, int]
 # What a call that fails a condition is told, and the class of that error.
 Refusal = tuple[str, type[Exception]]
+# No array that fills memory has a longer dimension, so a program may assume this of an extent that was asked for.
+LONGEST = 2**40
 
 
 class Sizes:
@@ -32,17 +35,21 @@ class Sizes:
         self.named: dict[str, set[Var]] = {}
         self.labelled: dict[str, set[Var]] = {}
         self.needed: set[Var] = set()
+        self.automatic: set[Var] = set()  # The extents that turned dynamic by themselves.
+        self.undecided: list[Any] = []  # The `Storage.undecided` that all arguments share.
         self.conditions: dict[Index, Refusal] = {}
         self._variables: dict[Dimension, Var] = {}
         self._parents: dict[Var, Var] = {}
         self._fixed: set[Var] = set()
 
-    def extent(self, dimension: Dimension, name: str, hint: int) -> Index:
+    def extent(self, dimension: Dimension, name: str, hint: int, automatic: bool = False) -> Index:
         if dimension not in self.classes:
             return Index.of(hint)
         leader = self.classes[dimension]
         if leader not in self._variables:
             self._variables[leader] = self._declare(Var(name), "extent", dimension, hint)
+        if automatic:
+            self.automatic.add(self._variables[leader])
         return self._variables[leader].index
 
     def stride(self, dimension: Dimension, name: str, hint: int) -> Index:
@@ -101,13 +108,38 @@ class Sizes:
 
     def value(self, index: Index) -> int:
         """Makes an expression static, because the kernel's Python code needs its value."""
-        if self.strict and index.terms:
+        self.need(index.variables)
+        return self.hint(index)
+
+    def need(self, variables: frozenset[Var]) -> None:
+        if self.strict and variables:
             raise InvalidValue(
-                f"this needs the Python value of {', '.join(sorted(size.name for size in index.variables))}, which "
+                f"this needs the Python value of {', '.join(sorted(size.name for size in variables))}, which "
                 "`dynamic=` makes a run-time value; use lw.require or np.where on it, or leave it out of `dynamic=`"
             )
-        self.needed |= index.variables
-        return self.hint(index)
+        self.needed |= variables
+
+    def is_automatic(self, index: Index) -> bool:
+        return index.variables <= self.automatic
+
+    def confine(self, index: Index, limit: int) -> bool:
+        """Limits the program to extents small enough that `abs(index) <= limit`, if it can.
+
+        The conditions bound each extent alone, since one on the expression itself would overflow with it.
+        """
+        if -limit <= index.lo and index.hi <= limit:
+            return True
+        extents = sorted(index.variables, key=lambda size: size.serial)
+        choices = [dict.fromkeys(extents, LONGEST)]
+        if self.is_automatic(index):  # A call outside these bounds traces again.
+            bits = {size: self.hints[size].bit_length() for size in extents}
+            choices += [{size: 2 ** (bits[size] + room) for size in extents} for room in reversed(range(32))]
+        for bounds in choices:
+            if all(self.hints[size] <= bounds[size] for size in extents) and _magnitude(index, bounds) <= limit:
+                for size in extents:
+                    self.assume(bounds[size] - size.index)
+                return True
+        return False
 
     def learned(self, also_fixed: Iterable[Var] = ()) -> dict[Dimension, Dimension]:
         """The classes for the next trace."""
@@ -127,6 +159,18 @@ class Sizes:
         while self._parents.get(variable, variable) is not variable:
             variable = self._parents[variable]
         return variable
+
+
+def _magnitude(index: Index, bounds: dict[Var, int]) -> int:
+    """A bound on the absolute value of an expression of extents."""
+
+    def of(atom: Atom) -> int:
+        if isinstance(atom, Var):
+            return bounds[atom]
+        left, right = _magnitude(atom.left, bounds), _magnitude(atom.right, bounds)
+        return {"*": left * right, "//": left, "%": right}.get(atom.kind, max(left, right))
+
+    return abs(index.constant) + sum(abs(factor) * of(atom) for atom, factor in index.terms.items())
 
 
 def _equated(difference: Index) -> list[Var]:

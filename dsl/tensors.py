@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from lanewise.dsl.callers import asked_by_user
 from lanewise.dsl.dtypes import DTYPES, computed_as
 from lanewise.dsl.graph import active, checked_size
 from lanewise.dsl.nodes import AxisVar, Buffer, Node
+from lanewise.dsl.strides import C_ORDER, Decision, Strides
 from lanewise.dsl.terms import Term
 from lanewise.dsl.traced import Traced, dispatch
-from lanewise.dsl.values import as_extent
+from lanewise.dsl.values import Value, as_extent, unwrapped
+from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidType
-from lanewise.ir.index import Index, Var, product
+from lanewise.ir.index import ZERO, Index, Var, product
 
 Shape = tuple[Index, ...]
 Labels = tuple[str | None, ...]
@@ -23,44 +26,68 @@ Labels = tuple[str | None, ...]
 
 @dataclass(eq=False)
 class Storage:
-    """Either a `buffer`, or a `formula` of `axes`. Assigning to part of a formula turns it into a buffer."""
+    """Either a `buffer`, or a `formula` of `axes`. Assigning to part of a formula turns it into a buffer.
+
+    `undecided` holds the choices between a view and a copy that an assignment to it would reveal.
+    """
 
     dtype: str
     axes: tuple[AxisVar, ...]
     buffer: Buffer | None = None
     formula: Node | None = None
+    undecided: list[Decision] = field(default_factory=list)
 
 
 def _in_place(ufunc: Any) -> Callable[[Tensor, Any], Any]:
-    return lambda self, other: dispatch().ufunc(ufunc, "__call__", (self, other), {"out": (self,)})
+    def method(self: Tensor, other: Any) -> Any:
+        indexed = isinstance(value := unwrapped(other), Value) and value.free
+        if indexed and not self.extents and self.storage.buffer is None:
+            return NotImplemented  # A computed 0-d array acts as a scalar among indexed values.
+        return dispatch().ufunc(ufunc, "__call__", (self, other), {"out": (self,)})
+
+    return method
 
 
 class Tensor(Traced):
     """`indices` locate each element in the storage, as a function of `dimensions`.
 
-    `labels` are the names that the user gave the dimensions, if any; loops take them.
+    `labels` are the names that the user gave the dimensions, if any; loops take them. `strides` are NumPy's.
     """
 
-    __slots__ = ("dimensions", "extents", "graph", "indices", "labels", "storage", "writable")
+    __slots__ = ("dimensions", "extents", "graph", "indices", "labels", "storage", "strides", "writable")
 
     def __init__(
-        self, storage: Storage, extents: Shape, indices: Sequence[Index] | None, labels: Labels, writable: bool = True
+        self,
+        storage: Storage,
+        extents: Shape,
+        indices: Sequence[Index] | None,
+        labels: Labels,
+        writable: bool = True,
+        strides: Strides = C_ORDER,
     ) -> None:
         self.graph, self.storage, self.extents = active(), storage, extents
         self.dimensions = self.graph.dimensions(extents)
         self.indices = self.places if indices is None else tuple(map(checked_size, indices))
-        self.labels, self.writable = labels, writable
+        self.labels, self.writable, self.strides = labels, writable, strides
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes `isinstance(x, np.ndarray)` true in a kernel."""
+        return np.ndarray if asked_by_user() else type(self)
 
     @staticmethod
     def of_buffer(buffer: Buffer) -> Tensor:
         shape = buffer.type.shape
         storage = Storage(buffer.dtype, active().dimensions(shape), buffer)
-        return Tensor(storage, shape, None, (None,) * len(shape))
+        if buffer.role == "argument":  # Arguments may overlap, so a write to one may show in any other.
+            storage.undecided = active().sizes.undecided
+        strides = C_ORDER if buffer.type.blocks else Strides(buffer.type.strides, ITEMSIZE[buffer.dtype])
+        return Tensor(storage, shape, None, (None,) * len(shape), strides=strides.normalized(shape))
 
     @staticmethod
-    def of_formula(term: Term, axes: Sequence[AxisVar], labels: Labels) -> Tensor:
+    def of_formula(term: Term, axes: Sequence[AxisVar], labels: Labels, strides: Strides = C_ORDER) -> Tensor:
         storage = Storage(term.dtype, tuple(axes), formula=term.node)
-        return Tensor(storage, tuple(axis.extent for axis in axes), None, labels)
+        return Tensor(storage, tuple(axis.extent for axis in axes), None, labels, strides=strides)
 
     @property
     def places(self) -> tuple[Index, ...]:
@@ -107,10 +134,31 @@ class Tensor(Traced):
         """The element for each point of a shape that this array's broadcasts to."""
         return self.at([axis.place for axis in dimensions[len(dimensions) - len(self.extents) :]])
 
-    def rearranged(self, extents: Sequence[Index], source: Callable[..., Sequence[Index]], labels: Labels) -> Tensor:
-        """`source` takes the view's indices and gives this array's."""
-        places = [axis.place for axis in self.graph.dimensions(extents)]
-        return Tensor(self.storage, tuple(extents), self.locate(source(*places)), labels, self.writable)
+    def rearranged(
+        self,
+        extents: Sequence[Index],
+        source: Callable[..., Sequence[Index]],
+        labels: Labels,
+        strides: Strides | None = None,
+    ) -> Tensor:
+        """`source` takes the view's indices and gives this array's. Unless it is linear, `strides` must be given."""
+        shape, dimensions = tuple(extents), self.graph.dimensions(extents)
+        indices = source(*(axis.place for axis in dimensions))
+        if strides is None:
+            steps = dict.fromkeys(dimensions, ZERO)
+            for index, step in zip(indices, self.steps):
+                for axis in index.variables.intersection(dimensions):
+                    steps[axis] += step * index.terms[axis]  # type: ignore[index]
+            strides = self.strides._replace(steps=tuple(steps.values())).normalized(shape)
+        return Tensor(self.storage, shape, self.locate(indices), labels, self.writable, strides)
+
+    @property
+    def steps(self) -> Shape:
+        return self.strides.of(self.extents)
+
+    def copied(self, strides: Strides = C_ORDER) -> Tensor:
+        """A new array of the elements as they are now."""
+        return Tensor.of_formula(self.at(self.places), self.dimensions, self.labels, strides)
 
     @property
     def held_as(self) -> str:

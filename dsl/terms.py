@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.dsl.callers import written_by_user
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, Typing, computed_as, integer_range, kind
 from lanewise.dsl.graph import active
 from lanewise.dsl.nodes import AxisVar, Node
@@ -67,10 +68,25 @@ def zero(dtype: str) -> Node:
 
 
 def operand(term: Term, dtype: str) -> Node:
-    """The term as arithmetic in `dtype` takes it: a narrow float is held as float32 and is not rounded."""
+    """The term as arithmetic in `dtype` takes it: a narrow float is held as float32.
+
+    A Python scalar is first rounded to it, as in NumPy. The library's formulas keep theirs, such as `eps`, in float32.
+    """
+    if term.weak and dtype in NARROW_FLOATS and term.node.invariant and written_by_user():
+        term = narrowed(term, dtype)
     if term.weak and kind(term.dtype) in "iu" and kind(dtype) in "iu":
         _check_fit(term, dtype)
     return _converted(term, computed_as(dtype))
+
+
+def narrowed(scalar: Term, dtype: str) -> Term:
+    """A Python scalar rounded to a narrow float."""
+    # ml_dtypes takes a Python float operand through float32, and so may round it twice.
+    wide = _converted(scalar, "float32" if scalar.dtype == "float64" and dtype != "float16" else "float64")
+    if wide.kind != "constant":
+        return Term(active().apply("truncf", dtype, wide), dtype)
+    with np.errstate(all="ignore"):
+        return literal(np.float64(wide.detail).astype(DTYPES[dtype]), dtype)
 
 
 def strong(term: Term) -> Term:
@@ -84,7 +100,8 @@ def stored(term: Term, dtype: str) -> Node:
         return operand(term, dtype)
     if term.node.dtype == dtype:
         return term.node
-    wide = term.node if term.node.dtype == "float64" else _converted(term, "float32")
+    in_double = term.node.dtype == "float64" or (term.weak and term.node.invariant)
+    wide = _converted(term, "float64" if in_double else "float32")
     return active().apply("truncf", dtype, wide)
 
 
@@ -109,6 +126,9 @@ def _converted(term: Term, target: str) -> Node:
             node = graph.index(index, "int32")
     if source == "bool" and kind(target) == "f":
         return graph.apply("select", target, node, graph.constant(1.0, target), zero(target))
+    if target == "float32" and term.weak and node.invariant and node.dtype != "int32":
+        # NumPy takes a Python integer through a Python float, which may round it twice.
+        return graph.apply("truncf", target, _converted(term, "float64"))
     if kind(target) == "f":
         return graph.apply("sitofp" if kind(source) == "i" else "uitofp", target, node)
     if source == "bool" or ITEMSIZE[source] < ITEMSIZE[target]:

@@ -77,7 +77,9 @@ class Operand:
     var, std = _method(np.var), _method(np.std)
     clip, round, dot = _method(np.clip), _method(np.round), _method(np.dot)
     swapaxes, squeeze, ravel = _method(np.swapaxes), _method(np.squeeze), _method(np.ravel)
-    copy = _method(np.copy)
+
+    def copy(self, order: Any = "C") -> Any:
+        return dispatch().copy_method(self, order)
 
     def astype(self, dtype: Any, **options: Any) -> Any:
         """Converts. A float becomes an integer by truncating and saturating, and NaN gives 0."""
@@ -89,8 +91,8 @@ class Operand:
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return dispatch().function(np.reshape, (self, _one_or_many(shape)), options)
 
-    def flatten(self, *arguments: Any, **options: Any) -> Any:
-        return self.ravel(*arguments, **options).copy()
+    def flatten(self, order: Any = "C") -> Any:
+        return self.ravel(order).copy()
 
     @property
     def T(self) -> Any:
@@ -156,10 +158,10 @@ class Traced(Operand):
         return format(self.__index__(), spec) if spec else repr(self)
 
     def __copy__(self) -> Any:
-        return self.copy()
+        return self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.copy()
+        return self.__copy__()
 
     def item(self) -> Any:
         return self.__index__()

@@ -2,36 +2,69 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.dsl import limits
-from lanewise.dsl.dtypes import DTYPES
+from lanewise.dsl.callers import asked_by_user
+from lanewise.dsl.dtypes import DTYPES, kind
 from lanewise.dsl.graph import ACTIVE, Graph, active
 from lanewise.dsl.nodes import AxisVar, Node
 from lanewise.dsl.terms import Term
-from lanewise.dsl.traced import Operand, Traced
+from lanewise.dsl.traced import Operand, Traced, UnknownAttribute, dispatch
 from lanewise.ir.errors import InvalidType, InvalidValue
-from lanewise.ir.index import Index
+from lanewise.ir.index import Index, Var
+
+
+class Sample(NamedTuple):
+    """The Python or NumPy scalar that a formula of dynamic extents is in the call being traced, and those extents."""
+
+    number: Any
+    variables: frozenset[Var]
 
 
 class Value(Traced):
     """One number for each point of its `free` axes, which have no order. With none, it is a scalar."""
 
-    __slots__ = ("free", "graph", "term")
+    __slots__ = ("free", "graph", "sample", "term")
 
     def __init__(self, term: Term, free: frozenset[AxisVar] = frozenset()) -> None:
         if len(free) > limits.RANK:
             raise InvalidValue(f"a value may have at most {limits.RANK} free axes, not {len(free)}")
         self.graph, self.term, self.free = active(), term, free
+        self.sample: Sample | None = None
+        if (extent := self.extent_expression) is not None and extent.variables <= self.graph.sizes.hints.keys():
+            self.sample = Sample(self._scalar_type(self.graph.sizes.hint(extent)), extent.variables)
+        elif not free and term.number is not None:
+            self.sample = Sample(self._scalar_type(term.number), frozenset())
+
+    @property
+    def _scalar_type(self) -> type:
+        dtype = self.term.dtype
+        return {"b": bool, "f": float}.get(kind(dtype), int) if self.term.weak else DTYPES[dtype].type
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes `isinstance` and `np.isscalar` answer as they would for the number itself."""
+        return self._scalar_type if not self.free and asked_by_user() else type(self)
+
+    def _refuse_if_plain(self, name: str) -> None:
+        """An extent that turned dynamic by itself has no attribute of arrays, as it had none before."""
+        if self.term.weak and self.sample and self.sample.variables & self.graph.sizes.automatic:
+            raise UnknownAttribute(name)
 
     @property
     def dtype(self) -> np.dtype:
+        if asked_by_user():
+            self._refuse_if_plain("dtype")
         return DTYPES[self.term.dtype]
 
     @property
     def shape(self) -> tuple[()]:
+        if asked_by_user():
+            self._refuse_if_plain("shape")
         if self.free:
             raise InvalidType(
                 f"a value indexed by {listed(self.free)} has no shape, because its axes have no order; "
@@ -41,10 +74,14 @@ class Value(Traced):
 
     @property
     def ndim(self) -> int:
+        if asked_by_user():
+            self._refuse_if_plain("ndim")
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        if asked_by_user():
+            self._refuse_if_plain("size")
         return len(self.shape) + 1
 
     @property
@@ -52,30 +89,63 @@ class Value(Traced):
         """The value, if extents alone decide it."""
         return None if self.free else self.term.affine
 
+    def _number(self) -> Any:
+        """The value itself, which makes the extents in it static."""
+        if self.sample is None:
+            return super().__index__()
+        self.graph.sizes.need(self.sample.variables)
+        return self.sample.number
+
     def __index__(self) -> int:
-        extent = self.extent_expression
-        return super().__index__() if extent is None else self.graph.sizes.value(extent)
+        return super().__index__() if kind(self.term.dtype) == "f" else int(self._number())
 
     def __float__(self) -> float:
-        return float(self._known())
+        return float(self._number())
 
     def __int__(self) -> int:
-        return int(self._known())
+        return int(self._number())
+
+    def item(self) -> Any:
+        return self._number() if self.term.weak else self._number().item()
 
     def __bool__(self) -> bool:
-        answer = None if self.free else decide(self.graph, self.term.node)
-        return super().__bool__() if answer is None else answer
+        answer = None if self.free else _equality(self.graph, self.term.node)
+        if answer is not None:
+            return answer
+        return super().__bool__() if self.sample is None else bool(self._number())
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return super().__array__() if self.extent_expression is None else np.array(self.__index__(), dtype)
+        return super().__array__() if self.sample is None else np.array(self._number(), dtype)
 
     def __hash__(self) -> int:
-        # An extent must find the same entry of a dict or a set whether or not it is dynamic.
-        return id(self) if self.extent_expression is None else hash(self.__index__())
+        if self.free:
+            return id(self)
+        if self.sample is None:
+            raise InvalidType(
+                "a traced scalar is known only at run time, so it cannot be looked up in a set or a dict; "
+                "compare it with == and use np.where. A parameter after `*` is a plain Python value"
+            )
+        return hash(self._number())
 
-    def _known(self) -> float:
-        number = None if self.free else evaluate(self.graph, self.term.node)
-        return self.__index__() if number is None else number
+    def __round__(self, digits: int | None = None) -> Any:
+        return super().__round__(digits) if self.free else dispatch().round_scalar(self, digits)
+
+    def __floor__(self) -> Any:
+        return dispatch().to_integer(math.floor, np.floor, self)
+
+    def __ceil__(self) -> Any:
+        return dispatch().to_integer(math.ceil, np.ceil, self)
+
+    def __trunc__(self) -> Any:
+        return dispatch().to_integer(math.trunc, np.trunc, self)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and self.sample is not None and hasattr(self.sample.number, name):
+            return getattr(self._number(), name)
+        return super().__getattr__(name)
 
     def __iter__(self) -> Any:
         raise InvalidType("a scalar or indexed value cannot be iterated over or unpacked")
@@ -84,6 +154,19 @@ class Value(Traced):
         raise InvalidType("a scalar or indexed value has no length")
 
     def __repr__(self) -> str:
+        return repr(self._number()) if self._is_live_number and asked_by_user() else self._described()
+
+    def __str__(self) -> str:
+        return str(self._number()) if self._is_live_number and asked_by_user() else repr(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number(), spec) if spec or (self._is_live_number and asked_by_user()) else repr(self)
+
+    @property
+    def _is_live_number(self) -> bool:
+        return self.sample is not None and self.graph is ACTIVE.get()
+
+    def _described(self) -> str:
         if (index := self.term.affine) is not None:
             return repr(index)
         return f"<traced {self.term.dtype} {f'indexed by {listed(self.free)}' if self.free else 'scalar'}>"
@@ -167,39 +250,10 @@ def equated(node: Node) -> Index | None:
     return node.detail[0] if node.kind == "test" and len(node.detail) == 2 and sum(node.detail) == 0 else None
 
 
-def decide(graph: Graph, node: Node) -> bool | None:
-    """The truth of a test on extents, or None if it needs data. Extents found equal stay dynamic."""
+def _equality(graph: Graph, node: Node) -> bool | None:
+    """The truth of `==` or `!=` on two extents that are equal now, which then stay dynamic. Otherwise None."""
     negated = node.kind == "apply" and node.detail == "xori" and node.operands[1].detail == 1
     gap = equated(node.operands[0] if negated else node)
     if gap is not None and len(gap.variables) > 1 and graph.sizes.agree(gap, Index.of(0)):
         return not negated
-    number = evaluate(graph, node)
-    return None if number is None else bool(number)
-
-
-_ON_EXTENTS: dict[str, Any] = {
-    "addf": np.add,
-    "subf": np.subtract,
-    "mulf": np.multiply,
-    "divf": np.divide,
-    "powf": np.power,
-    "sqrt": np.sqrt,
-    "sitofp": float,
-    "andi": np.bitwise_and,
-    "ori": np.bitwise_or,
-    "xori": np.bitwise_xor,
-}
-
-
-def evaluate(graph: Graph, node: Node, depth: int = 16) -> Any:
-    """The Python value of a simple formula of extents, which makes them static; None for anything else."""
-    if node.kind == "constant":
-        return node.detail
-    if node.kind == "index":
-        return graph.sizes.value(node.detail)
-    if node.kind == "test":
-        return min(graph.sizes.value(guard) for guard in node.detail) >= 0
-    if node.kind != "apply" or node.detail not in _ON_EXTENTS or not node.invariant or not depth:
-        return None
-    numbers = [evaluate(graph, operand, depth - 1) for operand in node.operands]
-    return None if None in numbers else _ON_EXTENTS[node.detail](*numbers)
+    return None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
+from lanewise.dsl.traced import Traced
 from lanewise.ir.errors import InvalidType, InvalidValue
 
 FLOATS = ("float32", "float64", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
@@ -54,7 +55,7 @@ def check_scalars(**values: Any) -> None:
 
 
 def check_integer(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, Integral):
+    if isinstance(value, Traced) or not isinstance(value, Integral):
         raise InvalidType(f"{name} must be an integer, not {value!r}")
     if int(value) < least:
         raise InvalidValue(f"{name} must be at least {least}, not {value}")
@@ -63,7 +64,7 @@ def check_integer(name: str, value: Any, least: int) -> int:
 
 def check_number(name: str, value: Any) -> float:
     """A compile-time number as a Python float, which leaves the type of the result alone."""
-    if not isinstance(value, Real):
+    if isinstance(value, Traced) or not isinstance(value, Real):
         raise InvalidType(f"{name} must be a number, not {value!r}")
     return float(value)
 

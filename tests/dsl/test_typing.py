@@ -127,7 +127,7 @@ def test_narrow_floats_round_only_when_written_or_converted():
     x = np.array([2048], np.float16)
     assert lw.kernel(lambda x: x + 1 - x).reference(x) == 1
     assert lw.kernel(lambda x: (x + 1).astype(np.float16) - x).reference(x) == 0
-    assert lw.kernel(lambda x, s: x * s / s).reference(x, 1e9) == 2048
+    assert lw.kernel(lambda x, s: x * s / s).reference(x, 1e3) == 2048
 
     def through_an_argument(x, y):
         y[...] = x + 1
