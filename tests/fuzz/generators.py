@@ -16,9 +16,10 @@ from support.guarded_scratch import guarded_scratch
 
 
 class Generator(NamedTuple):
-    """`share` is its percentage of a long run. `build` gives the program without running it, to name it in a crash."""
+    """`build` gives the program without running it, to name it after a crash."""
 
-    share: int
+    share: int  # Of every 1,000 programs in a long run. The dear ones get few.
+    quick: int  # Programs in the plain test run.
     check: Callable[[int], None]
     build: Callable[[int], object] | None = None
 
@@ -39,7 +40,7 @@ def tiny_caches():
         forget()
 
 
-def _generator(share, kind, *steps):
+def _generator(share, quick, kind, *steps):
     def build(seed):
         return kind(random.Random(seed))
 
@@ -51,7 +52,7 @@ def _generator(share, kind, *steps):
         except Exception as error:
             raise AssertionError(f"{type(error).__name__}: {error}\n# seed {seed}\n{case}") from error
 
-    return Generator(share, check, build)
+    return Generator(share, quick, check, build)
 
 
 def _check_history(seed):
@@ -59,16 +60,16 @@ def _check_history(seed):
 
 
 GENERATORS = {
-    "views": Generator(22, views.check, views.Updates),
-    "aliases": Generator(22, aliases.check, aliases.AliasedUpdates),
-    "reuse": Generator(16, reuse.check, reuse.Reuse),
-    "histories": Generator(10, _check_history),
-    "compiled": _generator(10, Case, Case.choose_schedule, modes.compiled),
-    "library": _generator(3, LibraryCall, LibraryCall.check),
-    "tiny-caches": _generator(3, Case, tiny_caches()(modes.compiled)),
-    "tiny-caches-library": _generator(1, LibraryCall, tiny_caches()(LibraryCall.check)),
-    "reference": _generator(7, Case, modes.reference),
-    "stages": _generator(1, Case, Case.choose_schedule, modes.stages),
-    "any-schedule": _generator(3, Case, modes.with_any_schedule),
-    "mutated-ir": _generator(2, Case, modes.with_mutated_ir),
+    "views": Generator(240, 30, views.check, views.Updates),
+    "aliases": Generator(240, 40, aliases.check, aliases.AliasedUpdates),
+    "reuse": Generator(170, 40, reuse.check, reuse.Reuse),
+    "histories": Generator(80, 0, _check_history),  # test_histories.py has its quick run.
+    "compiled": _generator(90, 40, Case, Case.choose_schedule, modes.compiled),
+    "library": _generator(25, 16, LibraryCall, LibraryCall.check),
+    "tiny-caches": _generator(25, 12, Case, tiny_caches()(modes.compiled)),
+    "tiny-caches-library": _generator(7, 4, LibraryCall, tiny_caches()(LibraryCall.check)),
+    "reference": _generator(70, 64, Case, modes.reference),
+    "stages": _generator(3, 4, Case, Case.choose_schedule, modes.stages),
+    "any-schedule": _generator(35, 32, Case, modes.with_any_schedule),
+    "mutated-ir": _generator(15, 12, Case, modes.with_mutated_ir),
 }

@@ -10,11 +10,10 @@ from fuzz.generators import GENERATORS
 from fuzz.intervals import Interval, monotone, reduced
 from fuzz.programs import Program
 
-# `test_histories.py` runs that generator.
-COUNTS = campaign.shares(250, {name: each for name, each in GENERATORS.items() if name != "histories"})
+QUICK = [(name, seed) for name, generator in GENERATORS.items() for seed in range(generator.quick)]
 
 
-@pytest.mark.parametrize(("name", "seed"), [(name, seed) for name, count in COUNTS.items() for seed in range(count)])
+@pytest.mark.parametrize(("name", "seed"), QUICK)
 def test_a_random_program_agrees_with_numpy(name, seed):
     GENERATORS[name].check(seed)
 
