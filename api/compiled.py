@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from lanewise.dsl.captures.values import frozen
 from lanewise.dsl.trace import tracing
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
 from lanewise.ir.target import Target
@@ -18,7 +19,7 @@ from lanewise.passes.steps import Schedule, Step
 from lanewise.runtime.foreign import Views
 from lanewise.runtime.interface import Interface
 from lanewise.runtime.lock import COMPILING
-from lanewise.runtime.parameters import Call, Parameters, frozen
+from lanewise.runtime.parameters import Call, Parameters
 from lanewise.runtime.threads import checked_threads
 from lanewise.runtime.variants import Request, Variant, resolve_target
 
@@ -113,7 +114,7 @@ class Compiled:
             return load, (self.ir(),)
         from lanewise.kernels import Kernel
 
-        if variant.bindings and not variant.bindings.hold():
+        if not variant.is_reproducible():
             raise InvalidValue(f"cannot pickle {self.name}: a value that it captured has changed since it was compiled")
         request = replace(variant.request, function=Kernel(variant.request.function))
         return _unpickle, (request, self._target_name, self._threads, variant.schedule)
@@ -199,7 +200,7 @@ class Compiled:
             return call
         for name, value in call.static.items():
             if name not in request.static or not (
-                value is request.static[name] or frozen(value) == frozen(request.static[name])
+                value is request.static[name] or frozen(value) == self._variant.static_keys[name]
             ):
                 compiled = f"{name}={request.static[name]!r}" if name in request.static else f"no {name}"
                 raise InvalidType(f"{name!r} is a compile-time parameter, and {self.name} was compiled with {compiled}")

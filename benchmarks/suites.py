@@ -100,7 +100,11 @@ CONV = [
     ]
 ]
 
-CALL = [case("a kernel", overheads.call, compiled=False), case("a Compiled", overheads.call, compiled=True)]
+CALL = [
+    case("a kernel", overheads.call, compiled=False),
+    case("a Compiled", overheads.call, compiled=True),
+    case("a kernel that reads self.scale", overheads.call_with_state),
+]
 COMPILE = [case(name, first_call.FirstCall, name, from_disk=False) for name in first_call.WITH_NUMBA]
 RELOAD = [case(name, first_call.FirstCall, name, from_disk=True) for name in first_call.WITH_NUMBA]
 PROCESS = [

@@ -36,7 +36,6 @@ class Graph:
         self.checks: list[Check] = []
         self.arguments: list[Buffer] = []  # New arrays take their layouts from these.
         self.captured: dict[int, tuple[Any, Buffer]] = {}
-        self.functions: list[Any] = []  # The kernel and those inlined into it.
         self.scopes: list[dict[str, Any]] = []  # The axes, by name, of each call in progress.
         self.shared_writes: list[int] = []
         self.last_line: Line | None = None

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from lanewise.dsl.aliasing import overlaps
-from lanewise.dsl.bindings import Bindings
+from lanewise.dsl.captures.guards import Captures
 from lanewise.dsl.graph import Graph
 from lanewise.dsl.nodes import Buffer, Check
 from lanewise.dsl.planning import Planner
@@ -49,7 +49,7 @@ class Program:
     errors: tuple[type[Exception], ...]
     disjoint: tuple[tuple[int, int], ...]
     in_place: tuple[tuple[int, int], ...]
-    bindings: Bindings
+    captures: Captures
     buffers: tuple[Buffer | None, ...]
     plan: Plan
 
@@ -73,7 +73,7 @@ def assemble(
     parameters: Sequence[Buffer | Scalar],
     results: Sequence[Buffer],
     returns_tuple: bool,
-    bindings: Bindings,
+    captures: Captures,
 ) -> Program:
     conditions = graph.sizes.conditions
     graph.checks[:0] = [Check(graph.test([guard]), *refusal) for guard, refusal in conditions.items()]
@@ -101,7 +101,7 @@ def assemble(
         errors=tuple(check.error for check in graph.checks),
         disjoint=tuple((numbers[written], numbers[other]) for written, other in disjoint),
         in_place=tuple((numbers[written], numbers[other]) for written, other in in_place),
-        bindings=bindings,
+        captures=captures,
         buffers=(*[None] * len(origins), *(each if isinstance(each, Buffer) else None for each in declared)),
         plan=plan,
     )

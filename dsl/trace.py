@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from lanewise.dsl import limits
 from lanewise.dsl.arguments import Argument, ArrayArgument
-from lanewise.dsl.bindings import bindings_of
 from lanewise.dsl.captured import Capturable
+from lanewise.dsl.captures.guards import Captures
+from lanewise.dsl.captures.watch import watched_call
 from lanewise.dsl.contraction import fuse_multiply_adds
 from lanewise.dsl.dispatch import deliver
 from lanewise.dsl.dtypes import casts_same_kind
@@ -92,11 +94,10 @@ class _Run:
     parameters: list[Buffer | Scalar]
     results: list[Buffer]
     returns_tuple: bool
-    roots: list[Any]
+    captures: Captures
 
     def program(self) -> Program:
-        bindings = bindings_of([*self.graph.functions, *self.roots])
-        return assemble(self.name, self.graph, self.parameters, self.results, self.returns_tuple, bindings)
+        return assemble(self.name, self.graph, self.parameters, self.results, self.returns_tuple, self.captures)
 
 
 @dataclass
@@ -127,13 +128,14 @@ class _Call:
 
     def run(self, classes: Classes, strict: bool = False) -> _Run:
         graph = Graph(Sizes(classes, strict), self.overlapping, sys._getframe())
-        run = _Run(self.name, graph, [], [], False, list(self.static.values()))
+        run = _Run(self.name, graph, [], [], False, Captures())
         token = ACTIVE.set(graph)
         try:
             values = [self._stand_in(run, name, argument) for name, argument in self.arguments.items()]
             outs = [self._out(graph, position, array) for position, array in enumerate(self.out or ())]
             try:
-                returned = _call_in_scope(graph, self.function, values, self.static)
+                with _scope(graph):
+                    returned, run.captures = watched_call(self.function, values, self.static)
                 self._write_results(run, returned, outs)
                 if self.fma:
                     fuse_multiply_adds(graph)
@@ -230,13 +232,13 @@ def _check_out(result: Tensor, out: Tensor) -> None:
         )
 
 
-def _call_in_scope(graph: Graph, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+@contextmanager
+def _scope(graph: Graph) -> Iterator[None]:
     if len(graph.scopes) > limits.INLINING_DEPTH:
         raise InvalidValue(f"kernels may call kernels at most {limits.INLINING_DEPTH} deep; is one calling itself?")
-    graph.functions.append(function)
     graph.scopes.append({})
     try:
-        return function(*args, **kwargs)
+        yield
     finally:
         graph.scopes.pop()
 
@@ -254,7 +256,8 @@ def inline(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[st
     def passed(thing: Any) -> Any:
         return traced(thing) if isinstance(thing, Capturable | Value | Tensor) else thing
 
-    returned = _call_in_scope(active(), function, [*map(passed, args)], {k: passed(v) for k, v in options.items()})
+    with _scope(active()):
+        returned = function(*map(passed, args), **{key: passed(value) for key, value in options.items()})
     if out is None:
         # As outside a kernel, the result is never a view of an argument.
         fresh = [thing.copy() if isinstance(thing, Tensor) else thing for thing in _flat(returned)]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -61,7 +62,7 @@ class Assembler:
         self._words: list[int] = []
         self._pool: list[int] = []
         self._constants: dict[int, int] = {}
-        self._registers = 4
+        self._registers = self._most_registers = 4
         self._owned = 0
 
     def emit(self, operation: Operation, a: Value, b: Value = 0, c: Value = 0) -> None:
@@ -71,6 +72,13 @@ class Assembler:
         self._words += [operation, self._registers, *map(self._operand, (a, b, c))]
         self._registers += 1
         return Register(self._registers - 1)
+
+    @contextmanager
+    def temporaries(self) -> Iterator[None]:
+        """The registers that are set inside are free again afterwards."""
+        first = self._registers
+        yield
+        self._most_registers, self._registers = max(self._most_registers, self._registers), first
 
     def keep(self, value: object) -> int:
         self.kept.append(value)
@@ -150,7 +158,7 @@ class Assembler:
 
     def finish(self) -> bytes:
         # A wide call reads eight cells, however few it was given.
-        if self._registers + 8 > REGISTERS or self._owned > OWNED:
+        if max(self._registers, self._most_registers) + 8 > REGISTERS or self._owned > OWNED:
             raise TooLong
         header = [8 * (len(self._pool) + 1), *reversed(self._pool)]
         return struct.pack(f"{len(header)}Q{len(self._words)}i", *header, *self._words)

@@ -7,12 +7,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from lanewise.dsl.captures.guards import Captures, Guard
 from lanewise.ir.target import Target
 from lanewise.runtime import native, objects, overlap, slots
 from lanewise.runtime.assembler import TooLong
 from lanewise.runtime.counters import COUNTS
 from lanewise.runtime.cuda_replay import Replays
-from lanewise.runtime.entries import EntryBuilder, Unsupported
+from lanewise.runtime.entries import EntryBuilder
+from lanewise.runtime.entry_guards import Unsupported
 from lanewise.runtime.executable import constants_of
 from lanewise.runtime.interface import Binding
 from lanewise.runtime.parameters import Call
@@ -43,19 +45,21 @@ class Caller:
         conflicts = overlap.conflicts(variant.interface, binding)
         copied = False
         if conflicts:
-            variant, binding, copied = variant.for_overlap(call, binding, conflicts)
+            variant, binding, copied = variant.for_overlap(call, binding, conflicts, self._follows_captures)
         interface, executable = variant.interface, variant.executable()
         threads = self._threads or default_threads()
         values = slots.fill(interface, binding, devices_allowed=executable.target.is_gpu)
         if status := executable.run(binding, values, threads):
             interface.fail(status)
-        bindings = variant.bindings if self._follows_captures else None
+        captures = variant.captures if self._follows_captures else Captures()
+        if captures.unguarded:
+            return slots.returned(interface, binding, values)
         if executable.target.is_gpu:
             if not conflicts:
-                self._replays.learn(executable.device_launcher(), interface, bindings, call, binding, values)
+                self._replays.learn(executable.device_launcher(), interface, captures, call, binding, values)
         elif not copied and objects.readable():
             with contextlib.suppress(Unsupported, TooLong):
-                self._learn(variant, call, binding, values, conflicts, threads)
+                self._learn(variant, captures.guards, call, binding, values, conflicts, threads)
         return slots.returned(interface, binding, values)
 
     def forget(self) -> None:
@@ -65,6 +69,7 @@ class Caller:
     def _learn(
         self,
         variant: Variant,
+        guards: tuple[Guard, ...],
         call: Call,
         binding: Binding,
         values: list[Any],
@@ -73,7 +78,7 @@ class Caller:
     ) -> None:
         interface, executable = variant.interface, variant.executable()
         builder = EntryBuilder(interface, call, binding)
-        builder.check_arguments(variant.bindings if self._follows_captures else None)
+        builder.check_arguments(guards)
         builder.pin_sizes(None if interface.check_sizes else executable.packing_sizes)
         builder.check_overlap()
         if conflicts:

@@ -10,15 +10,16 @@ import sys
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
+from lanewise.dsl.captures.guards import is_value
+from lanewise.dsl.captures.values import frozen
 from lanewise.dsl.dtypes import DTYPES
 from lanewise.ir.errors import Unavailable
 from lanewise.ir.signature import Array, Scalar
 from lanewise.runtime import cuda_driver, overlap
 from lanewise.runtime.cuda import CudaLauncher
-from lanewise.runtime.parameters import frozen
 
 if TYPE_CHECKING:
-    from lanewise.dsl.bindings import Bindings
+    from lanewise.dsl.captures.guards import Captures
     from lanewise.runtime.interface import Binding, Interface
     from lanewise.runtime.parameters import Call
 
@@ -65,7 +66,7 @@ class Replays:
         self,
         launcher: Any,
         interface: Interface,
-        bindings: Bindings | None,
+        captures: Captures,
         call: Call,
         binding: Binding,
         slots: list[Any],
@@ -79,6 +80,8 @@ class Replays:
         arrays = [slots[number] for number, _ in interface.arrays()]
         if key is None or not arrays or not all(type(array) is torch.Tensor and array.is_cuda for array in arrays):
             return
+        if not all(map(is_value, call.static.values())):  # A default may be changed in place.
+            return
         places = [*range(len(call.args)), *call.kwargs]
         positions = {name: places.index(place) for name, place in call.places.items()}
         for number, out in enumerate(call.outs or ()):
@@ -89,7 +92,7 @@ class Replays:
         if len(self._known) >= MAX_REPLAYS:
             self._known.clear()
         try:
-            self._known[key] = Replay(launcher, interface, bindings, binding, slots, values, positions)
+            self._known[key] = Replay(launcher, interface, captures, binding, slots, values, positions)
         except AttributeError:  # This driver or this PyTorch lacks an entry point; the full path needs neither.
             return
 
@@ -124,7 +127,7 @@ class Replay:
         self,
         launcher: CudaLauncher,
         interface: Interface,
-        bindings: Bindings | None,
+        captures: Captures,
         binding: Binding,
         slots: list[Any],
         values: tuple[Any, ...],
@@ -132,7 +135,7 @@ class Replay:
     ) -> None:
         self._torch = torch = sys.modules["torch"]
         self._launcher, self._returns_tuple = launcher, interface.returns_tuple
-        self._bindings = bindings if bindings and (bindings.names or bindings.cells) else None
+        self._captures = captures if captures.guards else None
         self._place = slots[next(iter(interface.arrays()))[0]].device
         self._device = cuda_driver.device(self._place.index)
         self._current_stream = torch._C._cuda_getCurrentRawStream
@@ -180,7 +183,7 @@ class Replay:
             if low < (distance := cells[first] - cells[second]) < high and distance != allowed:
                 return _DECLINED
         self._get_context(self._context)
-        if self._context[0] != self._device.context or (self._bindings and not self._bindings.hold()):
+        if self._context[0] != self._device.context or (self._captures and not self._captures.hold()):
             return _DECLINED
         if (self._fixed or self._floats) and not self._take_floats(values):
             return _DECLINED

@@ -9,11 +9,10 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from lanewise.dsl.bindings import UNBOUND, Bindings
+from lanewise.dsl.captures.guards import Guard, is_value
 from lanewise.dsl.dtypes import DTYPES
 from lanewise.ir.index import Index, IndexLike, Var, combine, maximum, minimum
 from lanewise.ir.signature import Scalar, Size
@@ -21,13 +20,10 @@ from lanewise.runtime import entry_results, objects, overlap, slots
 from lanewise.runtime.assembler import ANY, ARGUMENTS, KEYWORDS, Assembler, Operation, Value
 from lanewise.runtime.blocked import Blocked, Layout
 from lanewise.runtime.counters import TRACES_IN_PROGRESS
+from lanewise.runtime.entry_guards import Unsupported, check_guards, check_value
 from lanewise.runtime.interface import Binding, Interface
 from lanewise.runtime.parameters import Call, Place
 from lanewise.runtime.values import Constant, Operand, scalar_as
-
-
-class Unsupported(Exception):
-    """Only Python can check calls like this one."""
 
 
 @dataclass
@@ -59,7 +55,7 @@ class EntryBuilder:
         self._memory: dict[int, _Memory] = {}
         self._pending: list[tuple[Value, Index]] = []  # Pairs to compare once every size is known.
 
-    def check_arguments(self, bindings: Bindings | None) -> None:
+    def check_arguments(self, guards: Sequence[Guard]) -> None:
         code, call = self.code, self._call
         code.expect(ARGUMENTS, objects.SIZE, len(call.args))
         code.expect(KEYWORDS, objects.SIZE, len(call.kwargs))
@@ -76,11 +72,7 @@ class EntryBuilder:
         if not self._memory:  # Scalars and constants look the same inside a trace, where the call must be inlined.
             code.expect(ctypes.addressof(TRACES_IN_PROGRESS), 0, 0)
         self._check_compile_time_values()
-        for namespace, name, value in bindings.names if bindings else ():
-            found = code.call("PyDict_GetItem", code.keep(namespace), code.keep(name))
-            code.equal(found, 0 if value is UNBOUND else code.keep(value))
-        for cell, value in bindings.cells if bindings else ():
-            code.expect(code.keep(cell), objects.VALUE, 0 if value is UNBOUND else code.keep(value))
+        check_guards(code, guards)
 
     def pin_sizes(self, numbers: Sequence[int] | None = None) -> None:
         for number, slot in enumerate(self._slots):
@@ -288,44 +280,22 @@ class EntryBuilder:
         used = set(filter(None, self._binding.operands))
         for name, place in call.places.items():
             if name in call.static or call.operands[name] is None:
-                self._check_value(self._argument(place), call.static.get(name))
+                check_value(self.code, self._argument(place), call.static.get(name))
             elif call.operands[name] not in used:
                 raise Unsupported
+        for name, default in call.static.items():
+            if name not in call.places and not is_value(default):  # It may be changed in place.
+                check_value(self.code, self.code.keep(default), default)
         if "out" in call.kwargs and "out" not in call.places:
             if call.outs is None:
-                self._check_value(self._argument("out"), None)
+                check_value(self.code, self._argument("out"), None)
             for position, operand in enumerate(call.outs or ()):
                 if operand is None:
-                    self._check_value(self._output(position), None)
+                    check_value(self.code, self._output(position), None)
                 elif operand not in used:
                     raise Unsupported
             if call.outs == ():
                 raise Unsupported
-
-    def _check_value(self, instance: Value, value: Any) -> None:
-        code, kind = self.code, type(value)
-        if kind in (tuple, list):
-            code.expect_type(instance, kind)
-            code.expect(instance, objects.SIZE, len(value))
-            items, start = (
-                (instance, objects.TUPLE_ITEMS) if kind is tuple else (code.load(instance, objects.LIST_ITEMS), 0)
-            )
-            for position, item in enumerate(value):
-                self._check_value(code.load(items, start + 8 * position), item)
-        elif kind is int and -(2**63) <= value < 2**63:
-            code.expect_type(instance, int)
-            code.equal(code.integer(instance), value)
-        elif kind is str:
-            code.expect_type(instance, str)
-            code.expect_status(code.call("PyUnicode_Compare", instance, code.keep(value)), 0)
-        elif kind is float or (isinstance(value, np.number) and value.itemsize in (4, 8)):
-            code.expect_type(instance, kind)
-            operation = Operation.EXPECT if np.asarray(value).itemsize == 8 else Operation.EXPECT_INT
-            code.emit(operation, instance, objects.VALUE, objects.word(value, objects.VALUE))
-        elif kind.__hash__ is None or isinstance(value, tuple):  # Its contents may change.
-            raise Unsupported
-        else:
-            code.equal(instance, code.keep(value))
 
     def _check_no_self_overlap(self, array: _Memory) -> None:
         """Each dimension must step past all those that step less far, in the order that they have in this call."""

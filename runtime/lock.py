@@ -1,4 +1,7 @@
-"""The lock held while importing the compiler, tracing and compiling. Kernels run outside it."""
+"""The lock held while importing the compiler and compiling.
+
+Kernels run outside it, and so do traces: the user's code may wait for a thread that must compile.
+"""
 
 import logging  # noqa: F401
 import os

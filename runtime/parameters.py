@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import struct
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from lanewise.dsl.arguments import ArrayArgument
 from lanewise.ir.errors import InvalidType
@@ -84,33 +81,6 @@ class Parameters:
             places.update({key: place for key, place in found.items() if place is not None})
             (run_time if parameter.kind < parameter.KEYWORD_ONLY else compile_time).extend(found)
         return places, run_time, compile_time
-
-
-def frozen(value: Any) -> Hashable:
-    """A key for a compile-time value that tells 1 from 1.0 and True, and 0.0 from -0.0."""
-    kind: Any = type(value)
-    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-        return kind, value.dtype, value.shape, value.tobytes()
-    if isinstance(value, float):
-        return kind, struct.pack("d", value)
-    if isinstance(value, tuple | list):
-        return kind, tuple(map(frozen, value))
-    if isinstance(value, set | frozenset):
-        return kind, frozenset(map(frozen, value))
-    if isinstance(value, dict):
-        return kind, frozen(list(value.items()))
-    if isinstance(value, slice):
-        return kind, frozen((value.start, value.stop, value.step))
-    # What cannot be hashed may have changed since the last call, so it equals nothing and is traced again.
-    return (kind, value) if _hashable(value) else object()
-
-
-def _hashable(value: object) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
 
 
 def _outputs(out: Any) -> tuple[Operand | None, ...] | None:

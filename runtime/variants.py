@@ -9,18 +9,19 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from lanewise.dsl.arguments import Argument, ArrayArgument
-from lanewise.dsl.bindings import Bindings
+from lanewise.dsl.captures.guards import Captures
+from lanewise.dsl.captures.values import frozen
 from lanewise.dsl.program import Program
 from lanewise.dsl.trace import trace
 from lanewise.ir.errors import Error, InvalidType
 from lanewise.ir.target import Target
 from lanewise.passes.steps import Schedule
 from lanewise.runtime import devices, dynamic, overlap
-from lanewise.runtime.counters import COUNTS, TRACES_IN_PROGRESS
+from lanewise.runtime.counters import counted_trace
 from lanewise.runtime.dynamic import Descriptions
 from lanewise.runtime.interface import Binding, Interface
 from lanewise.runtime.lock import COMPILING
-from lanewise.runtime.parameters import Call, frozen
+from lanewise.runtime.parameters import Call
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from lanewise.runtime.executable import Executable
 
 MAX_FAMILIES = 1024
+MAX_SETTINGS = 8  # Programs kept for captured values that may come back, and executables for those that were dropped.
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,9 @@ class Request:
         return replace(self, arguments=dict(zip(self.arguments, descriptions)), out=out)
 
     def trace(self) -> Program:
-        with COMPILING:
-            COUNTS["traces"] += 1
-            options = {"out": self.out, "dynamic": self.dynamic, "fma": self.fma, "overlapping": self.overlapping}
-            TRACES_IN_PROGRESS.value += 1
-            try:
-                return trace(self.function, self.arguments, self.static, **options)  # type: ignore[arg-type]
-            finally:
-                TRACES_IN_PROGRESS.value -= 1
+        options: dict[str, Any] = {"dynamic": self.dynamic, "fma": self.fma, "overlapping": self.overlapping}
+        with counted_trace():
+            return trace(self.function, self.arguments, self.static, out=self.out, **options)
 
 
 @dataclass(eq=False)
@@ -81,15 +78,17 @@ class Variant:
     target: Target | None
     schedule: Schedule | None
     request: Request | None = None
-    bindings: Bindings | None = None
+    captures: Captures = field(default_factory=Captures)
+    static_keys: Mapping[str, Hashable] = field(default_factory=dict)
     _executable: Executable | None = None
     _overlapping: Variant | None = None
 
     @staticmethod
     def traced(request: Request, target: Target | None, schedule: Schedule | None) -> Variant:
+        keys = {name: frozen(value) for name, value in request.static.items()}
         program = request.trace()
         interface, lower = Interface.of_program(program), partial(_lower, program)
-        return Variant(interface, program.digest, lower, target, schedule, request, program.bindings)
+        return Variant(interface, program.digest, lower, target, schedule, request, program.captures, keys)
 
     def executable(self) -> Executable:
         if self._executable is None:
@@ -101,15 +100,30 @@ class Variant:
                 self._executable = executable_for(self.digest, signature, self.lower, self.target, self.schedule)
         return self._executable
 
+    def is_reproducible(self) -> bool:
+        """Whether tracing the request now would give this program again."""
+        if self.request is None or any(frozen(self.request.static[n]) != key for n, key in self.static_keys.items()):
+            return False
+        if self.captures.unguarded is None:
+            return self.captures.hold()
+        again = self.request.trace()
+        return again.digest == self.digest and list(map(id, again.captured)) == list(map(id, self.interface.captured))
+
     def for_overlap(
-        self, call: Call, binding: Binding, conflicts: list[tuple[int, int]]
+        self, call: Call, binding: Binding, conflicts: list[tuple[int, int]], current: bool = True
     ) -> tuple[Variant, Binding, bool]:
-        """A variant and a binding that are right despite these overlaps, and whether that took a copy of an input."""
+        """A variant and a binding that are right despite these overlaps, and whether that took a copy of an input.
+
+        If `current`, this variant was found for the captured state as it is now. Otherwise it keeps an earlier one.
+        """
         variant = self
         unplanned = any(self.interface.array(written).result for written, _ in conflicts)
-        if self.request and self.bindings and self.bindings.hold() and not unplanned:
-            if self._overlapping is None:
-                self._overlapping = Variant.traced(replace(self.request, overlapping=True), self.target, self.schedule)
+        if self.request and not unplanned and (current or self._overlapping or self.is_reproducible()):
+            if self._overlapping is None or (current and not self._overlapping.captures.hold()):
+                request = replace(
+                    self.request, static=call.static if current else self.request.static, overlapping=True
+                )
+                self._overlapping = Variant.traced(request, self.target, self.schedule)
             variant, binding = self._overlapping, self._overlapping.interface.bind(call)
             conflicts = overlap.conflicts(variant.interface, binding)
         return variant, overlap.detached(variant.interface, binding, conflicts), bool(conflicts)
@@ -122,45 +136,71 @@ class _Family:
     variants: list[Variant] = field(default_factory=list)
     seen: list[Descriptions] = field(default_factory=list)
 
+    def fitting(self, call: Call) -> tuple[Variant, Binding] | None:
+        for variant in self.variants:
+            try:
+                binding = variant.interface.bind(call)
+            except Error:
+                continue
+            if variant.captures.hold():
+                return variant, binding
+        return None
+
 
 class Variants:
-    """Finds or traces the variant for each call of one kernel. `on_stale` hears that a captured value has changed."""
+    """Finds or traces the variant for each call of one kernel. `on_stale` hears that some have been dropped."""
 
     def __init__(self, on_stale: Callable[[], None]) -> None:
         self._families: dict[Hashable, _Family] = {}
+        self._spare: dict[Executable, None] = {}  # Kept loaded, for a later trace to find by its digest.
         self._on_stale = on_stale
 
     def find(self, request: Request, call: Call, target: Target, schedule: Schedule | None) -> tuple[Variant, Binding]:
         kinds = tuple(map(dynamic.kind_of, request.descriptions))
         key = target, tuple(request.arguments), frozen(dict(request.static)), request.out is None, kinds
-        if found := self._fitting(key, call):
+        family = self._families.get(key) or _Family()
+        if found := family.fitting(call):
             return found
+        others = [seen for seen in family.seen if seen != request.descriptions]
+        variant = Variant.traced(_generalized(request, others, schedule), target, schedule)
+        binding = variant.interface.bind(call)
         with COMPILING:
-            if found := self._fitting(key, call):  # Another thread may have traced it meanwhile.
+            family = self._families.setdefault(key, family)
+            if found := family.fitting(call):  # Another thread has traced it meanwhile.
                 return found
-            family = self._families.get(key) or _Family()
-            variant = Variant.traced(_generalized(request, family.seen, schedule), target, schedule)
-            binding = variant.interface.bind(call)
-            family.variants.append(variant)
-            family.seen.append(request.descriptions)
-            self._families[key] = family
+            self._drop_stale(family)
+            if variant.captures.unguarded:
+                # Its sizes stay fixed: a dynamic trace runs the function several times, and so draws more numbers.
+                self._keep_loaded(variant.executable())
+            else:
+                family.variants = [*family.variants, variant]
+                family.seen += [] if request.descriptions in family.seen else [request.descriptions]
             if len(self._families) > MAX_FAMILIES:
                 del self._families[next(iter(self._families))]
-            return variant, binding
+        return variant, binding
 
-    def _fitting(self, key: Hashable, call: Call) -> tuple[Variant, Binding] | None:
-        family = self._families.get(key)
-        for variant in family.variants if family else ():
-            try:
-                binding = variant.interface.bind(call)
-            except Error:
-                continue
-            if variant.bindings is None or variant.bindings.hold():
-                return variant, binding
-            self._families = {}
+    def _drop_stale(self, missed: _Family) -> None:
+        """Drops the variants that keep a replaced object alive, and all but the latest for other settings."""
+        if all(variant.captures.hold() for variant in missed.variants):
+            return
+        dropped: list[Variant] = []
+        for family in self._families.values():
+            stale = [(each, broken) for each in family.variants if (broken := each.captures.broken())]
+            spared = [variant for variant, broken in stale if all(guard.is_setting for guard in broken)]
+            gone = [variant for variant, _ in stale if variant not in spared[-MAX_SETTINGS:]]
+            family.variants = [variant for variant in family.variants if variant not in gone]
+            dropped += gone
+        for variant in dropped:
+            if variant._executable:
+                self._keep_loaded(variant._executable)
+        if dropped:
             self._on_stale()
-            break
-        return None
+
+    def _keep_loaded(self, executable: Executable) -> None:
+        self._spare.pop(executable, None)
+        self._spare[executable] = None
+        if len(self._spare) > MAX_SETTINGS:
+            del self._spare[next(iter(self._spare))]
 
 
 def resolve_target(name: str | None, to_run: bool = False) -> Target:

@@ -77,6 +77,7 @@ def hot_loop_text(compiled: Compiled) -> str:
 def sections(facts: Facts) -> list[Section]:
     return [
         Section(f"{facts.compiled.name} for {facts.target.name}", [_summary(facts)]),
+        *_repeated_trace(facts.compiled),
         Section("Arguments", [], tuple(declarations(facts.slots))),
         Section("Loops", list(_loop_notes(facts)), tuple(_loop_table(facts))),
         Section("Hot loop", list(_hot_loop(facts))),
@@ -107,10 +108,22 @@ def gpu_sections(compiled: Compiled) -> list[Section]:
     hint = "NumPy arrays are copied to the device and back in each call. Pass the device's own arrays to avoid that."
     return [
         Section(f"{compiled.name} for {compiled.target.name}", [summary]),
+        *_repeated_trace(compiled),
         Section("Arguments", [], tuple(declarations(kernel.signature.slots))),
         Section("Launches", [] if table else ["None."], tuple(table)),
         Section("Try next", [hint]),
     ]
+
+
+def _repeated_trace(compiled: Compiled) -> list[Section]:
+    unguarded = compiled._variant.captures.unguarded
+    if unguarded is None:
+        return []
+    where = f" at {place(unguarded.line)}" if unguarded.line else ""
+    cause = f"The kernel traces again on each call, because it {unguarded.action}{where}, and no guard can check that."
+    remedy = "Read the value outside the kernel and pass it as an argument, or keep it in a plain attribute."
+    source = [linecache.getline(*unguarded.line).strip()] if unguarded.line else []
+    return [Section("Traced on each call", [cause, *filter(None, source), remedy])]
 
 
 def _wrapped(text: str, first: str, rest: str) -> list[str]:

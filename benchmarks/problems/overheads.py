@@ -21,10 +21,18 @@ def add(a, b):
     return a + b
 
 
-def call(compiled: bool) -> Problem:
+class Scaled:
+    def __init__(self, scale: float) -> None:
+        self.scale = scale
+
+    def add(self, a, b):
+        return a + b * self.scale
+
+
+def call(compiled: bool, kernel: lw.Kernel = add) -> Problem:
     """Adding 16 floats into `out`. Every side pays for one lambda."""
     a, b, out = random([16]), random([16], seed=1), aligned([16])
-    ours = Call(add, a, b, out=out)
+    ours = Call(kernel, a, b, out=out)
 
     def by_name(function: Any) -> Run:
         return Run(lambda: function(a, b, out=out))
@@ -37,6 +45,11 @@ def call(compiled: bool) -> Problem:
     else:
         peers = {"numpy": lambda numpy: by_name(numpy.add)}
     return Problem([ours], [out], lambda: [a + b], peers, ours=by_name(ours.compile() if compiled else ours.kernel))
+
+
+def call_with_state() -> Problem:
+    """The same call of a method, whose `self.scale` the dispatcher checks."""
+    return call(compiled=False, kernel=lw.kernel(Scaled(1.0).add))
 
 
 def dynamic(build: Callable[[int], Problem], size: int) -> Problem:

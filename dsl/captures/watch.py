@@ -1,0 +1,127 @@
+"""Watches the user's frames while a kernel is traced."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from inspect import CO_GENERATOR
+from types import FrameType, FunctionType
+from typing import Any
+
+from lanewise.dsl.captures.frames import Shadow, prepare_call
+from lanewise.dsl.captures.guards import Captures
+from lanewise.dsl.captures.libraries import is_atom, is_library, module_of
+from lanewise.dsl.captures.reads import Reads
+from lanewise.dsl.captures.values import objects_in
+from lanewise.dsl.source import Line
+from lanewise.ir.errors import Error
+
+
+def watched_call(function: Callable[..., Any], args: Sequence[Any], static: Mapping[str, Any]) -> tuple[Any, Captures]:
+    """The function's result, and what it read."""
+    objects = list(objects_in(dict(static)))
+    ours = type(function) is FunctionType and module_of(function).startswith("lanewise.primitives")
+    if ours and all(is_atom(type(each)) and not callable(each) for each in objects):
+        return function(*args, **static), Captures()
+    watcher = _Watcher()
+    for each in (function, *objects):
+        watcher.reads.reach(each)
+    prepare_call(watcher.reads, function, list(static.values()))
+    return watcher.run(function, args, static), watcher.reads.captures()
+
+
+class _Watcher:
+    """A debugger's or a coverage tool's hook still gets its events, and is put back afterwards."""
+
+    def __init__(self) -> None:
+        self.reads = Reads(self._line)
+        self._shadows: dict[FrameType, Shadow] = {}
+        self._hooks: dict[FrameType, Any] = {}  # The other tool's hook for each watched frame.
+        self._current: FrameType | None = None
+        self._refusal: Error | None = None
+        self._other = sys.gettrace()
+        self._hook = self._on_call
+
+    def run(self, function: Callable[..., Any], args: Sequence[Any], static: Mapping[str, Any]) -> Any:
+        here = sys._getframe()
+        here.f_trace_opcodes = True  # 3.12 reports opcodes only if some frame has asked before `settrace`.
+        here.f_trace_opcodes = False
+        sys.settrace(self._hook)
+        try:
+            result = function(*args, **static)
+        finally:
+            if (hook := sys.gettrace()) is not self._hook:
+                self.reads.give_up("was interrupted by a debugger")
+            sys.settrace(self._other if hook is self._hook or hook is None else hook)
+            self._shadows.clear()
+            self._hooks.clear()
+            self._current = None
+        if self._refusal:  # The kernel caught it.
+            raise self._refusal
+        self.reads.escape(result)
+        return result
+
+    def _line(self) -> Line | None:
+        frame = self._current
+        return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        theirs = self._other and self._forward(self._other, frame, event, argument)
+        code = frame.f_code
+        if not self.reads.expects(code) and (frame.f_back not in self._shadows or _is_aside(frame)):
+            return theirs
+        if frame not in self._shadows:
+            self._shadows[frame] = Shadow(self.reads, frame)
+            self.reads.enter(code)
+        self._hooks[frame] = theirs
+        frame.f_trace = self._on_event
+        frame.f_trace_opcodes = True
+        return self._on_event
+
+    def _forward(self, hook: Any, frame: FrameType, event: str, argument: Any) -> Any:
+        """A hook may install itself again, or remove itself."""
+        answer = hook(frame, event, argument)
+        if (installed := sys.gettrace()) is not self._hook:
+            self._other = installed
+            sys.settrace(self._hook)
+        return answer
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
+        shadow = self._shadows.get(frame)
+        if shadow is None:  # A generator that outlived the trace.
+            return None
+        self._current = frame
+        if event == "opcode":
+            try:
+                shadow.step()
+            except Error as error:
+                self._refusal = error
+                raise
+            return self._on_event
+        if theirs := self._hooks[frame]:
+            self._hooks[frame] = self._forward(theirs, frame, event, argument)
+        if event == "exception" and argument[0] is not StopIteration:
+            shadow.unwind()
+        elif event == "return":
+            self._on_return(frame, argument)
+        return self._on_event
+
+    def _on_return(self, frame: FrameType, result: Any) -> None:
+        caller = self._shadows.get(frame.f_back)  # type: ignore[arg-type]
+        if frame.f_code.co_flags & CO_GENERATOR:
+            self.reads.escape(result)
+            return
+        del self._shadows[frame], self._hooks[frame]
+        if caller and caller.awaits_result:
+            caller.receive(result)
+        else:
+            self.reads.escape(result)
+
+
+def _is_aside(frame: FrameType) -> bool:
+    """Whether it runs a library's code, or code that the garbage collector has called."""
+    code = frame.f_code
+    if is_library(frame.f_globals.get("__name__")) or code.co_name == "__del__":
+        return True
+    return any(getattr(callback, "__code__", None) is code for callback in gc.callbacks)
