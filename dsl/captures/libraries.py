@@ -26,7 +26,7 @@ _LIBRARIES = frozenset(("lanewise", "numpy", "ml_dtypes", *sys.stdlib_module_nam
 _PURE = frozenset((
     "lanewise", "numpy", "ml_dtypes", "abc", "bisect", "builtins", "cmath", "collections", "collections_abc",
     "contextlib", "copy", "dataclasses", "enum", "fractions", "functools", "heapq", "itertools", "math", "numbers",
-    "operator", "re", "statistics", "string", "struct", "types", "typing",
+    "operator", "re", "reprlib", "statistics", "string", "struct", "types", "typing",
 ))  # fmt: skip
 _IMPURE_MODULES = ("numpy.random", "numpy.ctypeslib", "numpy.testing", "numpy.lib._datasource", "numpy.lib.format")
 _IMPURE_NAMES = frozenset((
@@ -40,7 +40,7 @@ _OUTPUT_NAMES = ("debug", "info", "warn", "warning", "error", "critical", "log")
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _ATOMS = (
     type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range, CodeType, GenericAlias,
-    UnionType, np.number, np.bool_, np.dtype, np.finfo, np.iinfo,
+    UnionType, np.number, np.bool_, np.dtype, np.finfo, np.iinfo, type(sys.float_info), type(sys.version_info),
 )  # fmt: skip
 _OPEN_BASES = (object, SimpleNamespace, tuple, list, dict, int, float, str)
 

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from enum import Enum
 from functools import cached_property, partial
+from operator import attrgetter, itemgetter
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ class Reads:
         self._external: dict[int, Any] = {}
         self._escaped: dict[int, Any] = {}
         self._updated: set[Hashable] = set()  # Counters and logs, which changed with no guard on their old value.
-        self._functions: dict[int, list[FunctionType]] = {}  # By the identity of their code.
+        self.functions: dict[int, list[FunctionType]] = {}  # By the identity of their code.
         self._cells: defaultdict[str, list[CellType]] = defaultdict(list)
         self._items_left = MAX_GUARDED_ITEMS
 
@@ -85,14 +86,11 @@ class Reads:
                 self.reach(part)
         return thing
 
-    def expects(self, code: CodeType) -> bool:
-        return id(code) in self._functions
-
     def enter(self, code: CodeType) -> None:
         """A frame does not tell its function, so each known function with that code is guarded."""
-        if not self.expects(code):
+        if id(code) not in self.functions:
             self.give_up(f"runs `{code.co_qualname}` by a route that cannot be followed")
-        for function in self._functions.get(id(code), ()):
+        for function in self.functions.get(id(code), ()):
             self._read("function", function, "__code__")
             if function.__defaults__:
                 for default in self._read("function", function, "__defaults__"):
@@ -217,12 +215,12 @@ class Reads:
         return self.reach(part) if id(owner) in self._external else part
 
     def _expect_code(self, code: CodeType) -> list[FunctionType]:
-        if id(code) not in self._functions:
+        if id(code) not in self.functions:
             self._external[id(code)] = code
             for constant in code.co_consts:
                 if type(constant) is CodeType:
                     self._expect_code(constant)
-        return self._functions.setdefault(id(code), [])
+        return self.functions.setdefault(id(code), [])
 
     def _inherited(self, kind: type, name: str) -> Any:
         if is_fixed(kind) or is_library(kind.__module__):
@@ -259,6 +257,8 @@ class Reads:
         wrapper = type(found) in (classmethod, staticmethod)
         if type(found) in (FunctionType, *_C_METHODS) or (wrapper and type(found.__func__) is not property):
             return found.__get__(instance, kind)
+        if callable(found):  # A method in Cython, or one with a cache.
+            return self.escape(found, instance)
         return self._computed(kind if instance is None else instance, f"reads the property `{kind.__name__}.{name}`")
 
     def _array(self, array: np.ndarray, index: tuple[Any, ...]) -> Unknown:
@@ -326,7 +326,10 @@ class Reads:
             return self._open_instance(thing)
         if id(thing) not in self._external:  # Such as an iterator over a captured list. A generator is watched.
             return [] if kind is types.GeneratorType else [kind, *gc.get_referents(thing)]
-        self.give_up(f"uses a `{kind.__name__}`, whose state is hidden")
+        if kind in (attrgetter, itemgetter):
+            return [self.reach(part) for part in gc.get_referents(thing)]
+        name = getattr(thing, "__name__", None) if is_fixed(kind) and callable(thing) else None
+        self.give_up(f"calls `{name}`" if name else f"uses the hidden state of `{kind.__name__}`")
         return []
 
     def _open_instance(self, thing: Any) -> list[Any]:
@@ -359,7 +362,7 @@ class Reads:
                 self.give_up(f"uses `{kind.__module__}.{kind.__name__}`")
             return []
         if not libraries.is_transparent(kind) and not issubclass(kind, BaseException):
-            self.give_up(f"uses a `{kind.__name__}`, whose state is hidden")
+            self.give_up(f"uses the hidden state of `{kind.__name__}`")
             return []
         (namespace,) = gc.get_referents(vars(kind))
         names = [name for name, value in namespace.items() if not _is_bookkeeping(name, value)]

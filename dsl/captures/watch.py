@@ -69,7 +69,7 @@ class _Watcher:
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         theirs = self._other and self._forward(self._other, frame, event, argument)
         code = frame.f_code
-        if not self.reads.expects(code) and (frame.f_back not in self._shadows or _is_aside(frame)):
+        if id(code) not in self.reads.functions and (frame.f_back not in self._shadows or _is_aside(frame)):
             return theirs
         if frame not in self._shadows:
             self._shadows[frame] = Shadow(self.reads, frame)
