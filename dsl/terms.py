@@ -16,6 +16,9 @@ from lanewise.ir.bounds import greatest, least
 from lanewise.ir.errors import IntegerOverflow
 from lanewise.ir.index import Index
 
+# Some versions of NumPy take a Python float through float32 on its way to one of ml_dtypes' types.
+_ROUNDS_TWICE = bool((np.zeros(1, DTYPES["bfloat16"]) + (1 + 2**-8 + 2**-40))[0] == 1)
+
 
 class Term(NamedTuple):
     """A node with the type that NumPy would give it. A `weak` one behaves as a Python scalar."""
@@ -81,8 +84,8 @@ def operand(term: Term, dtype: str) -> Node:
 
 def narrowed(scalar: Term, dtype: str) -> Term:
     """A Python scalar rounded to a narrow float."""
-    # ml_dtypes takes a Python float operand through float32, and so may round it twice.
-    wide = _converted(scalar, "float32" if scalar.dtype == "float64" and dtype != "float16" else "float64")
+    twice = _ROUNDS_TWICE and scalar.dtype == "float64" and dtype != "float16"
+    wide = _converted(scalar, "float32" if twice else "float64")
     if wide.kind != "constant":
         return Term(active().apply("truncf", dtype, wide), dtype)
     with np.errstate(all="ignore"):

@@ -179,6 +179,7 @@ def test_the_fourth_length_changes_nothing(formula, target):
         lambda x, n: x * (hasattr(n, "dtype") + (n / 2).is_integer()),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Bitwise inversion")
 def test_an_extent_stays_static_where_a_formula_could_differ(formula):
     over_lengths(formula, range(69, 75))
 
