@@ -58,14 +58,14 @@ class CpuEmitter(MemoryEmitter):
         if op.parent is not self.kernel.body:
             self.refuse(op)
         self._checks += 1
-        self._exit_unless(self.values[op.inputs[0]], constant("i32", self._checks))
+        self._exit_unless(self.values[op.condition], constant("i32", self._checks))
 
     def emit_once(self, op: ops.OnceOp) -> None:
         with self.function.when(self.indices.compare("ne", self._from_context("fill"), 0)):
             self.emit_body(op.body)
 
     def emit_parallel(self, op: ops.ParallelOp) -> None:
-        total, work = op.groups[0]
+        total, work = op.total, op.work
         begin, end = constant("i64", 0), self.indices.scalar(total)
         if not _may_use_threads(op):
             self.values.update(zip(op.body.args, (begin, end)))
@@ -205,7 +205,7 @@ def _whole_lines(layout: ArrayType) -> Index:
 
 
 def _may_use_threads(op: ops.ParallelOp) -> bool:
-    total, work = op.groups[0]
+    total, work = op.total, op.work
     return total.hi > 1 and work.hi >= 2 * CYCLES_PER_THREAD
 
 

@@ -51,7 +51,7 @@ class MemoryEmitter(Emitter):
             # Given a narrowing store whose mask has one lane on, LLVM 22 writes that lane at its old width.
             value = self.fenced(value) if self.target.has_opmasks else value
             self._do_if(whole, self._masked_call("void", callee, (value, pointer, mask)))
-        elif "streaming" in op.settings and is_x86(self.target):
+        elif op.streaming and is_x86(self.target):
             self._stream(value, pointer)
         else:
             self._do_if(whole, f"store {value}, {pointer}, align {_alignment(op)}")
@@ -89,7 +89,7 @@ class MemoryEmitter(Emitter):
             self.has_streamed = False
 
     def emit_prefetch(self, op: ops.PrefetchOp) -> None:
-        pointer = self.indices.address(self.values[op.operands[0]], at_lane(op.groups[0][0], 0))
+        pointer = self.indices.address(self.values[op.buffer], at_lane(op.offset, 0))
         to_read, into_every_cache, as_data = (constant("i32", number) for number in (0, 3, 1))
         arguments = (pointer, to_read, into_every_cache, as_data)
         self.function.do(self.function.call_text("void", "llvm.prefetch.p0", arguments))

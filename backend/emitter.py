@@ -48,7 +48,7 @@ class Emitter:
 
     def __init__(self, kernel: ops.KernelOp, target: Target, lines: bool = False) -> None:
         self.kernel, self.target = kernel, target
-        self.symbol = symbol_for(kernel.settings["name"])
+        self.symbol = symbol_for(kernel.label)
         self.module = Module(target.triple, lines)
         self._emitters: dict[type, Callable[[Any], Value | Sequence[Value] | None]] = {}
         self._shapes: dict[int, tuple[str, int, Attribute]] = {}
@@ -74,7 +74,7 @@ class Emitter:
         """Writes the ops of a body and returns what it yields."""
         for op in block.ops:
             if isinstance(op, ops.YieldOp):
-                return [self.values[value] for value in op.inputs]
+                return [self.values[value] for value in op.arguments]
             self.emit(op)
         return []
 
@@ -181,7 +181,7 @@ class Emitter:
         return self.function.emit(source.element, 0, f"extractelement {source}, i64 {extracted_lane(op)}")
 
     def emit_index(self, op: ops.IndexOp) -> Value:
-        index, bits, lanes = op.groups[0][0], types.bits(op.result.type), types.lanes(op.result.type)
+        index, bits, lanes = op.index, types.bits(op.result.type), types.lanes(op.result.type)
         if lanes:
             return self.indices.vector(index, lanes, bits)
         return self.indices.resized(self.indices.scalar(index), bits)
@@ -189,18 +189,18 @@ class Emitter:
     def emit_test(self, op: ops.TestOp) -> Value:
         lanes = types.lanes(op.result.type)
         if not lanes:
-            return self.indices.condition(op.groups[0])
+            return self.indices.condition(op.guards)
         filling_a_register = 8 * self.target.vector_bytes // (1 << (lanes - 1).bit_length())
-        return self.mask(op.groups[0], lanes, min(max(filling_a_register, 8), 64))
+        return self.mask(op.guards, lanes, min(max(filling_a_register, 8), 64))
 
     def emit_for(self, op: ops.ForOp) -> list[Value]:
-        start, stop = op.groups[0]
+        start, stop = op.bounds
 
         def body(counter: Value, carried: list[Value]) -> list[Value]:
             self.values.update(zip(op.body.args, (counter, *carried), strict=True))
             return self.emit_body(op.body)
 
-        initial = [self.values[value] for value in op.inputs]
+        initial = [self.values[value] for value in op.initial]
         bounds = self.indices.scalar(start), self.indices.scalar(stop)
         innermost = not any(inner.regions for inner in op.body.ops)
         return self.function.loop(*bounds, initial, body, always(stop - start - 1, effort=4), innermost)

@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.backend.emitter import Emitter
 from lanewise.backend.gpu_indices import GpuIndices
 from lanewise.backend.writer import Value, bits_of, constant
-from lanewise.ir import gpu_ops, ops, types
+from lanewise.ir import ops, types
 from lanewise.ir.bounds import always
 from lanewise.ir.functions import function_of
 from lanewise.ir.index import Index
@@ -24,12 +24,12 @@ GLOBAL, LOCAL = "ptr addrspace(1)", "ptr addrspace(3)"
 _LOGICAL = {"addi": "xor", "subi": "xor", "muli": "and", "minui": "and", "maxsi": "and", "maxui": "or", "minsi": "or"}
 
 
-def parameters_of(launch: gpu_ops.LaunchOp) -> list[SSAValue]:
+def parameters_of(launch: ops.LaunchOp) -> list[SSAValue]:
     """The arrays and the host's values that a launch uses, constants aside."""
     return [value for value in _outer_values(launch) if not isinstance(value.owner, arith.ConstantOp)]
 
 
-def local_layout(launch: gpu_ops.LaunchOp) -> tuple[dict[SSAValue, int], int]:
+def local_layout(launch: ops.LaunchOp) -> tuple[dict[SSAValue, int], int]:
     """The offset of each local array in one block, and the size of that block."""
     offsets, end = {}, 0
     for op in launch.body.ops:
@@ -39,12 +39,12 @@ def local_layout(launch: gpu_ops.LaunchOp) -> tuple[dict[SSAValue, int], int]:
     return offsets, end
 
 
-def _outer_values(launch: gpu_ops.LaunchOp) -> list[SSAValue]:
+def _outer_values(launch: ops.LaunchOp) -> list[SSAValue]:
     used = (operand for op in launch.body.walk() for operand in op.operands)
     return list(dict.fromkeys(value for value in used if value.owner.parent is launch.parent))
 
 
-def _passes_through_device_memory(launch: gpu_ops.LaunchOp) -> bool:
+def _passes_through_device_memory(launch: ops.LaunchOp) -> bool:
     """Whether one phase writes device memory that another touches."""
     accesses = [
         (phase, memory_of(op.buffer), not op.results)
@@ -59,7 +59,7 @@ def _passes_through_device_memory(launch: gpu_ops.LaunchOp) -> bool:
 class GpuEmitter(Emitter):
     convention: ClassVar[str]
 
-    def add_launch(self, launch: gpu_ops.LaunchOp, symbol: str) -> None:
+    def add_launch(self, launch: ops.LaunchOp, symbol: str) -> None:
         self.start_function(symbol)
         self.indices = GpuIndices(self.function, self.values)
         self._parameters: list[Value] = []
@@ -77,7 +77,7 @@ class GpuEmitter(Emitter):
         self.emit_body(launch.body)
         self.function.do("ret void")
         parameters = ", ".join(map(str, self._parameters))
-        attributes = self.group_size(launch.settings["items"])
+        attributes = self.group_size(launch.items)
         self.function.finish(f"{self.convention} void @{symbol}({parameters}) convergent nounwind {attributes}")
 
     def group_and_item(self) -> tuple[Value, Value]:
@@ -110,11 +110,11 @@ class GpuEmitter(Emitter):
     def emit_alloc(self, op: ops.AllocOp) -> None:
         """Placed on entry."""
 
-    def emit_items(self, op: gpu_ops.ItemsOp) -> None:
+    def emit_items(self, op: ops.ItemsOp) -> None:
         launch, count = op.parent_op(), op.count.constant
-        assert isinstance(launch, gpu_ops.LaunchOp)
+        assert isinstance(launch, ops.LaunchOp)
         self.values[op.body.args[0]] = self._item
-        everyone = count == launch.settings["items"]
+        everyone = count == launch.items
         with nullcontext() if everyone else self.function.when(self._is_among_first(count)):
             self.emit_body(op.body)
         if op.next_op:
@@ -125,10 +125,10 @@ class GpuEmitter(Emitter):
 
     def emit_for(self, op: ops.ForOp) -> list[Value]:
         """A loop of one trip or none is a branch. A driver's compiler cannot tell, and would unroll it."""
-        start, stop = op.groups[0]
+        start, stop = op.bounds
         if not always(start + 1 - stop, effort=4):
             return super().emit_for(op)
-        initial = [self.values[value] for value in op.inputs]
+        initial = [self.values[value] for value in op.initial]
         self.values.update(zip(op.body.args, (self.indices.scalar(start), *initial), strict=True))
         return self._where([stop - start - 1], lambda: self.emit_body(op.body), initial)
 

@@ -16,7 +16,7 @@ from lanewise.backend.gpu_plan import PREPARE, Launch, Plan
 from lanewise.backend.gpu_spirv import spirv_of
 from lanewise.backend.machine import assembly_of
 from lanewise.backend.writer import Value, bits_of, constant
-from lanewise.ir import gpu_ops, ops, types
+from lanewise.ir import ops, types
 from lanewise.ir.index import Index, maximum
 from lanewise.ir.target import Target
 
@@ -64,7 +64,7 @@ class HostEmitter(Emitter):
     """Scalars are computed here, once a call, so a Python float asks no float64 of the device."""
 
     def run(self) -> str:
-        self.launches: dict[gpu_ops.LaunchOp, Launch] = {}
+        self.launches: dict[ops.LaunchOp, Launch] = {}
         self.scratch: list[int] = []
         self._checks = 0
         declared = (ops.SizeOp, ops.ScalarOp, ops.ArgumentOp, ops.ResultOp)
@@ -90,8 +90,8 @@ class HostEmitter(Emitter):
 
     emit_result = emit_argument
 
-    def emit_derive(self, op: gpu_ops.DeriveOp) -> Value:
-        return self.indices.scalar(op.groups[0][0])
+    def emit_derive(self, op: ops.DeriveOp) -> Value:
+        return self.indices.scalar(op.index)
 
     def emit_alloc(self, op: ops.AllocOp) -> None:
         size = constant("i64", op.array.type.itemsize)
@@ -106,12 +106,12 @@ class HostEmitter(Emitter):
         function = self.function
         self._checks += 1
         passed, failed = function.new_label("passed"), function.new_label("failed")
-        function.do(f"br {self.values[op.inputs[0]]}, label %{passed}, label %{failed}")
+        function.do(f"br {self.values[op.condition]}, label %{passed}, label %{failed}")
         function.start_block(failed)
         function.do(f"ret i32 {self._checks}")
         function.start_block(passed)
 
-    def emit_launch(self, op: gpu_ops.LaunchOp) -> None:
+    def emit_launch(self, op: ops.LaunchOp) -> None:
         parameters = []
         for value in parameters_of(op):
             if value not in self._cell_of:
@@ -120,9 +120,7 @@ class HostEmitter(Emitter):
             parameters.append((self._cell_of[value], size))
         _, local = local_layout(op)
         groups = self._new_cell(self.indices.scalar(maximum(op.count, 0)))
-        self.launches[op] = Launch(
-            f"{self.symbol}_{len(self.launches)}", op.settings["items"], groups, parameters, local
-        )
+        self.launches[op] = Launch(f"{self.symbol}_{len(self.launches)}", op.items, groups, parameters, local)
 
     def _new_cell(self, value: Value) -> int:
         if value.element == "i1":

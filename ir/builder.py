@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from xdsl.dialects import arith, vector
@@ -23,14 +23,17 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from lanewise.ir import ops, types
 from lanewise.ir.arrays import float_bits
 from lanewise.ir.bounds import NEVER, simplified
+from lanewise.ir.dialect.loops import new_body
 from lanewise.ir.folding import fold
-from lanewise.ir.functions import IDENTITIES, make_function, operands_if, shuffle_mask, wrapped
+from lanewise.ir.function_types import IDENTITIES
+from lanewise.ir.functions import make_function, operands_if, shuffle_mask
 from lanewise.ir.index import Index, IndexLike, Var
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 
 Operand = SSAValue | int | float
 Values = Sequence[SSAValue]
+_MakeAccess = Callable[[Sequence[Index]], Operation]  # Takes the guards.
 AnyOp = TypeVar("AnyOp", bound=Operation)
 
 
@@ -49,7 +52,7 @@ class Builder:
     def kernel(self, name: str, stage: str = "traced", target: Any = None) -> ops.KernelOp:
         """Wraps all that was built, less what nothing uses."""
         erase_unused(self.block)
-        return ops.KernelOp.make(body=self.block, name=name, version=ops.FORMAT_VERSION, stage=stage, target=target)
+        return ops.KernelOp(name, self.block, stage, target)
 
     def module(self, name: str) -> ModuleOp:
         return ModuleOp([self.kernel(name)])
@@ -78,35 +81,29 @@ class Builder:
         self.block, self.location = outer, location
 
     def size(self, name: str, signed: bool = False) -> Index:
-        op = self.add(ops.SizeOp.make(types=(types.INDEX,), name=name, signed=signed))
+        return self.define(ops.SizeOp(name, signed))
+
+    def define(self, op: ops.Op) -> Index:
+        """Adds an op that gives an `index`, and returns its variable."""
+        self.add(op).bind(op.new_variables())
         return op.variables[0].index
 
     def scalar(self, name: str, dtype: str) -> SSAValue:
-        return self.add(ops.ScalarOp.make(types=(types.STORAGE[dtype],), name=name, dtype=dtype)).result
+        return self.add(ops.ScalarOp(name, dtype)).result
 
     def declare(self, array: Array, kind: type[ops.ArrayOp] | None = None) -> SSAValue:
         kind = kind or (ops.ResultOp if array.result else ops.ArgumentOp)
-        op = kind.make(
-            groups=(array.type.shape, array.type.strides),
-            types=(types.ARRAY,),
-            name=array.name,
-            dtype=array.type.dtype,
-            blocks=array.type.blocks,
-            written=array.written or kind is not ops.ArgumentOp,
-            constant=array.constant,
-            bound=array.bound,
-        )
-        return self.add(op).result
+        return self.add(kind(array)).result
 
     def alloc(self, array: Array) -> SSAValue:
         return self.declare(array, ops.AllocOp)
 
     def require(self, condition: SSAValue, message: str) -> None:
-        self.add(ops.RequireOp.make((condition,), message=message))
+        self.add(ops.RequireOp(condition, message))
 
     def constant(self, number: int | float, value_type: Attribute) -> SSAValue:
         scalar = types.element(value_type)
-        number = float(number) if types.is_float(scalar) else wrapped(int(number), scalar.bitwidth)
+        number = float(number) if types.is_float(scalar) else types.wrapped(int(number), scalar.bitwidth)
 
         def make() -> Operation:
             attribute = FloatAttr(number, scalar) if isinstance(number, float) else IntegerAttr(number, scalar)
@@ -194,7 +191,7 @@ class Builder:
         if index.lo == index.hi:
             return self.constant(index.lo, value_type)
         own_type = value_type if index.lane else types.element(value_type)
-        result = self.shared((index, own_type), lambda: ops.IndexOp.make(groups=((index,),), types=(own_type,)))
+        result = self.shared((index, own_type), lambda: ops.IndexOp(index, own_type))
         return self.broadcast(result, types.lanes(value_type))
 
     def test(self, guards: Sequence[Index]) -> SSAValue:
@@ -203,78 +200,70 @@ class Builder:
         if not guards or NEVER in guards:
             return self.constant(not guards, i1)
         value_type = types.vector(i1, max(lane.hi + 1 if (lane := guard.lane) else 0 for guard in guards))
-        return self.shared(frozenset(guards), lambda: ops.TestOp.make(groups=(guards,), types=(value_type,)))
+        return self.shared(frozenset(guards), lambda: ops.TestOp(guards, value_type))
 
     def read(self, buffer: SSAValue, indices: Sequence[Index], guards: Sequence[Index] = ()) -> SSAValue:
-        return self._fetch(ops.ReadOp, buffer, indices, guards, types.STORAGE[ops.array_of(buffer).type.dtype])
+        value_type = types.STORAGE[ops.array_of(buffer).type.dtype]
+        return self._fetch(buffer, tuple(indices), guards, value_type, partial(ops.ReadOp, buffer, indices))
 
     def load(self, buffer: SSAValue, offset: Index, value_type: Attribute, guards: Sequence[Index] = ()) -> SSAValue:
-        return self._fetch(ops.LoadOp, buffer, (offset,), guards, value_type)
+        return self._fetch(buffer, offset, guards, value_type, partial(ops.LoadOp, buffer, offset, value_type))
 
     def write(self, buffer: SSAValue, indices: Sequence[Index], value: SSAValue, guards: Sequence[Index] = ()) -> None:
-        self._put(ops.WriteOp, buffer, indices, guards, value)
+        self._put(buffer, guards, partial(ops.WriteOp, buffer, indices, value))
 
-    def store(self, buffer: SSAValue, offset: Index, value: SSAValue, guards: Sequence[Index] = ()) -> None:
-        self._put(ops.StoreOp, buffer, (offset,), guards, value)
+    def store(
+        self, buffer: SSAValue, offset: Index, value: SSAValue, guards: Sequence[Index] = (), streaming: bool = False
+    ) -> None:
+        self._put(buffer, guards, partial(ops.StoreOp, buffer, offset, value, streaming=streaming))
 
     def _fetch(
-        self,
-        kind: type[ops.Op],
-        buffer: SSAValue,
-        position: Sequence[Index],
-        guards: Sequence[Index],
-        value_type: Attribute,
+        self, buffer: SSAValue, place: Hashable, guards: Sequence[Index], value_type: Attribute, make: _MakeAccess
     ) -> SSAValue:
         guards = simplified(guards)
         if NEVER in guards:
             return self.constant(0, value_type)
         moment = (self.block, self._writes) if ops.array_of(buffer).written else None
-        key = (kind, buffer, tuple(position), guards, value_type, moment)
+        key = (buffer, place, guards, value_type, moment)
         if self.block is self._outermost and isinstance(buffer.owner, ops.ArgumentOp):
             self._outermost_loads.append(key)
-        return self.shared(key, lambda: kind.make((buffer,), (position, guards), (value_type,)))
+        return self.shared(key, lambda: make(guards))
 
-    def _put(
-        self,
-        kind: type[ops.Op],
-        buffer: SSAValue,
-        position: Sequence[Index],
-        guards: Sequence[Index],
-        value: SSAValue,
-    ) -> None:
+    def _put(self, buffer: SSAValue, guards: Sequence[Index], make: _MakeAccess) -> None:
         guards = simplified(guards)
         if NEVER not in guards:
             self._writes += 1
             # Arguments may overlap, so no load of one is shared from before a statement that writes another.
             while self._outermost_loads and isinstance(buffer.owner, ops.ArgumentOp):
                 self._known.pop(self._outermost_loads.pop(), None)
-            self.add(kind.make((buffer, value), (position, guards)))
+            self.add(make(guards))
 
     def region(
         self,
-        kind: type[ops.Op],
+        make: Callable[[Block, Sequence[Attribute]], ops.Op],
         ranges: Sequence[tuple[str, IndexLike, IndexLike]],
         body: Callable[[list[Index], Values], Values | None],
-        inputs: Values = (),
-        groups: Sequence[Sequence[Index]] = (),
-        **settings: Any,
+        carried: Values = (),
     ) -> Values:
-        """An op whose body takes a variable for each (name, start, stop), then a value like each input."""
-        block = Block(arg_types=[*(types.INDEX for _ in ranges), *(value.type for value in inputs)])
+        """An op whose body takes a variable for each (name, start, stop), then a value like each of `carried`.
+
+        `make` takes the finished body and the types that it yields.
+        """
+        block = new_body(len(ranges), carried)
         variables = tuple(Var.ranging(*bounds, value) for bounds, value in zip(ranges, block.args))
         with self.inside(block):
             indices = [Index.of(v.lo) if v.lo == v.hi else v.index for v in variables]
             yielded = body(indices, block.args[len(ranges) :]) or ()
             if yielded:
-                self.add(ops.YieldOp.make(yielded))
-        op = self.add(kind.make(inputs, groups, [value.type for value in yielded], block, **settings))
-        op.variables = variables
+                self.add(ops.YieldOp(yielded))
+        op = self.add(make(block, [value.type for value in yielded]))
+        op.bind(variables)
         return op.results
 
     def loop(self, plans: Sequence[AxisPlan], extents: Sequence[Index], body: Callable[[list[Index]], None]) -> None:
         ranges = [(plan.name, 0, extent) for plan, extent in zip(plans, extents, strict=True)]
         if not any(extent.hi <= 0 for extent in extents):
-            self.region(ops.LoopOp, ranges, lambda axes, _: body(axes), groups=(extents,), plans=tuple(plans))
+            self.region(lambda block, _: ops.LoopOp(plans, extents, block), ranges, lambda axes, _: body(axes))
 
     def reduce(
         self,
@@ -285,12 +274,9 @@ class Builder:
     ) -> SSAValue:
         ranges = [(plan.name, 0, extent) for plan, extent in zip(plans, extents, strict=True)]
         return self.region(
-            ops.ReduceOp,
+            lambda block, yielded: ops.ReduceOp(combiner, plans, extents, block, *yielded),
             ranges,
             lambda axes, _: (body(axes),),
-            groups=(extents,),
-            plans=tuple(plans),
-            combiner=combiner,
         )[0]
 
     def iterate(
@@ -303,20 +289,17 @@ class Builder:
         unroll: bool = False,
     ) -> Values:
         """A `lw.for`; a loop that is known to run once is only its body."""
-        start, stop = Index.of(start), Index.of(stop)
-        trips = stop - start
+        first, end = Index.of(start), Index.of(stop)
+        trips = end - first
         if trips.hi <= 0:
             return carried
         if trips == 1:
-            return body(start, carried) or ()
+            return body(first, carried) or ()
         return self.region(
-            ops.ForOp,
-            [(name, start, stop)],
+            lambda block, _: ops.ForOp(name, first, end, carried, block, unroll),
+            [(name, first, end)],
             lambda indices, values: body(indices[0], values),
             carried,
-            ((start, stop),),
-            name=name,
-            unroll=unroll,
         )
 
     def tile(
@@ -329,15 +312,15 @@ class Builder:
     ) -> Values:
         if size == 1:
             return body(Index.of(0)) or ()
-        settings = {"name": name, "size": size, "vector": vector, "combiner": combiner}
-        return self.region(ops.TileOp, [(name, 0, size)], lambda indices, _: body(indices[0]), (), (), **settings)
+        make = partial(ops.TileOp, name, size, vector, combiner)
+        return self.region(make, [(name, 0, size)], lambda indices, _: body(indices[0]))
 
     def parallel(self, total: Index, work: Index, body: Callable[[Index, Index], None]) -> None:
         ranges = [(name, 0, total + 1) for name in ("begin", "end")]
-        self.region(ops.ParallelOp, ranges, lambda bounds, _: body(*bounds), groups=((total, work),))
+        self.region(lambda block, _: ops.ParallelOp(total, work, block), ranges, lambda bounds, _: body(*bounds))
 
     def once(self, body: Callable[[], None]) -> None:
-        self.region(ops.OnceOp, (), lambda _, __: body())
+        self.region(lambda block, _: ops.OnceOp(block), (), lambda _, __: body())
 
 
 @lru_cache(4096)

@@ -71,4 +71,4 @@ def _adds_zero_outside(condition: SSAValue, value: SSAValue, otherwise: SSAValue
 def _is_zero_unless(condition: SSAValue, value: SSAValue) -> bool:
     """A guarded read is zero where its guards fail."""
     test, read = condition.owner, value.owner
-    return isinstance(test, ops.TestOp) and isinstance(read, ops.AccessOp) and set(test.groups[0]) <= set(read.guards)
+    return isinstance(test, ops.TestOp) and isinstance(read, ops.AccessOp) and set(test.guards) <= set(read.guards)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -101,6 +102,22 @@ _GROUPS = {
     "x86.permute2": _exactly(f32, i32, f32, f32),
 }
 FUNCTIONS: dict[str, FunctionType] = {name: entry for names, entry in _GROUPS.items() for name in names.split()}
+
+# The combiners of a reduction, each with its identity for a width in bits.
+IDENTITIES: dict[str, Callable[[int], int | float]] = {
+    "addf": lambda bits: 0.0,
+    "mulf": lambda bits: 1.0,
+    "maximumf": lambda bits: -math.inf,
+    "minimumf": lambda bits: math.inf,
+    "addi": lambda bits: 0,
+    "muli": lambda bits: 1,
+    "maxsi": lambda bits: -(1 << bits - 1),
+    "minsi": lambda bits: (1 << bits - 1) - 1,
+    "maxui": lambda bits: 0,
+    "minui": lambda bits: -1,
+    "andi": lambda bits: -1,
+    "ori": lambda bits: 0,
+}
 
 # Arith leaves these undefined for some operands: a zero divisor, a long shift, a float out of range.
 PARTIAL = frozenset(("divsi", "divui", "remsi", "remui", "shli", "shrsi", "shrui", "fptosi", "fptoui"))

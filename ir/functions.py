@@ -7,8 +7,7 @@ take no vectors, so on vectors those are spelled `lw.apply`, as are the function
 
 from __future__ import annotations
 
-import math as pymath
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -17,7 +16,7 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAt
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from lanewise.ir import types
-from lanewise.ir.ops import ApplyOp
+from lanewise.ir.dialect.values import ApplyOp
 
 CASTS = ("extsi", "extui", "trunci", "extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui", "bitcast")
 _PREDICATES = {"cmpi": arith.CMPI_COMPARISON_OPERATIONS, "cmpf": arith.CMPF_COMPARISON_OPERATIONS}
@@ -31,27 +30,11 @@ _DEFAULT_FLAGS: dict[str, Attribute] = {
     "overflowFlags": arith.IntegerOverflowAttr("none"),
 }
 
-# The combiners of a reduction, each with its identity for a width in bits.
-IDENTITIES: dict[str, Callable[[int], int | float]] = {
-    "addf": lambda bits: 0.0,
-    "mulf": lambda bits: 1.0,
-    "maximumf": lambda bits: -pymath.inf,
-    "minimumf": lambda bits: pymath.inf,
-    "addi": lambda bits: 0,
-    "muli": lambda bits: 1,
-    "maxsi": lambda bits: -(1 << bits - 1),
-    "minsi": lambda bits: (1 << bits - 1) - 1,
-    "maxui": lambda bits: 0,
-    "minui": lambda bits: -1,
-    "andi": lambda bits: -1,
-    "ori": lambda bits: 0,
-}
-
 
 def function_of(op: Operation | Any) -> str | None:
     """The function that an op computes, or None for any other op or for a block."""
     if isinstance(op, ApplyOp):
-        return op.settings["function"]
+        return op.function
     name = _NAMES.get(type(op))
     if name in _PREDICATES:
         predicate: Any = op.properties["predicate"]
@@ -75,7 +58,7 @@ def constant_of(value: SSAValue) -> int | float | None:
         if isinstance(attribute, FloatAttr):
             return attribute.value.data
         if isinstance(attribute, IntegerAttr):
-            return wrapped(attribute.value.data, types.bits(value.type))
+            return types.wrapped(attribute.value.data, types.bits(value.type))
     return None
 
 
@@ -93,16 +76,10 @@ def extracted_lane(op: vector.ExtractOp) -> int:
     return op.static_position.get_values()[0]
 
 
-def wrapped(number: int, bits: int) -> int:
-    """`number` as a signed integer of that width."""
-    half = 1 << bits - 1
-    return (number + half) % (2 * half) - half
-
-
 def make_function(function: str, operands: Sequence[SSAValue], result_type: Attribute) -> Operation:
     spelling = _spelling(function, bool(types.lanes(result_type) or types.lanes(operands[0].type)))
     if spelling is None:
-        return ApplyOp.make(operands, types=(result_type,), function=function)
+        return ApplyOp(function, operands, result_type)
     op, properties = spelling
     return op.create(operands=operands, result_types=(result_type,), properties=properties)
 

@@ -18,7 +18,8 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from lanewise.ir import ops, types
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.functions import IDENTITIES, constant_of, extracted_lane, function_of, shuffle_mask, table_of
+from lanewise.ir.function_types import IDENTITIES
+from lanewise.ir.functions import constant_of, extracted_lane, function_of, shuffle_mask, table_of
 from lanewise.ir.index import Index, Lane, Var
 from lanewise.ir.interpreter_memory import Memory
 from lanewise.ir.semantics import evaluate, numpy_dtype
@@ -46,7 +47,7 @@ def run(module: ModuleOp, slots: Sequence[Any]) -> None:
 class Machine:
     """`shape` counts the iterations in lockstep; `active` marks those still within their loops, or is None for all.
 
-    Each method `_<op>` gives the op's result, if it has one. An op from elsewhere brings `interpret(machine)`.
+    Each method `_<op>` gives the op's result, if it has one.
     """
 
     def __init__(self, slots: Iterable[Any]) -> None:
@@ -65,8 +66,6 @@ class Machine:
                 result = evaluate(function, [values[operand] for operand in op.operands], op.results[0].type)
             elif isinstance(op, ops.YieldOp):
                 return [values[operand] for operand in op.operands]
-            elif hasattr(op, "interpret"):
-                result = op.interpret(self)
             else:
                 result = getattr(self, f"_{op.name.partition('.')[2]}")(op)
             if result is not None:
@@ -147,7 +146,7 @@ class Machine:
         self.indices[op.variables[0]] = int(next(self._slots))
 
     def _scalar(self, op: ops.ScalarOp) -> np.ndarray:
-        return np.asarray(next(self._slots), op.settings["dtype"]).view(numpy_dtype(op.result.type))
+        return np.asarray(next(self._slots), op.dtype).view(numpy_dtype(op.result.type))
 
     def _argument(self, op: ops.ArrayOp) -> Memory:
         return Memory(op.array, self.index).attach(next(self._slots))
@@ -158,16 +157,16 @@ class Machine:
         return Memory(op.array, self.index).allocate(np.arange(math.prod(self.shape)).reshape(self.shape))
 
     def _require(self, op: ops.RequireOp) -> None:
-        if not self.values[op.operands[0]]:
-            raise InvalidValue(op.settings["message"])
+        if not self.values[op.condition]:
+            raise InvalidValue(op.message)
 
     def _index(self, op: ops.IndexOp) -> np.ndarray:
         lanes = types.lanes(op.result.type)
-        return _filled(np.asarray(self.index(op.groups[0][0], lanes)).astype(numpy_dtype(op.result.type)), lanes)
+        return _filled(np.asarray(self.index(op.index, lanes)).astype(numpy_dtype(op.result.type)), lanes)
 
     def _test(self, op: ops.TestOp) -> np.ndarray:
         lanes = types.lanes(op.result.type)
-        holds = self._holding(op.groups[0], lanes, None)
+        holds = self._holding(op.guards, lanes, None)
         return _filled(np.array(True) if holds is None else holds, lanes)
 
     def _holding(self, guards: Sequence[Index], lanes: int, mask: np.ndarray | None) -> np.ndarray | None:
@@ -219,10 +218,20 @@ class Machine:
     _reduce = _loop
 
     def _tile(self, op: ops.TileOp) -> np.ndarray | None:
-        return self._independent(op, [op.settings["size"]])
+        return self._independent(op, [op.size])
 
-    def _independent(self, op: ops.Op, extents: Sequence[Any]) -> np.ndarray | None:
-        total = _Total(op.settings["combiner"], op.result.type, len(self.shape)) if op.results else None
+    def _launch(self, op: ops.SpreadOp) -> None:
+        for (position,) in self.batches(op, [self.index(op.count)]):
+            self.indices[op.variables[0]] = position
+            self.execute(op.body)
+
+    _items = _launch
+
+    def _derive(self, op: ops.DeriveOp) -> None:
+        self.indices[op.variables[0]] = self.index(op.index)
+
+    def _independent(self, op: ops.BandOp | ops.TileOp, extents: Sequence[Any]) -> np.ndarray | None:
+        total = _Total(op.combiner, op.result.type, len(self.shape)) if op.combiner else None
         for positions in self.batches(op, extents):
             self.indices.update(zip(op.variables, positions))
             yielded = self.execute(op.body)
@@ -232,15 +241,15 @@ class Machine:
 
     def _parallel(self, op: ops.ParallelOp) -> None:
         """Any cut is allowed. Ranges of two keep both the loop inside a range and the edges between them in play."""
-        total, (begin, end) = self.index(op.groups[0][0]), op.variables
+        total, (begin, end) = self.index(op.total), op.variables
         for (position,) in self.batches(op, [(total + 1) // 2]):
             self.indices[begin], self.indices[end] = 2 * position, np.minimum(2 * position + 2, total)
             self.execute(op.body)
 
     def _for(self, op: ops.ForOp) -> list[Any]:
-        start, stop = map(self.index, op.groups[0])
+        start, stop = map(self.index, op.bounds)
         trips, active = stop - start, self.active
-        carried = [self.values[value] for value in op.inputs]
+        carried = [self.values[value] for value in op.initial]
         for trip in range(self._largest(trips)):
             self.indices[op.variables[0]] = start + trip
             self.values.update(zip(op.body.args[1:], carried))

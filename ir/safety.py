@@ -20,10 +20,6 @@ from lanewise.ir.safety_proofs import contradictory, follows
 from lanewise.ir.verify import InvalidOp, verify
 
 MAX_AXES = 64
-_TRACED = (
-    *(ops.SizeOp, ops.ScalarOp, ops.ArrayOp, ops.RequireOp, ops.BandOp, ops.YieldOp),
-    *(ops.ReadOp, ops.WriteOp, ops.IndexOp, ops.TestOp, ops.ApplyOp),
-)
 _LATE_FUNCTIONS = ("x86.", "dot.", "addf.")
 _TOTAL = "floordiv.s, floordiv.u, mod.s, mod.u, shl.any, shr.s, shr.u, fptosi.sat or fptoui.sat"
 
@@ -32,7 +28,7 @@ def check(module: ModuleOp) -> None:
     """Raises unless the module is traced IR that is safe for all sizes which `check_sizes` accepts."""
     verify(module)
     kernel = ops.kernel_of(module)
-    if (stage := kernel.settings["stage"]) != "traced":
+    if (stage := kernel.stage) != "traced":
         raise InvalidOp(kernel, f"only traced IR is a stable format that can be compiled, and this is after {stage!r}")
     _Checker(kernel).body(kernel, (), [])
     check_sizes(module, [1] * sum(isinstance(op, ops.SizeOp) for op in kernel.body.ops))
@@ -46,7 +42,7 @@ def check_sizes(module: ModuleOp, sizes: Sequence[int]) -> None:
         if isinstance(op, ops.SizeOp):
             reach[op.variables[0]] = abs(next(given))
         elif isinstance(op, ops.Op):
-            magnitudes = [_magnitude(index, reach) for group in op.groups for index in group]
+            magnitudes = [_magnitude(index, reach) for index in op.expressions]
             reach.update(zip(op.variables, magnitudes))
             if isinstance(op, ops.ArrayOp):
                 magnitudes += [block.size + abs(block.stride) for block in op.array.type.blocks]
@@ -83,7 +79,7 @@ class _Checker:
     def __init__(self, kernel: ops.KernelOp) -> None:
         # Declarations come before the requirements that their shapes rely on.
         requires = (op for op in kernel.body.ops if isinstance(op, ops.RequireOp))
-        self._required = [fact for op in requires for fact in _facts_of(op.inputs[0])]
+        self._required = [fact for op in requires for fact in _facts_of(op.condition)]
         self._names: set[str] = set()
         self._signed: set[Var] = set()
         self._depth_of: dict[SSAValue, int] = {}
@@ -96,8 +92,8 @@ class _Checker:
             if problem := self._form(op) or self._indices(op, facts):
                 raise InvalidOp(op, problem)
             if isinstance(op, ops.RequireOp):
-                facts = facts + _facts_of(op.inputs[0])
-            elif isinstance(op, ops.SizeOp) and op.settings["signed"]:
+                facts = facts + _facts_of(op.condition)
+            elif isinstance(op, ops.SizeOp) and op.signed:
                 self._signed.add(op.variables[0])
             elif isinstance(op, ops.ArrayOp):
                 self._depth_of[op.result] = len(axes)
@@ -127,7 +123,7 @@ class _Checker:
         function = function_of(op) or ""
         if any(types.lanes(value_type) for value_type in op.result_types):
             return "traced IR has only scalars; the passes make the vectors"
-        if (isinstance(op, ops.Op) and not isinstance(op, _TRACED)) or function.startswith(_LATE_FUNCTIONS):
+        if (isinstance(op, ops.Op) and not isinstance(op, ops.TRACED)) or function.startswith(_LATE_FUNCTIONS):
             return f"{function or 'it'} belongs to a later stage than traced IR"
         if function in PARTIAL:
             return f"it is undefined for some operands; use lw.apply with {_TOTAL}"
@@ -139,9 +135,9 @@ class _Checker:
             if any(plan != AxisPlan(plan.name) for plan in op.plans):
                 return "the axes of traced IR have no settings; a schedule gives those"
         if isinstance(op, ops.ScalarOp | ops.ArgumentOp):
-            if op.settings["name"] in self._names:
-                return f"two parameters have the name {op.settings['name']!r}"
-            self._names.add(op.settings["name"])
+            if op.label in self._names:
+                return f"two parameters have the name {op.label!r}"
+            self._names.add(op.label)
         if isinstance(op, ops.AllocOp | ops.ResultOp):
             if op.array.constant or op.array.bound is not None:
                 return "only an argument can be constant or have a bound"
@@ -152,10 +148,10 @@ class _Checker:
     def _indices(self, op: Operation, facts: list[Index]) -> str | None:
         if not isinstance(op, ops.Op):
             return None
-        groups = op.groups[:1] if isinstance(op, ops.ArgumentOp) else op.groups
-        if any(index.variables & self._signed for group in groups for index in group):
+        unsigned = op.shape if isinstance(op, ops.ArgumentOp) else op.expressions
+        if any(index.variables & self._signed for index in unsigned):
             return "a signed size can only be a stride of an argument"
-        for divisor in (divisor for group in op.groups for index in group for divisor in _divisors(index)):
+        for divisor in (divisor for index in op.expressions for divisor in _divisors(index)):
             if not follows(divisor - 1, facts):
                 return f"cannot prove that the divisor {divisor} is positive"
         if isinstance(op, ops.AllocOp | ops.ResultOp):
@@ -167,7 +163,7 @@ class _Checker:
 
 def _facts_of(condition: SSAValue) -> list[Index]:
     if isinstance(condition.owner, ops.TestOp):
-        return list(condition.owner.groups[0])
+        return list(condition.owner.guards)
     return [
         fact
         for part in operands_if(condition, "andi")

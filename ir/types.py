@@ -48,6 +48,7 @@ STORAGE: dict[str, Attribute] = {
     "float64": f64,
 }
 NARROW_FLOATS = (f8E4M3FN, f8E5M2, f16, bf16)
+MAX_LANES = 1024
 
 
 def dtype_of(scalar: Attribute) -> str:
@@ -73,6 +74,14 @@ def itemsize(value_type: Attribute) -> int:
     return bits(value_type) // 8
 
 
+def is_number(value_type: Attribute) -> bool:
+    """Whether a kernel can compute with it: an integer, a float or a vector of them."""
+    if isinstance(value_type, VectorType):
+        is_plain = len(value_type.shape) == 1 and not value_type.get_num_scalable_dims()
+        return is_plain and 1 <= lanes(value_type) <= MAX_LANES and is_number(value_type.element_type)
+    return value_type == i1 or value_type in STORAGE.values()
+
+
 def is_float(value_type: Attribute) -> bool:
     return not isinstance(element(value_type), IntegerType | IndexType | ArrayRef)
 
@@ -86,3 +95,9 @@ def vector(scalar: Any, length: int) -> Attribute:
 def like(value_type: Attribute, scalar: Attribute) -> Attribute:
     """As many lanes as `value_type` has, of `scalar`."""
     return vector(scalar, lanes(value_type))
+
+
+def wrapped(number: int, bits: int) -> int:
+    """`number` as a signed integer of that width."""
+    half = 1 << bits - 1
+    return (number + half) % (2 * half) - half

@@ -17,7 +17,7 @@ _MOST_LEVELS = 3
 
 def accurate_plans(op: ops.ReduceOp, axes_of: Dependence) -> tuple[AxisPlan, ...]:
     """The reduction's plans, with blocks such that no accumulator takes many terms. Given blocks are kept."""
-    if op.settings["combiner"] != "addf" or any(plan.blocks for plan in op.plans):
+    if op.combiner != "addf" or any(plan.blocks for plan in op.plans):
         return op.plans
     longest = _CONTRACTION_CHAIN if is_contraction(op, axes_of) else _CHAIN
     plans: list[AxisPlan] = []

@@ -9,7 +9,8 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir import ops, types
-from lanewise.ir.functions import IDENTITIES, constant_of, function_of, operands_if
+from lanewise.ir.function_types import IDENTITIES
+from lanewise.ir.functions import constant_of, function_of, operands_if
 from lanewise.ir.index import Index, Var
 from lanewise.passes.rebuild import walk
 
@@ -103,9 +104,9 @@ def unrolled_size(op: Operation) -> int:
         return 1
     copies = 1
     if isinstance(op, ops.TileOp):
-        copies = op.settings["size"]
-    elif isinstance(op, ops.ForOp) and op.settings["unroll"]:
-        copies = (op.groups[0][1] - op.groups[0][0]).static or 1
+        copies = op.size
+    elif isinstance(op, ops.ForOp) and op.unroll:
+        copies = (op.stop - op.start).static or 1
     return copies * sum(map(unrolled_size, op.regions[0].block.ops))
 
 
@@ -121,7 +122,7 @@ def dependence(kernel: ops.KernelOp) -> dict[SSAValue, frozenset[Var]]:
             if not op.results:
                 continue
             if isinstance(op, ops.Op):
-                axes = {v for group in op.groups for index in group for v in index.variables if not is_size(v)}
+                axes = {v for index in op.expressions for v in index.variables if not is_size(v)}
                 axes.update(*(found.get(value, none) for value in (*op.inputs, *(op.yielded if op.regions else ()))))
                 axes.update(enclosing_axes(op) if isinstance(op, ops.AllocOp) else ())
                 result = frozenset(axes.difference(op.variables))
@@ -177,10 +178,10 @@ def constant_arrays(kernel: ops.KernelOp) -> set[SSAValue]:
 
 def guarded_term(op: ops.ReduceOp) -> tuple[tuple[Index, ...], SSAValue]:
     """The guards outside which a reduction's body yields the identity, and what it yields inside them."""
-    parts, identity = operands_if(op.yielded[0], "select"), IDENTITIES[op.settings["combiner"]]
+    parts, identity = operands_if(op.yielded[0], "select"), IDENTITIES[op.combiner]
     test = parts[0].owner if parts else None
     if isinstance(test, ops.TestOp) and constant_of(parts[2]) == identity(types.bits(op.result.type)):
-        return test.groups[0], parts[1]
+        return test.guards, parts[1]
     return (), op.yielded[0]
 
 
@@ -188,7 +189,7 @@ def is_contraction(op: ops.ReduceOp, axes_of: dict[SSAValue, frozenset[Var]]) ->
     """Whether it sums products of which one factor is shared between results."""
     term = guarded_term(op)[1].owner
     function = function_of(term) or ""
-    if not isinstance(term, Operation) or op.settings["combiner"] not in ("addf", "addi"):
+    if not isinstance(term, Operation) or op.combiner not in ("addf", "addi"):
         return False
     if function not in ("mulf", "muli") and not function.startswith("dot."):
         return False

@@ -86,7 +86,7 @@ class _Layouts(EdgeGuarding):
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         plans, extents, join = self._split(op)
-        combiner = op.settings["combiner"]
+        combiner = op.combiner
 
         def body(axes: list[Index]) -> SSAValue:
             with self.overrunning(self._edges(op, join(axes))):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
@@ -29,7 +30,7 @@ def most_accumulators(target: Target) -> int:
     return target.registers // 2
 
 
-def sibling_batches(body: Sequence[Operation], key_of: Callable[[ops.Op], Hashable], most: int) -> list[list[ops.Op]]:
+def sibling_batches(body: Sequence[Operation], key_of: Callable[[Any], Hashable], most: int) -> list[list[Any]]:
     """Up to `most` at a time that have the same key, read some array in common and do not wait for each other."""
     loops = (op for op in body if isinstance(op, ops.ReduceOp | ops.ForOp))
     candidates = {op for op in loops if op.results and not ops.has_effects(op)}

@@ -53,7 +53,7 @@ class _Blocker(EdgeGuarding):
             layout, offset = ops.array_of(self.values[op.buffer]).type, self.index(op.offset)
             if not op.guards and always(offset) and always(layout.nbytes - types.itemsize(op.result.type) - offset):
                 return ()
-        own = self.all_indices(guard for guard in op.groups[-1] if guard not in self.in_bounds)
+        own = self.all_indices(guard for guard in op.guards if guard not in self.in_bounds)
         return (*own, *self.edges_of(op).values()) if isinstance(op, ops.AccessOp) else own
 
     def visit_loop(self, op: ops.LoopOp) -> None:
@@ -163,12 +163,12 @@ class _Blocker(EdgeGuarding):
             return self._nest(op, rest, [*indices[:axis], indices[axis] + copy * spacing, *indices[axis + 1 :]], body)
 
         name = f"{op.plans[axis].name}_{'lane' if vector else 'copy'}"
-        return self.b.tile(name, size, inner, vector, op.settings.get("combiner"))
+        return self.b.tile(name, size, inner, vector, op.combiner)
 
     def _initial(self, op: ops.ReduceOp) -> SSAValue | None:
         """An integer that is added to the sum and known before it: the accumulator can start there."""
         use = op.result.first_use
-        if use is None or not op.result.has_one_use() or op.settings["combiner"] != "addi" or op in self.swept:
+        if use is None or not op.result.has_one_use() or op.combiner != "addi" or op in self.swept:
             return None
         if any(plan.lanes * plan.interleave > 1 for plan in op.plans) or use.operation.parent is not op.parent:
             return None
@@ -198,13 +198,13 @@ class _Blocker(EdgeGuarding):
             self.enter(op, indices)
             counts = self.b.test(self.all_indices(guard for guard in guards if guard not in self.in_bounds))
             counts = self.b.apply("andi", counts, self.inside_edges(op))
-            more = self.b.accumulate(op.settings["combiner"], total, self.values[term])
+            more = self.b.accumulate(op.combiner, total, self.values[term])
             return self.b.apply("select", counts, more, total)
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         if op in self.swept:
             return self.swept[op].load(self.place)
-        combiner, extents = op.settings["combiner"], self.all_indices(op.extents)
+        combiner, extents = op.combiner, self.all_indices(op.extents)
         axes = list(enumerate(zip(accurate_plans(op, self.axes_of), extents)))
         identity, initial = self.b.identity(combiner, op.result.type), self._initial(op)
         guards, accumulate = guarded_term(op)[0], partial(self._accumulate, op)

@@ -35,7 +35,7 @@ class BorderSums:
         if not axes:
             return term(at)
         return self.rebuilder.b.reduce(
-            self.op.settings["combiner"],
+            self.op.combiner,
             [AxisPlan(axis.name) for axis in axes],
             self.rebuilder.all_indices(map(extent_of, axes)),
             lambda indices: term(at | dict(zip(axes, indices))),

@@ -28,8 +28,8 @@ def _ranges(axes: Iterable[Var]) -> list[Index]:
 class EmptyLoops:
     def __init__(self, kernel: ops.KernelOp) -> None:
         opening = itertools.takewhile(lambda op: not op.regions, kernel.body.ops)
-        conditions = (op.inputs[0].owner for op in opening if isinstance(op, ops.RequireOp))
-        self._required = [guard for test in conditions if isinstance(test, ops.TestOp) for guard in test.groups[0]]
+        conditions = (op.condition.owner for op in opening if isinstance(op, ops.RequireOp))
+        self._required = [guard for test in conditions if isinstance(test, ops.TestOp) for guard in test.guards]
 
     def extents(self, op: ops.BandOp) -> list[Index]:
         def is_natural(extent: Index) -> bool:

@@ -245,7 +245,7 @@ class _Fuser(Rebuilder):
             self.visit_body(producer.body)
             return self.enter(op, axes)[0]
 
-        return self.b.reduce(op.settings["combiner"], op.plans, self.all_indices(op.extents), body)
+        return self.b.reduce(op.combiner, op.plans, self.all_indices(op.extents), body)
 
     def _position(self, op: ops.AccessOp) -> tuple[Index, ...]:
         kept = self.kept_dimensions.get(op.buffer, range(len(op.position)))
@@ -283,7 +283,7 @@ def fused(kernel: ops.KernelOp, groups_of: Callable[[ops.KernelOp, bool], list[G
     built = None
     for wholly in (True, False):
         if built:
-            kernel = built.kernel(kernel.settings["name"], kernel.settings["stage"], kernel.target)
+            kernel = built.kernel(kernel.label, kernel.stage, kernel.target)
         groups = groups_of(kernel, wholly)
         built = _Fuser(kernel, groups).run() if groups or built else None
     return built

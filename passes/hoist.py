@@ -18,7 +18,7 @@ def _hoist_from(loop: ops.ForOp) -> None:
     written = {op.buffer for op in body if isinstance(op, ops.StoreOp)}
     varying = {*loop.body.args, *written}
     # A load is safe before the loop only if it is safe when the loop does not run at all.
-    start, stop = loop.groups[0]
+    start, stop = loop.bounds
     reads_exist = loop.variables[0].hi > loop.variables[0].lo and (stop - start).hi > 1
     for op in body:
         movable = op.results and not isinstance(op, ops.AllocOp) and varying.isdisjoint(op.operands)

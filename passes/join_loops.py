@@ -23,7 +23,7 @@ def _copies_of(op: Operation | None) -> int:
     """How many times `unroll` will jam this op's body."""
     tiles = []
     while op is not None:
-        tiles += [op.settings["size"]] if isinstance(op, ops.TileOp) and not op.settings["vector"] else []
+        tiles += [op.size] if isinstance(op, ops.TileOp) and not op.vector else []
         op = op.parent_op()
     return math.prod(tiles)
 
@@ -37,7 +37,7 @@ class _Joiner(Rebuilder):
         every = [op for block in blocks for op in block.ops]
         body = [op for op in every if not isinstance(op, ops.YieldOp)]
         most = most_accumulators(self.target) // _copies_of(blocks[0].parent_op())
-        batches = sibling_batches(body, lambda op: (self.all_indices(op.groups[0]), op.settings["unroll"]), most)
+        batches = sibling_batches(body, lambda op: (self.all_indices(op.bounds), op.unroll), most)
         batch_of = {op: batch for batch in batches for op in batch}
         for op in body if batches else ():
             if isinstance(op, arith.ConstantOp):  # A loop that moves up may need it.
@@ -47,9 +47,9 @@ class _Joiner(Rebuilder):
                 self.visit(op)
             elif op is batch_of[op][0]:
                 self._join(batch_of[op])
-        return [self.values[value] for op in every if isinstance(op, ops.YieldOp) for value in op.inputs]
+        return [self.values[value] for op in every if isinstance(op, ops.YieldOp) for value in op.arguments]
 
-    def _join(self, loops: Sequence[ops.Op]) -> None:
+    def _join(self, loops: Sequence[ops.ForOp]) -> None:
         def body(index: Index, carried: Values) -> Values:
             self.indices.update((loop.variables[0], index) for loop in loops)
             self.values.update(zip((value for loop in loops for value in loop.body.args[1:]), carried))
@@ -57,9 +57,9 @@ class _Joiner(Rebuilder):
 
         first = loops[0]
         self.b.location = first.location
-        start, stop = self.all_indices(first.groups[0])
-        initial = self.all_values(value for loop in loops for value in loop.inputs)
-        results = self.b.iterate(first.settings["name"], start, stop, body, initial, first.settings["unroll"])
+        start, stop = self.all_indices(first.bounds)
+        initial = self.all_values(value for loop in loops for value in loop.initial)
+        results = self.b.iterate(first.label, start, stop, body, initial, first.unroll)
         self.values.update(zip((result for loop in loops for result in loop.results), results, strict=True))
 
 

@@ -58,7 +58,7 @@ class _Peeler(Rebuilder):
         self.lockstep = {op.variables[0] for op in walk(kernel, ops.TileOp)}
 
     def guards(self, op: ops.AccessOp | ops.TestOp) -> tuple[Index, ...]:
-        remaining = self.all_indices(guard for guard in op.groups[-1] if guard not in self.holding)
+        remaining = self.all_indices(guard for guard in op.guards if guard not in self.holding)
         return tuple(guard for guard in remaining if not always(guard))
 
     def _worst_case(self, guard: Index, axis: Var) -> tuple[int, Index] | None:
@@ -74,8 +74,8 @@ class _Peeler(Rebuilder):
 
     def _interior(self, op: ops.ForOp) -> _Interior | None:
         axis = op.variables[0]
-        start, stop = first, end = self.all_indices(op.groups[0])
-        pending = dict.fromkeys(guard for user in walk(op, ops.AccessOp | ops.TestOp) for guard in user.groups[-1])
+        start, stop = first, end = self.all_indices(op.bounds)
+        pending = dict.fromkeys(guard for user in walk(op, ops.AccessOp | ops.TestOp) for guard in user.guards)
         peeled, latest_start, earliest_stop = set(), first.lo, end.hi
         within = range(first.lo, end.hi)
         for guard in pending:
@@ -100,7 +100,7 @@ class _Peeler(Rebuilder):
     def _ends_in_slow_mask(self, op: ops.ForOp) -> bool:
         """Whether peeling makes a mask constant that the target would otherwise need a long sequence to apply."""
         axis = op.variables[0]
-        lanes = {tile.variables[0] for tile in walk(op, ops.TileOp) if tile.settings["vector"]}
+        lanes = {tile.variables[0] for tile in walk(op, ops.TileOp) if tile.vector}
         return any(
             axis in guard.variables and guard.variables & lanes and guard.variables <= self.lockstep | {axis}
             for access in walk(op, ops.AccessOp)
@@ -111,11 +111,11 @@ class _Peeler(Rebuilder):
     def visit_for(self, op: ops.ForOp) -> Values:
         too_large = self.borders and unrolled_size(op) << self.borders > _MOST_NESTED_OPS
         is_deep = too_large or self.borders > _MOST_NESTED_BORDERS
-        keep = op.settings["unroll"] or (is_deep and not self._ends_in_slow_mask(op))
+        keep = op.unroll or (is_deep and not self._ends_in_slow_mask(op))
         interior = None if keep else self._interior(op)
         if interior is None:
             return super().visit_for(op)
-        first, end = self.all_indices(op.groups[0])
+        first, end = self.all_indices(op.bounds)
         carried: Values = self.all_values(op.inputs)
         holding, borders, in_large_tail = self.holding, self.borders, self.in_large_tail
 
@@ -137,19 +137,19 @@ class _Peeler(Rebuilder):
                 self.in_large_tail = in_large_tail or (has_large_tail and not inside)
                 # In a short border of a reduction, each copy's guards become constants and cost nothing.
                 unroll = not inside and bool(carried) and 0 < ((stop - start).static or 0) <= _SHORT_BORDER
-                carried = self.b.iterate(op.settings["name"], start, stop, body, carried, unroll)
+                carried = self.b.iterate(op.label, start, stop, body, carried, unroll)
         self.holding, self.borders, self.in_large_tail = holding, borders, in_large_tail
         return carried
 
     def visit_tile(self, op: ops.TileOp) -> Values:
-        settings = op.settings
-        if not settings["vector"] and not settings["combiner"]:
+        size = op.size
+        if not op.vector and not op.combiner:
             stores = [store for store in walk(op, ops.StoreOp) if not op.is_ancestor(store.buffer.owner)]
-            settings = settings | {"size": max((self._live_copies(op, store) for store in stores), default=1)}
-        return self.b.tile(body=lambda index: self.enter(op, [index]), **settings)
+            size = max((self._live_copies(op, store) for store in stores), default=1)
+        return self.b.tile(op.label, size, lambda index: self.enter(op, [index]), op.vector, op.combiner)
 
     def _live_copies(self, op: ops.TileOp, store: ops.StoreOp) -> int:
-        copy, live = op.variables[0], op.settings["size"]
+        copy, live = op.variables[0], op.size
         for guard in store.guards:
             if copy in guard.variables and guard not in self.holding:
                 best = greatest(guard, lambda variable: variable.serial > copy.serial)
@@ -164,5 +164,5 @@ class MaskTails(KernelPass):
     name = "mask-tails"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        guarded = any(op.groups[-1] for op in walk(kernel, ops.AccessOp | ops.TestOp))
+        guarded = any(op.guards for op in walk(kernel, ops.AccessOp | ops.TestOp))
         return _Peeler(kernel).run() if guarded else None

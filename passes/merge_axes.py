@@ -38,7 +38,7 @@ class _Merger(Rebuilder):
         chains = [[axis] for axis in op.variables]
         if len(chains) == 1 or any(axis in extent.variables for extent in op.extents for axis in op.variables):
             return chains
-        uses = [(index, user) for user in walk(op, ops.Op) for group in user.groups for index in group]
+        uses = [(index, user) for user in walk(op, ops.Op) for index in user.expressions]
         every = {index for index, _ in uses}
         # A constant will be packed in whatever order the reduction takes, so it need not hold up short axes.
         binding = {index for index, user in uses if not self._is_constant_load(user)}
@@ -85,7 +85,7 @@ class _Merger(Rebuilder):
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         plans, extents, chains = self._merged(op)
-        return self.b.reduce(op.settings["combiner"], plans, extents, lambda axes: self._enter(op, chains, axes)[0])
+        return self.b.reduce(op.combiner, plans, extents, lambda axes: self._enter(op, chains, axes)[0])
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ class _Packer(Staging):
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         plans, extents = [replace(plan, packs=()) for plan in op.plans], self.all_indices(op.extents)
-        return self.b.reduce(op.settings["combiner"], plans, extents, lambda axes: self.enter(op, axes)[0])
+        return self.b.reduce(op.combiner, plans, extents, lambda axes: self.enter(op, axes)[0])
 
 
 @dataclass(frozen=True)
@@ -128,5 +128,5 @@ class Pack(KernelPass):
         if not any(plan.packs for op in walk(kernel, ops.BandOp) for plan in op.plans):
             return None
         packer = _Packer(kernel)
-        packed = packer.run().kernel(kernel.settings["name"], self.name, kernel.target)
+        packed = packer.run().kernel(kernel.label, self.name, kernel.target)
         return Replanner(packed, plan_statements(packed, packer.copies, {})).run()

@@ -96,7 +96,7 @@ def filled(read: ops.ReadOp, axes_of: Dependence) -> tuple[SSAValue, SSAValue | 
         for value in use.operation.results:
             parts = operands_if(value, "select")
             test = parts[0].owner if parts else None
-            is_border = isinstance(test, ops.TestOp) and set(test.groups[0]) == set(read.guards)
+            is_border = isinstance(test, ops.TestOp) and set(test.guards) == set(read.guards)
             if is_border and parts[1] is read.result and not axes_of[parts[2]] and can_stage(parts[2], ()):
                 return value, parts[2]
     return read.result, None

@@ -86,13 +86,13 @@ def run(
 ) -> Schedule:
     """Takes the module from its present stage to `until` or the last, and returns the schedule that it followed."""
     kernel, names, context = kernel_of(module), stages(target), Context()
-    for name in (kernel.settings["stage"], until):
+    for name in (kernel.stage, until):
         if name not in (None, "traced", *names):
             raise InvalidValue(f"there is no stage {name!r} for {target.name}; its stages are {', '.join(names)}")
     if schedule and target.is_gpu:
         raise InvalidValue(f"schedules are for CPU targets; {target.name} maps the loops onto its device by itself")
-    kernel.settings["target"] = target
-    first, last = (("traced", *names).index(name) for name in (kernel.settings["stage"], until or names[-1]))
+    kernel.update(target=target)
+    first, last = (("traced", *names).index(name) for name in (kernel.stage, until or names[-1]))
     followed = Schedule()
     for kind in _pipeline(target)[first:last]:
         if kind is ApplySchedule:

@@ -71,7 +71,7 @@ def _is_large(op: ops.AccessOp, large: int) -> Index:
 
 
 def _hint(before: ops.AccessOp, offset: Index) -> None:
-    hint = ops.PrefetchOp.make((before.buffer,), ((offset,),))
+    hint = ops.PrefetchOp(before.buffer, offset)
     hint.location = before.location
     assert before.parent is not None
     before.parent.insert_op_before(hint, before)
@@ -91,7 +91,7 @@ def _prefetch_in(loop: ops.ForOp, large: int) -> None:
     for op in loop.body.ops:
         if not isinstance(op, ops.LoadOp | ops.StoreOp) or is_private(op.buffer) or not (lane := op.offset.lane):
             continue
-        if "streaming" in op.settings:
+        if isinstance(op, ops.StoreOp) and op.streaming:
             continue
         if op.offset.step(lane) == types.itemsize(op.value.type) and not op.guards and _is_large(op, large) != ZERO:
             first = op.offset.substitute({lane: ZERO})
@@ -117,7 +117,7 @@ def _is_for_small_arrays(loop: ops.ForOp) -> bool:
     """Whether `stream` has put a copy of the loop after it, which takes over when the output is large."""
 
     def streams(op: ops.ForOp) -> bool:
-        return any("streaming" in store.settings for store in walk(op, ops.StoreOp))
+        return any(store.streaming for store in walk(op, ops.StoreOp))
 
     twin = loop.next_op
     return isinstance(twin, ops.ForOp) and streams(twin) and not streams(loop)

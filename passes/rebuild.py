@@ -59,7 +59,7 @@ class Rebuilder:
         return tuple(self.index(old) for old in olds)
 
     def guards(self, op: ops.AccessOp | ops.TestOp) -> tuple[Index, ...]:
-        return self.all_indices(op.groups[-1])
+        return self.all_indices(op.guards)
 
     def all_values(self, olds: Iterable[SSAValue]) -> list[SSAValue]:
         return [self.values[old] for old in olds]
@@ -112,9 +112,6 @@ class Rebuilder:
     def visit_extract(self, op: vector.ExtractOp) -> SSAValue:
         return self.b.extract(self.values[op.operands[0]], extracted_lane(op))
 
-    def visit_size(self, op: ops.SizeOp) -> None:
-        self.indices[op.variables[0]] = self.b.size(op.settings["name"], op.settings["signed"])
-
     def visit_argument(self, op: ops.ArrayOp) -> SSAValue:
         return self.b.declare(replace(op.array, type=op.array.type.substitute(self.indices)), type(op))
 
@@ -134,10 +131,12 @@ class Rebuilder:
         return self.b.load(self.values[op.buffer], self.index(op.offset), op.result.type, self.guards(op))
 
     def visit_store(self, op: ops.StoreOp) -> None:
-        self.b.store(self.values[op.buffer], self.index(op.offset), self.values[op.value], self.guards(op))
+        self.b.store(
+            self.values[op.buffer], self.index(op.offset), self.values[op.value], self.guards(op), op.streaming
+        )
 
     def visit_index(self, op: ops.IndexOp) -> SSAValue:
-        return self.b.index(self.index(op.groups[0][0]), op.result.type)
+        return self.b.index(self.index(op.index), op.result.type)
 
     def visit_test(self, op: ops.TestOp) -> SSAValue:
         return self.b.broadcast(self.b.test(self.guards(op)), types.lanes(op.result.type))
@@ -150,37 +149,37 @@ class Rebuilder:
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         extents = self.all_indices(op.extents)
-        return self.b.reduce(op.settings["combiner"], op.plans, extents, lambda axes: self.enter(op, axes)[0])
+        return self.b.reduce(op.combiner, op.plans, extents, lambda axes: self.enter(op, axes)[0])
 
     def visit_for(self, op: ops.ForOp) -> Values:
-        start, stop = self.all_indices(op.groups[0])
+        start, stop = self.all_indices(op.bounds)
         return self.b.iterate(
-            op.settings["name"],
+            op.label,
             start,
             stop,
             lambda index, carried: self.enter(op, [index], carried),
             self.all_values(op.inputs),
-            op.settings["unroll"],
+            op.unroll,
         )
 
     def visit_tile(self, op: ops.TileOp) -> Values:
-        return self.b.tile(body=lambda index: self.enter(op, [index]), **op.settings)
+        return self.b.tile(op.label, op.size, lambda index: self.enter(op, [index]), op.vector, op.combiner)
 
     def visit_other(self, op: ops.Op) -> Values:
-        inputs, groups = self.all_values(op.inputs), [self.all_indices(group) for group in op.groups]
+        """Copies any op with all of its properties."""
+        inputs = self.all_values(op.inputs)
         if op.regions:
-            ranges = [(v.name, self.index(v.first), self.index(v.last) + 1) for v in op.variables]
             return self.b.region(
-                type(op),
-                ranges,
+                lambda block, _: op.remade(inputs, self.index, block),
+                [(v.name, self.index(v.first), self.index(v.last) + 1) for v in op.variables],
                 lambda indices, carried: self.enter(op, indices, carried),
                 inputs,
-                groups,
-                **op.settings,
             )
-        new = self.b.add(type(op).make(inputs, groups, op.result_types, **op.settings))
-        self.indices.update((old, variable.index) for old, variable in zip(op.variables, new.variables))
-        return new.results
+        new = op.remade(inputs, self.index)
+        if op.variables:
+            self.indices[op.variables[0]] = self.b.define(new)
+            return new.results
+        return self.b.add(new).results
 
 
 @dataclass(frozen=True)
@@ -195,7 +194,7 @@ class KernelPass(ModulePass):
         kernel = ops.kernel_of(op)
         built = self.rewrite(kernel)
         if built is None:
-            kernel.settings["stage"] = self.name
+            kernel.update(stage=self.name)
         else:
             op.body.block.detach_op(kernel)
-            op.body.block.add_op(built.kernel(kernel.settings["name"], self.name, kernel.target))
+            op.body.block.add_op(built.kernel(kernel.label, self.name, kernel.target))

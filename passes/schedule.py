@@ -52,7 +52,7 @@ class Replanner(Rebuilder):
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         order, plans, extents = self._band(op)
-        return self.b.reduce(op.settings["combiner"], plans, extents, lambda at: self._enter(op, order, at)[0])
+        return self.b.reduce(op.combiner, plans, extents, lambda at: self._enter(op, order, at)[0])
 
 
 def _statements(kernel: ops.KernelOp) -> list[ops.BandOp]:
@@ -121,7 +121,7 @@ class _Steps:
         try:
             yield
         except InvalidValue as error:
-            raise InvalidValue(f"{self.kernel.settings['name']} cannot follow {step!r}: {error}") from None
+            raise InvalidValue(f"{self.kernel.label} cannot follow {step!r}: {error}") from None
 
     def _axis(self, name: str) -> Var:
         if name not in self.axes:

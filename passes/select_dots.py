@@ -64,7 +64,7 @@ class _Selector(Staging):
         return has_instruction(self.target, instruction, self.target.vector_bytes // 4)
 
     def _match(self, op: ops.ReduceOp) -> tuple[_Factor, _Factor] | None:
-        kind = op.settings["combiner"], op.result.type
+        kind = op.combiner, op.result.type
         if kind == ("addi", i32) and self._has("x86.pmaddwd"):
             factors = [self._byte(op, value) for value in operands_if(guarded_term(op)[1], "muli")]
         elif kind == ("addf", f32) and self._has("x86.dpbf16ps") and is_contraction(op, self.axes_of):
@@ -185,7 +185,7 @@ class _Selector(Staging):
             return self.b.apply("select", inside, term(axes), self.b.constant(0, op.result.type))
 
         extents = [ceil_divide(self.index(extent_of(axis)), group if axis is grouped else 1) for axis in op.variables]
-        return self.b.reduce(op.settings["combiner"], op.plans, extents, guarded)
+        return self.b.reduce(op.combiner, op.plans, extents, guarded)
 
     def _sum_of_bytes(self, op: ops.ReduceOp, first: _Factor, second: _Factor) -> SSAValue:
         def as_unsigned(factor: _Factor) -> tuple[bool, bool, int]:

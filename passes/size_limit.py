@@ -12,6 +12,6 @@ def check_size(kernel: ops.KernelOp, size: int) -> None:
     """`size` is at most what the kernel will have once its math is expanded and its tiles are unrolled."""
     if size > MOST_OPERATIONS:
         raise InvalidValue(
-            f"{kernel.settings['name']} would have over {MOST_OPERATIONS:,} operations once its math functions are "
+            f"{kernel.label} would have over {MOST_OPERATIONS:,} operations once its math functions are "
             "expanded and its loops unrolled; split the kernel, or ask its schedule for fewer copies"
         )

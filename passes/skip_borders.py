@@ -83,7 +83,7 @@ class _Skipper(Staging):
         if op not in self.padded:
             return super().visit_reduce(op)
         read, padded, other = self.padded[op]
-        b, combiner, zero = self.b, op.settings["combiner"], self.b.constant(0, op.result.type)
+        b, combiner, zero = self.b, op.combiner, self.b.constant(0, op.result.type)
         value, outside = filled(read, self.axes_of)
 
         def inside_term(axes: list[Index]) -> SSAValue:

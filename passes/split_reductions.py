@@ -98,7 +98,7 @@ class _Splitter(Staging):
     def _outgrows_the_cache(self, op: ops.ReduceOp, results: int) -> bool:
         """Whether it goes down long columns, where parts serve as cache blocks and their results are few."""
         loads = list(walk(op, ops.LoadOp))
-        if op.settings["combiner"] != "addf":
+        if op.combiner != "addf":
             return False  # Integers go through packed dot products, which are faster whole.
         if any(abs(stride(load.offset, axis)) == load.array.type.itemsize for load in loads for axis in op.variables):
             return False
@@ -119,7 +119,7 @@ class _Splitter(Staging):
 
     def _split(self, statement: ops.BandOp, op: ops.ReduceOp, cut: Var, length: int) -> None:
         around = [axis for axis in statement.variables if axis in self.axes_of[op.result]]
-        combiner, stored = op.settings["combiner"], i8 if op.result.type == i1 else op.result.type
+        combiner, stored = op.combiner, i8 if op.result.type == i1 else op.result.type
         whole = self.index(extent_of(cut))
         parts, part_plan = ceil_divide(whole, length), AxisPlan(f"{cut.name}/{length}")
         layout = ArrayType.dense(types.dtype_of(stored), [parts, *(self.index(extent_of(axis)) for axis in around)])

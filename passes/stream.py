@@ -46,16 +46,15 @@ class _Streamer(Rebuilder):
         if op not in self.stores:
             return super().visit_for(op)
         is_large = minimum(self.index(self.stores[op][0].array.type.nbytes) // _LARGE, 1)
-        start, stop = self.all_indices(op.groups[0])
+        start, stop = self.all_indices(op.bounds)
         middle = stop - (stop - start) * is_large
-        self.b.iterate(op.settings["name"], start, middle, lambda index, _: self.enter(op, [index]))
+        self.b.iterate(op.label, start, middle, lambda index, _: self.enter(op, [index]))
         self.streaming.update(self.stores[op])
-        return self.b.iterate(op.settings["name"], middle, stop, lambda index, _: self.enter(op, [index]))
+        return self.b.iterate(op.label, middle, stop, lambda index, _: self.enter(op, [index]))
 
     def visit_store(self, op: ops.StoreOp) -> None:
-        super().visit_store(op)
-        if op in self.streaming and isinstance(store := self.b.block.last_op, ops.StoreOp):
-            store.settings["streaming"] = True
+        buffer, value = self.all_values((op.buffer, op.value))
+        self.b.store(buffer, self.index(op.offset), value, self.guards(op), op in self.streaming)
 
 
 @dataclass(frozen=True)

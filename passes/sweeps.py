@@ -137,7 +137,7 @@ class Sweep:
 
         def block(step: Index, _: Values) -> None:
             pairs = list(zip(totals, self._totals(below, step, tile, copies)))
-            update(lambda at: [b.apply(t.op.settings["combiner"], t.load(at), part.load(at)) for t, part in pairs])
+            update(lambda at: [b.apply(t.op.combiner, t.load(at), part.load(at)) for t, part in pairs])
 
         def rows(step: Index, _: Values) -> None:
             def row(copy: Index, carried: Values) -> Values:
@@ -147,6 +147,6 @@ class Sweep:
             name = f"{level.name}_copy"
             update(lambda at: b.iterate(name, 0, copies, row, [each.load(at) for each in totals], unroll=True))
 
-        update(lambda _: [b.identity(op.settings["combiner"], op.result.type) for op in self.batch])
+        update(lambda _: [b.identity(op.combiner, op.result.type) for op in self.batch])
         b.iterate(level.name, *level.bounds(above), block if below else rows)
         return totals

@@ -62,7 +62,7 @@ class _Unroller(Rebuilder):
                 for op, copy in itertools.product(run, copies[start : start + _WOVEN]):
                     self.values, self.indices = copy.values, copy.indices
                     self.visit(op)
-        yielded = last.inputs if isinstance(last, ops.YieldOp) else ()
+        yielded = last.arguments if isinstance(last, ops.YieldOp) else ()
         return [[copy.values[value] for value in yielded] for copy in copies]
 
     def _nested(self, op: Any, copies: Sequence[_Copy]) -> None:
@@ -83,7 +83,7 @@ class _Unroller(Rebuilder):
         return self._jam(block, [_Copy(self.values, self.indices)])[0]
 
     def _tile(self, op: ops.TileOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:
-        size, variable = op.settings["size"], op.variables[0]
+        size, variable = op.size, op.variables[0]
         inner = [
             _Copy(_Values(copy.values), copy.indices | {variable: Index.of(number)})
             for copy in copies
@@ -92,7 +92,7 @@ class _Unroller(Rebuilder):
         yielded = self._jam(op.body, inner)
         self.b.location = op.location
         return [
-            [self._combine(op.settings["combiner"], parts) for parts in zip(*yielded[start : start + size])]
+            [self._combine(op.combiner or "", parts) for parts in zip(*yielded[start : start + size])]
             for start in range(0, len(inner), size)
         ]
 
@@ -106,7 +106,7 @@ class _Unroller(Rebuilder):
         return self.b.apply(combiner, *halves)
 
     def _loop(self, op: ops.ForOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:
-        bounds = [tuple(index.substitute(copy.indices) for index in op.groups[0]) for copy in copies]
+        bounds = [tuple(index.substitute(copy.indices) for index in op.bounds) for copy in copies]
         if len(set(bounds)) > 1:
             return [self._loop(op, [copy])[0] for copy in copies]
         (start, stop), width = bounds[0], len(op.results)
@@ -120,10 +120,10 @@ class _Unroller(Rebuilder):
                 copy.values.update(zip(op.body.args[1:], values))
             return [value for values in self._jam(op.body, copies) for value in values]
 
-        carried: Values = [copy.values[value] for copy in copies for value in op.inputs]
+        carried: Values = [copy.values[value] for copy in copies for value in op.initial]
         trips = (stop - start).static
-        if not op.settings["unroll"] or trips is None:
-            return per_copy(self.b.iterate(op.settings["name"], start, stop, body, carried))
+        if not op.unroll or trips is None:
+            return per_copy(self.b.iterate(op.label, start, stop, body, carried))
         for trip in range(trips):
             carried = body(start + trip, carried)
         return per_copy(carried)
@@ -134,7 +134,7 @@ class Unroll(KernelPass):
     name = "unroll"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        if not any(op.settings.get("unroll", True) for op in walk(kernel, ops.TileOp | ops.ForOp)):
+        if not any(isinstance(op, ops.TileOp) or op.unroll for op in walk(kernel, ops.TileOp | ops.ForOp)):
             return None
         check_size(kernel, unrolled_size(kernel))
         return _Unroller(kernel).run()

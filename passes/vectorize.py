@@ -21,14 +21,14 @@ class _Vectorizer(Rebuilder):
         self.per_lane: set[SSAValue] = set()
 
     def visit_tile(self, op: ops.TileOp) -> Values:
-        if not op.settings["vector"]:
+        if not op.vector:
             return super().visit_tile(op)
         if self.lanes:
-            raise InvalidValue(f"the vector tile {op.settings['name']} is inside another")
-        self.lanes = op.settings["size"]
+            raise InvalidValue(f"the vector tile {op.label} is inside another")
+        self.lanes = op.size
         results = [self._spread(value) for value in self.enter(op, [lane(self.lanes).index])]
         self.lanes = 0
-        return [self._across_lanes(op.settings["combiner"], value) for value in results]
+        return [self._across_lanes(op.combiner or "", value) for value in results]
 
     def _spread(self, value: SSAValue) -> SSAValue:
         return self.b.broadcast(value, self.lanes)
@@ -40,15 +40,15 @@ class _Vectorizer(Rebuilder):
         return self.b.apply(combiner, self.b.extract(value, 0), self.b.extract(value, 1))
 
     def visit_for(self, op: ops.ForOp) -> Values:
-        start, stop = self.all_indices(op.groups[0])
+        start, stop = self.all_indices(op.bounds)
         if start.lane or stop.lane:
-            raise InvalidValue(f"the length of the loop {op.settings['name']} differs from lane to lane")
+            raise InvalidValue(f"the length of the loop {op.label} differs from lane to lane")
 
         def body(index: Index, carried: Values) -> Values:
             return [self._spread(value) for value in self.enter(op, [index], carried)]
 
         carried = [self._spread(value) for value in self.all_values(op.inputs)]
-        return self.b.iterate(op.settings["name"], start, stop, body, carried, op.settings["unroll"])
+        return self.b.iterate(op.label, start, stop, body, carried, op.unroll)
 
     def visit_alloc(self, op: ops.AllocOp) -> SSAValue | None:
         if not self.lanes:
@@ -75,7 +75,7 @@ class _Vectorizer(Rebuilder):
         self.b.store(self.values[op.buffer], self._offset(op), self._spread(self.values[op.value]), self.guards(op))
 
     def visit_index(self, op: ops.IndexOp) -> SSAValue:
-        index = self.index(op.groups[0][0])
+        index = self.index(op.index)
         return self.b.index(index, types.vector(op.result.type, self.lanes) if index.lane else op.result.type)
 
 
@@ -84,4 +84,4 @@ class Vectorize(KernelPass):
     name = "vectorize"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        return _Vectorizer(kernel).run() if any(op.settings["vector"] for op in walk(kernel, ops.TileOp)) else None
+        return _Vectorizer(kernel).run() if any(op.vector for op in walk(kernel, ops.TileOp)) else None

@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
@@ -19,9 +19,8 @@ from lanewise.cli import usage_error
 from lanewise.cli.loading import read_schedule
 from lanewise.cli.terminal import CODE, columns, decoded, did_you_mean, print_text
 from lanewise.explain.words import summary_of_pass
-from lanewise.ir import dialect
 from lanewise.ir.errors import Error, InvalidValue
-from lanewise.ir.ops import kernel_of
+from lanewise.ir.ops import KernelOp, context, kernel_of
 from lanewise.ir.text import from_text, to_text
 from lanewise.ir.verify import verify
 from lanewise.passes import pipeline
@@ -37,7 +36,7 @@ def run(arguments: list[str]) -> None:
 
 class _Driver(xDSLOptMain):
     def register_all_dialects(self) -> None:
-        self.ctx = dialect.context()
+        self.ctx = context()
 
     def register_all_frontends(self) -> None:
         self.available_frontends["mlir"] = self._read
@@ -92,11 +91,11 @@ class _Driver(xDSLOptMain):
         return super().get_input_stream()[0], "mlir"
 
     def apply_passes(self, prog: ModuleOp) -> None:
-        passes, settings = list(self.pipeline.passes), kernel_of(prog).settings
-        if self.args.processor or (not settings.get("target") and (passes or self.args.until or self.args.all)):
-            settings["target"] = resolve_target(self.args.processor)
+        passes, kernel = list(self.pipeline.passes), kernel_of(prog)
+        if self.args.processor or (not kernel.target and (passes or self.args.until or self.args.all)):
+            kernel.update(target=resolve_target(self.args.processor))
         if self.args.until or self.args.all:
-            passes = self._remaining(settings)
+            passes = self._remaining(kernel)
         if self.args.use_schedule:
             if not any(isinstance(each, ApplySchedule) for each in passes):
                 raise InvalidValue("--use-schedule needs `schedule` among the passes that run")
@@ -107,25 +106,25 @@ class _Driver(xDSLOptMain):
             if self.args.print_between_passes and each is not passes[-1]:
                 print_text(f"// after {each.name}\n{to_text(prog, self.args.print_debuginfo)}// -----", CODE)
 
-    def _remaining(self, settings: dict[str, Any]) -> list[ModulePass]:
-        names = ["traced", *pipeline.stages(settings["target"])]
-        stage, last = settings["stage"] or "traced", self.args.until or names[-1]
+    def _remaining(self, kernel: KernelOp) -> list[ModulePass]:
+        names = ["traced", *pipeline.stages(kernel.target)]
+        stage, last = kernel.stage, self.args.until or names[-1]
         if missing := [name for name in (stage, last) if name not in names]:
-            raise InvalidValue(f"the pipeline for {settings['target'].name} has no stage {missing[0]!r}")
+            raise InvalidValue(f"the pipeline for {kernel.target.name} has no stage {missing[0]!r}")
         if names.index(stage) > names.index(last):
             raise InvalidValue(f"the IR is at the stage {stage!r}, which comes after {last!r}")
         return [pipeline.PASSES[name]() for name in names[names.index(stage) + 1 : names.index(last) + 1]]
 
     def _apply(self, rewrite: ModulePass, module: ModuleOp) -> None:
         """A pass counts on those before it, so out of its order it may fail in any way."""
-        settings = kernel_of(module).settings
-        stage, names = settings["stage"] or "traced", ["traced", *pipeline.stages(settings["target"])]
+        kernel = kernel_of(module)
+        stage, names = kernel.stage, ["traced", *pipeline.stages(kernel.target)]
         try:
             PassPipeline((rewrite,)).apply(self.ctx, module)
             verify(module)
         except Exception as error:
             if rewrite.name not in names:
-                advice = f"It is no pass for {settings['target'].name}"
+                advice = f"It is no pass for {kernel.target.name}"
             elif (before := names[names.index(rewrite.name) - 1]) != stage:
                 advice = f"It follows {before!r}; `--until {rewrite.name}` runs the passes in order"
             else:

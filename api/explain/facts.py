@@ -85,7 +85,7 @@ class Facts:
     @cached_property
     def hot_nest(self) -> Nest | None:
         """The nest that has the hot loop's axis. Packing loops borrow the names of the loops that they serve."""
-        name = self.hot.op and self.hot.op.settings["name"]
+        name = self.hot.op and self.hot.op.label
         named = [nest for nest in self.nests if any(axis.name == name for axis in nest.axes)]
         inside = walk(self.hot.op, ops.AccessOp) if self.hot.op else ()
         arrays = {op.array.name for op in inside}
@@ -97,7 +97,7 @@ class Facts:
     @cached_property
     def shares(self) -> list[int]:
         """For each threaded loop, the most threads that its work is worth."""
-        parallel = (op.groups[0] for op in walk(self.kernel, ops.ParallelOp) if self.listing.runs[op])
+        parallel = ((op.total, op.work) for op in walk(self.kernel, ops.ParallelOp) if self.listing.runs[op])
         return [max(min(nominal(total), nominal(work) // CYCLES_PER_THREAD), 1) for total, work in parallel]
 
     @property

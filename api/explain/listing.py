@@ -19,7 +19,6 @@ from lanewise.backend.targets import is_x86
 from lanewise.explain import instructions
 from lanewise.ir import ops
 from lanewise.ir.functions import function_of
-from lanewise.ir.gpu_ops import DeriveOp
 from lanewise.ir.index import Var
 from lanewise.passes.analysis import nominal, volume
 from lanewise.passes.rebuild import walk
@@ -149,16 +148,16 @@ def _runs(parent: Operation, count: int, at: dict[Var, int]) -> Iterator[tuple[O
         yield op, count
         if isinstance(op, ops.SizeOp):
             at[op.variables[0]] = nominal(op.variables[0].index)
-        elif isinstance(op, DeriveOp):
-            at[op.variables[0]] = int(op.groups[0][0].evaluate(at))
+        elif isinstance(op, ops.DeriveOp):
+            at[op.variables[0]] = int(op.index.evaluate(at))
         elif isinstance(op, ops.ParallelOp):
-            at.update(zip(op.variables, (0, int(op.groups[0][0].evaluate(at)))))
+            at.update(zip(op.variables, (0, int(op.total.evaluate(at)))))
             yield from _runs(op, count, at)
         elif isinstance(op, ops.ForOp):
-            start, stop = (int(bound.evaluate(at)) for bound in op.groups[0])
+            start, stop = (int(bound.evaluate(at)) for bound in op.bounds)
             at[op.variables[0]] = max((start + stop - 1) // 2, start)
             yield from _runs(op, count * max(stop - start, 0), at)
         elif isinstance(op, ops.Op) and op.regions:
             at.update(dict.fromkeys(op.variables, 0))
-            trips = volume(op.extents) if isinstance(op, ops.BandOp) else op.settings.get("size", 1)
+            trips = volume(op.extents) if isinstance(op, ops.BandOp) else op.size if isinstance(op, ops.TileOp) else 1
             yield from _runs(op, 0 if isinstance(op, ops.OnceOp) else count * trips, at)

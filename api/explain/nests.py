@@ -120,7 +120,7 @@ def traffic(nests: list[Nest]) -> tuple[int, int]:
 def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var]) -> Nest:
     axes = [_axis(band, *each) for each in zip(band.plans, band.extents, band.variables)]
     vector = next((axis for axis in axes if axis.plan.lanes > 1), parent.vector if parent else None)
-    combiner = band.settings.get("combiner")
+    combiner = band.combiner
     verb = combiner and next((verb for stem, verb in _VERBS.items() if combiner.startswith(stem)), combiner)
     values = [result for op in band.body.ops if not isinstance(op, ops.AllocOp) for result in op.results]
     widest = max((types.bits(value.type) for value in values), default=0)

@@ -13,7 +13,7 @@ from lanewise.explain.advice import advice
 from lanewise.explain.facts import ARITHMETIC, BOTH, CALL, MEMORY, Facts
 from lanewise.explain.nests import Axis, Nest, line_of
 from lanewise.explain.words import counted, declarations, listed, place, size
-from lanewise.ir import gpu_ops, ops
+from lanewise.ir import ops
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.functions import function_of
 from lanewise.passes.analysis import nominal, written_in
@@ -91,10 +91,10 @@ def sections(facts: Facts) -> list[Section]:
 
 def gpu_sections(compiled: Compiled) -> list[Section]:
     kernel = ops.kernel_of(compiled._module(compiled.stages[-1]))
-    derived = {op.variables[0]: op.groups[0][0] for op in walk(kernel, gpu_ops.DeriveOp)}
+    derived = {op.variables[0]: op.index for op in walk(kernel, ops.DeriveOp)}
     table = []
-    for number, launch in enumerate(walk(kernel, gpu_ops.LaunchOp), 1):
-        count, items = launch.count.substitute(derived), counted(launch.settings["items"], "work-item")
+    for number, launch in enumerate(walk(kernel, ops.LaunchOp), 1):
+        count, items = launch.count.substitute(derived), counted(launch.items, "work-item")
         notes = [f"{counted(count.static, 'work-group') if count.static else f'{count!r} work-groups'} of {items}"]
         if local := sum(op.array.type.nbytes.constant for op in walk(launch, ops.AllocOp)):
             notes.append(f"the items of a group share {size(local)} of local memory")
@@ -158,7 +158,7 @@ def _loop_table(facts: Facts) -> Iterator[tuple[str, str]]:
                 notes[:0] = [f"writes {listed(made)}"] if made and len(facts.nests) > len([*nest.walk()]) else []
             if nest.products > 1 and axis is axes[-1]:
                 notes.append(f"each step sums {nest.products} products in every lane")
-            if nest is facts.hot_nest and facts.hot.op and facts.hot.op.settings["name"] == axis.name:
+            if nest is facts.hot_nest and facts.hot.op and facts.hot.op.label == axis.name:
                 notes.append("the hot loop")
             head = f"{nest.verb} over" if nest.verb else "for"
             yield f"{'  ' * (depth + number)}{head} {axis.name} < {axis.extent!r}", "; ".join(notes)
@@ -214,8 +214,8 @@ def _hot_loop(facts: Facts) -> Iterator[str]:
     kinds = facts.hot_kinds.most_common()
     mix = ", ".join(f"{n} {kind}" if kind in _PLURAL_KINDS else counted(n, kind) for kind, n in kinds)
     if hot.op:
-        name, total = hot.op.settings["name"], max(facts.work, 1)
-        alike = sum(loop.work for loop in facts.listing.loops if loop.op and loop.op.settings["name"] == name)
+        name, total = hot.op.label, max(facts.work, 1)
+        alike = sum(loop.work for loop in facts.listing.loops if loop.op and loop.op.label == name)
         notable = alike - hot.work > _NOTABLE_SHARE * total
         yield (
             f"The loop over `{name}` repeats about {_rounded(hot.runs)} times in all, and is {hot.work / total:.0%} of "

@@ -15,25 +15,12 @@ from lanewise.explain.listing import Row, runs_of
 from lanewise.explain.nests import Line, line_of
 from lanewise.explain.words import summary_of_pass
 from lanewise.ir import ops
-from lanewise.ir.printing import Writer
+from lanewise.ir.text import KernelPrinter
 from lanewise.passes.rebuild import walk
 
 HOT, ADDED, REMOVED = "h", "+", "-"
 # Past this many pairs of lines, an exact comparison would take seconds.
 _EXACT_PAIRS = 500_000
-
-
-class _SpanWriter(Writer):
-    """Also notes the lines that each operation takes."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.spans: dict[Operation, range] = {}
-
-    def write(self, op: Operation, located: bool = True) -> None:
-        start = len(self.lines)
-        super().write(op, located)
-        self.spans[op] = range(start, len(self.lines))
 
 
 class Panes:
@@ -65,14 +52,14 @@ class Panes:
         return self.lines.setdefault(line, len(self.lines)) if line else -1
 
     def _add_stage(self, name: str, module: ModuleOp) -> None:
-        writer, kernel = _SpanWriter(), ops.kernel_of(module)
-        writer.write(kernel)
+        printer, kernel = KernelPrinter(), ops.kernel_of(module)
+        first, *others = printer.text_of(kernel).splitlines()
         # The target's long description is the same in every stage.
-        texts = [re.sub(r" target \{.*\} \{$", " {", writer.lines[0]), *writer.lines[1:]]
+        texts = [re.sub(r" target \{.*\} \{$", " {", first), *others]
         rows: list[list[Any]] = [[text, -1, ""] for text in texts]
-        for op, span in writer.spans.items():
+        for op, span in printer.spans.items():
             rows[span.start][1] = self._number(op)
-        for at in writer.spans.get(self._hot_loop(kernel), ()):  # type: ignore[arg-type]
+        for at in printer.spans.get(self._hot_loop(kernel), ()):  # type: ignore[arg-type]
             rows[at][2] = HOT
         summary = summary_of_pass(name) if self.stages else "The kernel as it was traced, before any pass."
         merged = _with_changes(self._previous, rows) if self.stages else rows
@@ -82,7 +69,7 @@ class Panes:
 
     def _hot_loop(self, kernel: ops.KernelOp) -> Operation | None:
         """Of the loops over the hot loop's axis, if this stage has it yet, the busiest that takes the same arrays."""
-        name, runs = self._hot and self._hot.settings["name"], runs_of(kernel)
+        name, runs = self._hot and self._hot.label, runs_of(kernel)
         loops = [op for op in runs if isinstance(op, ops.ForOp | ops.BandOp) and name in [v.name for v in op.variables]]
 
         def likeness(loop: ops.Op) -> tuple[int, int]:

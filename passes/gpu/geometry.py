@@ -38,7 +38,7 @@ def cost(op: Operation) -> int:
 def shapes_loops(variable: Var, op: Operation) -> bool:
     """Whether the bounds of a loop inside `op` depend on `variable`."""
     loops = walk(op, ops.BandOp | ops.ForOp)
-    return any(variable in bound.variables for loop in loops for bound in loop.groups[0])
+    return any(variable in bound.variables for loop in loops for bound in loop.expressions)
 
 
 def distances(op: ops.BandOp, axes: Iterable[Var]) -> dict[Var, float]:

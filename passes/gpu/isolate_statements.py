@@ -50,9 +50,7 @@ class Isolator(Rebuilder):
             itemsize = op.array.type.itemsize
             if types.bits(op.value.type) > 8 * itemsize or op.offset % itemsize != 0:
                 raise self._refusal(op, "an access across the elements of a loop's own lw.alloc")
-        if any(types.lanes(result.type) for result in op.results) or (
-            isinstance(op, ops.TileOp) and op.settings["vector"]
-        ):
+        if any(types.lanes(result.type) for result in op.results) or (isinstance(op, ops.TileOp) and op.vector):
             raise self._refusal(op, "vectors")
 
     def _refusal(self, op: Operation, what: str) -> InvalidValue:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
-from lanewise.ir import gpu_ops, ops
+from lanewise.ir import ops
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.index import ONE, ZERO, Index, ceil_divide, maximum, minimum
 from lanewise.passes.gpu.group_memory import Cells, PrivateArray
@@ -47,19 +47,20 @@ class Mapper(Sharer):
         groups = self.derive("groups", ceil_divide(self.positions, self.slots))
         local = tiling.fitting_locally(statement.private, self.slots.hi)
         self._private |= {op.result: PrivateArray(self, op, False) for op in statement.private if op not in local}
-        self._spread(gpu_ops.LaunchOp, groups, lambda group: self._group(group, local), items=self.items)
+        self.b.region(
+            lambda block, _: ops.LaunchOp(groups, self.items, block),
+            [("group", 0, groups)],
+            lambda indices, _: self._group(indices[0], local),
+        )
 
-    def _spread(
-        self, kind: type[gpu_ops.SpreadOp], count: Index, body: Callable[[Index], None], **settings: int
-    ) -> None:
-        name = "group" if kind is gpu_ops.LaunchOp else "item"
-        self.b.region(kind, [(name, 0, count)], lambda indices, _: body(indices[0]), (), ((count,),), **settings)
+    def _phase(self, count: Index, body: Callable[[Index], None]) -> None:
+        self.b.region(lambda block, _: ops.ItemsOp(count, block), [("item", 0, count)], lambda at, _: body(at[0]))
 
     def _on_items(self, count: Index, body: Callable[[Index], None]) -> None:
         def guarded(item: Index) -> None:
             self._if(count - 1 - item, lambda: body(item))
 
-        self._spread(gpu_ops.ItemsOp, Index.of(min(count.hi, self.items)), guarded)
+        self._phase(Index.of(min(count.hi, self.items)), guarded)
 
     def _if(self, guard: Index, body: Callable[[], object]) -> None:
         """A loop of one trip or none."""
@@ -146,7 +147,7 @@ class Mapper(Sharer):
 
             self._each_column(item // width // team * width + item % width, column)
 
-        self._spread(gpu_ops.ItemsOp, Index.of(self.items), own_share)
+        self._phase(Index.of(self.items), own_share)
         if cells:
             few = cells
             while few.members.hi > _RADIX:

@@ -62,7 +62,7 @@ class Sharer(StatementRebuilder):
         """The terms in order. A long float sum goes in blocks, so that its error grows as that of a tree does."""
         if count == 1:
             return term(ZERO)
-        if op.settings.get("combiner") == "addf" and count.hi > 2 * _BLOCK and level < self.tiling.habits.levels:
+        if op.combiner == "addf" and count.hi > 2 * _BLOCK and level < self.tiling.habits.levels:
 
             def block(number: Index) -> Values:
                 length = minimum(_BLOCK, count - number * _BLOCK)
@@ -74,7 +74,7 @@ class Sharer(StatementRebuilder):
         )
 
     def tree(self, op: ops.BandOp, name: str, count: int, term: Term) -> Values:
-        return self.b.tile(name, count, term, False, op.settings.get("combiner"))
+        return self.b.tile(name, count, term, False, op.combiner)
 
     def _line(self, op: ops.BandOp, length: Index, member: Index, team: Index, copies: int, term: Term) -> Values:
         """Whole steps of `copies` terms with no guard, then one step with guards."""
@@ -115,8 +115,8 @@ class Sharer(StatementRebuilder):
     def _combine(self, op: ops.BandOp, values: Values) -> Values:
         self.b.location = op.location
         if len(values) == 2:
-            return [self.b.accumulate(op.settings["combiner"], *values)]
+            return [self.b.accumulate(op.combiner, *values)]
         return values or self._identity(op)
 
     def _identity(self, op: ops.BandOp) -> Values:
-        return [self.b.identity(op.settings["combiner"], result.type) for result in op.results]
+        return [self.b.identity(op.combiner, result.type) for result in op.results]

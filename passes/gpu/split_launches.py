@@ -50,7 +50,7 @@ class Splitter(StatementRebuilder):
         return [cuts[axis] for axis in range(len(order))]
 
     def _split(self, statement: Statement, tiling: Tiling, op: ops.ReduceOp, cuts: list[Cut]) -> None:
-        loop, combiner, extents = statement.loop, op.settings["combiner"], self.all_indices(op.extents)
+        loop, combiner, extents = statement.loop, op.combiner, self.all_indices(op.extents)
         outputs, counts = self.all_indices(loop.extents), [cut.count for cut in cuts]
         parts, total = self.derive("parts", product(counts)), product(outputs)
         scratch = Scratch(self.b, "partial", op.result.type, self.in_sizes(total * parts))

@@ -9,12 +9,12 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import i1, i8
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from lanewise.ir import gpu_ops, ops, types
+from lanewise.ir import ops, types
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
 from lanewise.ir.index import ZERO, Index
 from lanewise.ir.signature import Array
-from lanewise.passes.analysis import memory_of, within
+from lanewise.passes.analysis import is_size, memory_of, within
 from lanewise.passes.rebuild import Rebuilder, walk
 
 
@@ -156,14 +156,15 @@ class StatementRebuilder(Rebuilder):
         if value.variables == set(value.terms) or any(v.value.owner.parent is not self._host for v in value.variables):
             return value
         if value not in self._derived:
-            op = gpu_ops.DeriveOp.make(groups=((value,),), types=(types.INDEX,), name=name)
+            op = ops.DeriveOp(name, value)
             op.location = self.b.location
             self._host.add_op(op)
+            op.bind(op.new_variables())
             self._derived[value] = op.variables[0].index
         return self._derived[value]
 
     def in_sizes(self, value: Index) -> Index:
         """`value` without derived variables, as a `lw.alloc` needs it."""
-        while derived := {v: v.value.owner.groups[0][0] for v in value.variables if v.value.owner.groups}:
+        while derived := {v: v.value.owner.index for v in value.variables if not is_size(v)}:
             value = value.substitute(derived)
         return value

@@ -165,7 +165,7 @@ class Nest:
                 body.arithmetic[axes] = body.arithmetic.get(axes, 0) + cycles
         if self.reduces and not self.sums_products:
             everything = frozenset((*self.around, *self.axes))
-            combining = 2 if self.op.settings["combiner"] in ("maximumf", "minimumf") else 0.5
+            combining = 2 if self.op.combiner in ("maximumf", "minimumf") else 0.5
             body.arithmetic[everything] = body.arithmetic.get(everything, 0) + combining
         for operand in packed:
             size = step = types.itemsize(operand.value.type)

@@ -156,7 +156,7 @@ def _joined_with(hot: Nest) -> int:
     """How many reductions, with this one, `join-loops` could put in its loop."""
     assert hot.parent is not None
     body = list(hot.parent.op.body.ops)
-    batches = sibling_batches(body, lambda op: op.groups[0], len(body))
+    batches = sibling_batches(body, lambda op: op.extents, len(body))
     return next((len(batch) for batch in batches if hot.op in batch), 1)
 
 

@@ -96,7 +96,7 @@ def _is_best_tiled_both_ways(window: Nest, rows: Var, columns: Var, vectors: int
     if not _is_short(window):
         return False
     is_mostly_inside = extent(rows) > _FEW_ROWS
-    if window.op.settings["combiner"] in _INTEGER_EXTREMA:  # So cheap that only the loads count.
+    if window.op.combiner in _INTEGER_EXTREMA:  # So cheap that only the loads count.
         return is_mostly_inside or extent(rows) % 2 == extent(columns) % 2 == 0
     return is_mostly_inside and vectors > 1
 

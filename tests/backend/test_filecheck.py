@@ -26,7 +26,7 @@ from lanewise.passes.partial_accesses import PartialAccesses
 def test_filecheck(lowering, target, prefixes):
     path = Path(__file__).parent / "filecheck" / f"{lowering.name.replace('-', '_')}.mlir"
     module = from_text(path.read_text(), path.name)
-    ops.kernel_of(module).settings["target"] = targets.resolve(target)
+    ops.kernel_of(module).update(target=targets.resolve(target))
     lowering().apply(Context(), module)
     verify(module)
     text = to_text(module)

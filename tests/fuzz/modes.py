@@ -50,7 +50,7 @@ def with_mutated_ir(case):
             kernel = lw.from_ir(changed, target=case.options["target"])
             module = from_text(changed)
             if all(map(_is_short, walk(kernel_of(module), BandOp))):
-                names = [op.settings["name"] for op in walk(kernel_of(module), ArgumentOp | ScalarOp)]
+                names = [op.label for op in walk(kernel_of(module), ArgumentOp | ScalarOp)]
                 kernel(*(operands.get(name, _stand_in(case, name)) for name in names))
         except lw.Error as error:
             assert "\n" not in str(error)

@@ -10,7 +10,6 @@ from xdsl.parser import Parser
 from lanewise.ir import ops, types
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
-from lanewise.ir.dialect import OPERATIONS, context
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.function_types import FUNCTIONS, type_error
 from lanewise.ir.index import Index
@@ -79,7 +78,14 @@ def kernel(body):
 
 def test_every_op_reads_back():
     assert to_text(from_text(EVERY_OP)) == EVERY_OP
-    assert all(name in EVERY_OP for name, kind in OPERATIONS.items() if kind.__module__ == ops.__name__)
+    assert all(kind.name in EVERY_OP for kind in ops.LW.operations if not kind.__module__.endswith("gpu"))
+
+
+def test_what_the_stable_format_allows_beyond_mlir():
+    loose = "lw.loop %1st < 7 { %v.1 = lw.read %x[7-%1st-1] if %1st>=1 : f32\n%c = arith.constant 1e5 : f32 }"
+    text = to_text(from_text(kernel(loose)))
+    assert "lw.read %x[-%_1st + 6] if %_1st - 1 >= 0" in text
+    assert "arith.constant 100000.0 : f32" in text
 
 
 def test_locations_read_back():
@@ -89,7 +95,7 @@ def test_locations_read_back():
 
 
 def test_xdsl_prints_and_parses_the_same_module():
-    module = Parser(context(), str(from_text(EVERY_OP))).parse_module()
+    module = Parser(ops.context(), str(from_text(EVERY_OP))).parse_module()
     module.verify()
     assert to_text(module) == EVERY_OP
 
@@ -158,14 +164,14 @@ def test_constants_keep_their_bits(dtype):
         ("%x = lw.size", "%x is already defined"),
         ("lw.read %x[0] : f32", "gives 1 result(s), but 0 are named"),
         ("lw.write %f, %x[0] : f32", "the argument x is not declared `written`"),
-        ("%v = arith.addi %f, %f : f32", "addi takes and gives integers"),
-        ("%v = arith.addf %f : f32", "addf takes 2 operands, not 1"),
-        ("%v = arith.addf %f, %f : f64", "an operand has the type f32, not f64"),
+        ("%v = arith.addi %f, %f : f32", "5:1: arith.addi: Unexpected attribute f32"),
+        ("%v = arith.addf %f : f32", "5:20: Expected ','"),
+        ("%v = arith.addf %f, %f : f64", "used with type f64, but has been previously used or defined with type f32"),
         ("%v = math.atan %f : f32", "there is no function 'atan'"),
         ("%v = lw.apply nothing %f : f32", "there is no function 'nothing'"),
         ("%v = arith.constant 256 : i8", "256 is not a value of the type i8"),
         ("%v = arith.constant dense<0> : vector<99999999xi8>", "from 1 to 1024 lanes"),
-        ("%v = vector.extract %f[0] : f32 from f32", "it takes one vector"),
+        ("%v = vector.extract %f[0] : f32 from f32", "vector.extract: f32 should be of base attribute vector"),
         ("%v = lw.index 1 : f32", "its result is an integer"),
         ("%v = lw.load %x[0] : i1", "memory cannot hold i1"),
         ("%v = lw.reduce addf %i < 8 : f32 { }", "its body must yield (f32), not ()"),
@@ -183,7 +189,11 @@ def test_constants_keep_their_bits(dtype):
         ("%t = lw.alloc float32[4] strides [4] block {axis = 1, size = 2, stride = 4}", "each block belongs"),
         ('lw.require %f, "no"', "its condition must be i1"),
         ('lw.write %f, %y[0] : f32\n%t = arith.constant true\nlw.require %t, "no"', "before the first write"),
-        ('lw.require %f, "no', "a string that ends on its line"),
+        ('lw.require %f, "' + "no " * 100, "before closing string literal"),
+        ("%v = arith.negf %z : f32", "5:1: %z is not defined here"),
+        ('%v = "lw.read"() : () -> f32', "5:1: lw.read: "),
+        ('%v = "arith.cmpf"(%f, %f) : (f32, f32) -> i1', "predicate"),
+        ('"lw.once"() ({' * 5000, "nests too deeply"),
     ],
     ids=lambda text: text[:40],
 )

@@ -29,7 +29,7 @@ SCALAR = re.compile(r"^\t(v?cvt\w*(si|si2s[sd])|i?div|v?(add|mul|div)s[sd]|v?p(i
 def test_filecheck(expansion, name, target, prefix):
     path = Path(__file__).parent / "filecheck" / f"{name}.mlir"
     module = from_text(path.read_text(), path.name)
-    ops.kernel_of(module).settings["target"] = targets.resolve(target)
+    ops.kernel_of(module).update(target=targets.resolve(target))
     expansion().apply(Context(), module)
     verify(module)
     command = [sys.executable, "-m", "filecheck", f"--check-prefixes=CHECK,{prefix}", path]

@@ -48,7 +48,7 @@ class Loop:
 
         b.iterate("trip", 0, trips, iteration)
         self.module = b.module("loop")
-        self.module.body.block.first_op.settings["target"] = self.target
+        self.module.body.block.first_op.update(target=self.target)
         for expansion in (ExpandMath(), ExpandNarrow()):
             expansion.apply(Context(), self.module)
 
