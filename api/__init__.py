@@ -39,6 +39,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    if name == "primitives":
-        return _import_module("lanewise.primitives")
+    if name in ("dialect", "primitives"):
+        return _import_module(f"lanewise.{name}")
     raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
