@@ -57,6 +57,9 @@ class Updates(ExactCase):
         text = name or self.pick(list(self.live))
         for _ in range(self.pick((0, 0, 0, 1, 1, 2))):
             shape = self._evaluate(text).shape
+            if len(shape) > 1 and self.rarely(8):  # A view or a copy, by the layout.
+                text += self.pick((".ravel()", ".reshape(-1)", f".reshape({shape[::-1]})"))
+                continue
             keys = [self.pick((":", "::-1", *("1:", ":-1", "::2", "1::2") * (extent > 1))) for extent in shape]
             if len(shape) > 1 and self.rarely(4):
                 keys[self.number(0, 1)] = self.pick(("0", "-1"))
@@ -87,6 +90,15 @@ class Updates(ExactCase):
             reduced = f"{text}.{self.pick(('max', 'min'))}({arguments})"
         return f"({reduced} + 0)"  # The sign of a zero depends on the order.
 
+    def _product(self, left):
+        """A matrix product of the same shape as `left`, or None if there is none that is exact."""
+        first = self._evaluate(left)
+        right = self._view((first.shape[-1],) * 2)
+        if not right or self.dtype.itemsize == 1 or (second := self._evaluate(right)).ndim < 2:
+            return None
+        is_exact = self.dtype.kind != "f" or (abs(first.astype(float)) @ abs(second)).max() < _EXACT_SUM
+        return f"({left} @ {right} + 0)" if is_exact else None
+
     def _operator(self):
         return self.pick("^^|&" if self.is_bool else "++-*")
 
@@ -98,6 +110,8 @@ class Updates(ExactCase):
             return self._reduction(self._any_view())
         if kind == 2 and view:
             return self._reduction(view, f"{self.number(0, self._evaluate(view).ndim - 1)}, keepdims=True")
+        if kind == 3 and view and (product := self._product(view)):
+            return product
         return view if view and kind > 4 else "True" if self.is_bool else str(self.number(2, 3))
 
     def _expression(self, first):
