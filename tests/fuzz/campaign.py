@@ -67,9 +67,7 @@ def run_shard(name, seeds, patience, check=_check):
             worker.join()
             seed, build = seeds[tally["programs"]], GENERATORS[name].build
             cause = f"It crashed or ran for {patience} s (exit code {worker.exitcode})"
-            _report(
-                name, seed, f"{cause}, in a process that began at seed {remaining[0]}.\n{build(seed) if build else ''}"
-            )
+            _report(name, seed, f"{cause}, in a process that began at seed {remaining[0]}.\n{build(seed)}")
             tally.update(programs=1, failed=1)
         worker.join()
     return tally

@@ -1,13 +1,12 @@
 """Every kind of random program. Each is built from its seed alone, so a failure can be run again."""
 
-import importlib
 import random
 from collections.abc import Callable
 from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
-from fuzz import aliases, modes, reuse, views
+from fuzz import aliases, histories, modes, reuse, views
 from fuzz.cases import Case
 from fuzz.library_calls import LibraryCall
 from lanewise.backend import targets
@@ -21,7 +20,7 @@ class Generator(NamedTuple):
     share: int  # Of every 1,000 programs in a long run. The dear ones get few.
     quick: int  # Programs in the plain test run.
     check: Callable[[int], None]
-    build: Callable[[int], object] | None = None
+    build: Callable[[int], object]
 
 
 @contextmanager
@@ -55,15 +54,16 @@ def _generator(share, quick, kind, *steps):
     return Generator(share, quick, check, build)
 
 
-def _check_history(seed):
-    importlib.import_module("fuzz.histories").check(seed)
+def _history(seed):
+    function, steps = histories.program(random.Random(seed))
+    return "\n".join([function, *steps])
 
 
 GENERATORS = {
     "views": Generator(240, 30, views.check, views.Updates),
     "aliases": Generator(240, 40, aliases.check, aliases.AliasedUpdates),
     "reuse": Generator(170, 40, reuse.check, reuse.Reuse),
-    "histories": Generator(80, 0, _check_history),  # test_histories.py has its quick run.
+    "histories": Generator(80, 0, histories.check, _history),  # test_histories.py has its quick run.
     "compiled": _generator(90, 40, Case, Case.choose_schedule, modes.compiled),
     "library": _generator(25, 16, LibraryCall, LibraryCall.check),
     "tiny-caches": _generator(25, 12, Case, tiny_caches()(modes.compiled)),
