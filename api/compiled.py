@@ -20,6 +20,7 @@ from lanewise.runtime.foreign import Views
 from lanewise.runtime.interface import Interface
 from lanewise.runtime.lock import COMPILING
 from lanewise.runtime.parameters import Call, Parameters
+from lanewise.runtime.pytorch import outside_dynamo
 from lanewise.runtime.threads import checked_threads
 from lanewise.runtime.variants import Request, Variant, resolve_target
 
@@ -148,6 +149,7 @@ class Compiled:
                 pipeline.run(module, self.target, self._variant.schedule, until=after, observe=observe)
             return module
 
+    @outside_dynamo
     def _call_in_python(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing():
             raise InvalidType(
@@ -212,6 +214,7 @@ class Compiled:
         return call
 
 
+@outside_dynamo
 def from_ir(
     text: str, *, target: str | None = None, threads: int | None = None, schedule: Iterable[Step] | None = None
 ) -> Compiled:

@@ -15,7 +15,7 @@ from lanewise.dsl.captures.values import frozen
 from lanewise.dsl.dtypes import DTYPES
 from lanewise.ir.errors import Unavailable
 from lanewise.ir.signature import Array, Scalar
-from lanewise.runtime import cuda_driver, overlap
+from lanewise.runtime import cuda_driver, overlap, pytorch
 from lanewise.runtime.cuda import CudaLauncher
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Replays:
         try:
             for value in values:
                 kind = type(value)
-                if kind is tensor and not (value.requires_grad or value.is_neg()):
+                if kind is tensor and not (value.requires_grad or value.is_neg()) and pytorch.is_bare(value):
                     key += value.dtype, value.shape, value.stride(), value.get_device()
                 elif kind in _PLAIN or (kind is tuple and _INTEGERS.issuperset(map(type, value))):
                     key += kind, value
@@ -155,6 +155,8 @@ class Replay:
                 self._fresh.append((cell, slots[cell].shape, slots[cell].stride(), slots[cell].dtype))
             elif isinstance(slot, Scalar) and operand and type(operand.given) is float and operand.name in positions:
                 self._floats.append((cell, positions[operand.name], DTYPES[slot.dtype].type))
+        written = {cell for cell, slot in interface.arrays() if slot.written or slot.result}
+        self._written = [position for cell, position in self._tensors if cell in written]
         varying = {position for _, position, _ in self._floats}
         self._fixed = [
             (at, frozen(value)) for at, value in enumerate(values) if type(value) is float and at not in varying
@@ -197,6 +199,8 @@ class Replay:
                     cells[cell] = scratch.data_ptr() + offset
         except self._torch.cuda.OutOfMemoryError:
             return _DECLINED
+        for position in self._written:
+            pytorch.mark_written(values[position])
         stream = self._current_stream(self._device.number)
         for configuration, arguments in self._launches:
             configuration.stream = stream

@@ -21,6 +21,7 @@ from lanewise.ir.target import Target
 from lanewise.passes.steps import Schedule, Step
 from lanewise.runtime import devices, disk, memory, native
 from lanewise.runtime.counters import COUNTS
+from lanewise.runtime.devices_launcher import GroupTooLarge
 from lanewise.runtime.interface import Binding
 from lanewise.runtime.lock import COMPILING
 from lanewise.runtime.objects import address_of
@@ -43,6 +44,7 @@ class Executable:
         self.schedule = Schedule(Step(kind, tuple(arguments)) for kind, arguments in header["schedule"])
         self.packing_sizes: list[int] = header["packing_sizes"]
         self._signature, self._header, self._code = signature, header, code
+        self.lower: Callable[[], ModuleOp] | None = None  # Kept for a GPU, whose driver may ask for smaller groups.
         self._linked: Linked | None = None
         self._launcher: Callable[[list[Any]], int] | None = None
         self._packed: dict[tuple[int, ...], tuple[np.ndarray, list[weakref.ref[Constant]]]] = {}
@@ -54,7 +56,7 @@ class Executable:
     def run(self, binding: Binding, values: list[Any], threads: int) -> int:
         """Launches the code on filled slots and returns its status."""
         if self.target.is_gpu:
-            return self.device_launcher()(values)
+            return self._run_on_device(values)
         slots = b"".join(map(_cell, values))
         if not self.packs or self.packed(binding, values) is not None:
             return self.launch(threads, self.packed(binding, values))(slots)
@@ -83,6 +85,20 @@ class Executable:
     def _packing_key(self, binding: Binding, values: list[Any]) -> tuple[int, ...]:
         return *(constant._serial for constant in constants_of(binding)), *(values[slot] for slot in self.packing_sizes)
 
+    def _run_on_device(self, values: list[Any]) -> int:
+        while True:
+            try:
+                return self.device_launcher()(values)
+            except GroupTooLarge as error:
+                with COMPILING:
+                    assert self.lower is not None
+                    target = replace(self.target, group_size=1 << error.limit.bit_length() - 1)
+                    code = _compile(self.lower(), target, None).partition(b"\n")[2]
+                    launcher = devices.load(code, target, self._signature)
+                    if any(launch.items > error.limit for launch in launcher.plan.launches):
+                        raise
+                    self.target, self._code, self._launcher = target, code, launcher
+
     def device_launcher(self) -> Callable[[list[Any]], int]:
         if self._launcher is None:
             with COMPILING:
@@ -108,6 +124,7 @@ def executable_for(
             disk.store(key, entry)
         header, _, code = entry.partition(b"\n")
         executable = _loaded[key] = Executable(signature, target, json.loads(header), code)
+        executable.lower = lower if target.is_gpu else None
         return executable
 
 

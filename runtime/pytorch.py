@@ -36,8 +36,13 @@ def check_plain(tensor: Any, name: str) -> None:
             f"{name!r} is a tensor with no memory of its own, such as a meta tensor or one inside a torch.func "
             "transform; call the kernel on real tensors"
         )
-    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+    if _has_tangent(tensor):
         raise InvalidType(f"{name!r} is a dual tensor, whose tangent would be ignored; pass {name}.detach()")
+
+
+def is_bare(tensor: Any) -> bool:
+    """The part of `check_plain` that a tensor's type, layout and flags do not settle."""
+    return _has_memory(tensor) and not _has_tangent(tensor)
 
 
 def mark_written(tensor: Any) -> None:
@@ -62,6 +67,10 @@ def outside_dynamo(function: _Function) -> _Function:
 
     call._torchdynamo_disable = True  # type: ignore[attr-defined]
     return cast(_Function, call)
+
+
+def _has_tangent(tensor: Any) -> bool:
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _has_memory(tensor: Any) -> bool:

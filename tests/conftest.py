@@ -18,7 +18,7 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="lanewise-cache-", ignore_cleanup_errors=True)
     config.add_cleanup(folder.cleanup)
     os.environ["LANEWISE_CACHE_DIR"] = folder.name
-    for name in ("LANEWISE_TARGET", "LANEWISE_NUM_THREADS", "LANEWISE_CACHE_MB"):
+    for name in ("LANEWISE_TARGET", "LANEWISE_NUM_THREADS", "LANEWISE_CACHE_MB", "OMP_NUM_THREADS"):
         os.environ.pop(name, None)
 
 

@@ -178,10 +178,15 @@ def test_a_replay_sees_new_scalars_captures_and_overlaps(torch, monkeypatch, ful
         np.testing.assert_array_equal([first.get(), second.get()], [x[1:] * 3, -x[1:]])
 
 
-def test_a_written_tensor_gets_a_new_version(torch, add):
-    x, out = torch.tensor(filled(1)), torch.tensor(filled(0))
-    add(x, x, out=out)
-    assert (x._version, out._version) == (0, 1)
+def test_a_written_tensor_gets_a_new_version(torch, add, full_calls):
+    for _ in range(3):
+        x, out = torch.tensor(filled(1)), torch.tensor(filled(0))
+        add(x, x, out=out)
+        assert (x._version, out._version) == (0, 1)
+    assert len(full_calls) == 1
+    x.tangent = out
+    with pytest.raises(lw.Error, match="tangent"):
+        add(x, x, out=out)
 
 
 @pytest.mark.parametrize("max_version", [None, (1, 0)])

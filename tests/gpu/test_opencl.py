@@ -106,6 +106,28 @@ def test_a_limit_of_the_device_is_named_and_nothing_is_written(cl, monkeypatch, 
     assert (x == 1).all()
 
 
+@pytest.mark.parametrize("limit", [1, 6, 64])
+def test_a_kernel_with_a_lower_limit_than_its_device_gets_smaller_groups(cl, monkeypatch, describe_devices_as, limit):
+    describe_devices_as()
+    groups, enqueue = [], cl.enqueue_nd_range_kernel
+
+    def recorded(queue, kernel, items, group, **options):
+        groups.append(group[0])
+        return enqueue(queue, kernel, items, group, **options)
+
+    def centre(x):
+        x -= x.sum(1, keepdims=True) + limit
+
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda *_: limit)
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", recorded)
+    x, kernel = np.arange(3000).reshape(3, 1000), lw.kernel(centre).options(target="opencl")
+    expected = x.copy()
+    for call in (kernel.compile(x), kernel):
+        call(x), centre(expected)
+        np.testing.assert_array_equal(x, expected)
+    assert limit // 2 < max(groups) <= limit
+
+
 def test_arrays_that_cannot_be_used(cl, queue, double):
     x = cl.array.zeros(queue, 8, np.float32)
     other = cl.array.zeros(cl.CommandQueue(cl.Context([queue.device])), 8, np.float32)

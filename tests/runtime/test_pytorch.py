@@ -142,11 +142,13 @@ def test_first_calls_inside_torch_compile():
         def increment(x):
             x += 1
 
+        compiled = softmax.options(dynamic=True).compile(np.ones((3, 4), np.float32))
+
         def model(x):
             y = x.sin()
             increment(y)
             z = torch.from_numpy(softmax(y * 2))
-            return torch.from_numpy(softmax(z.numpy())) + y
+            return torch.from_numpy(compiled(z.numpy())) + y
 
         torch._dynamo.config.fail_on_recompile_limit_hit = True
         optimized = torch.compile(model, backend="aot_eager")

@@ -6,11 +6,6 @@ from lanewise.ir.errors import Error
 from lanewise.runtime import threads
 
 
-@pytest.fixture(autouse=True)
-def no_openmp_limit(monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-
-
 def machine(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
