@@ -106,7 +106,9 @@ class Shadow:
 
     def _variable(self, step: Step) -> list[Any]:
         value = self._reads.variable(step.argument, self.frame.f_globals, self.frame.f_builtins)
-        return [value, _NULL][: step.results]
+        if step.results == 1:
+            return [value]
+        return [value, _NULL] if sys.version_info >= (3, 13) else [_NULL, value]
 
     def _attribute(self, step: Step, owner: Any) -> list[Any]:
         if step.argument == "__class__" and scalars.is_scalar(owner):

@@ -349,11 +349,12 @@ class Reads:
             else:
                 parts = [*self._read("entries" if base is dict else "members", thing)]
         if kind not in _CONTAINERS:
-            parts.append(self.class_of(thing))
+            self.class_of(thing)
             if issubclass(kind, Enum):
-                return parts + [self.reach(value) for name, value in vars(thing).items() if name != "__objclass__"]
+                return [*parts, *map(self.reach, vars(thing).values()), kind]
             parts += [self._read("slot", thing, slot) for slot in slots_of(kind)]
             parts += [self._read("namespace", thing)] if kind.__dictoffset__ else []
+            parts.append(kind)  # It is opened first, and best names what cannot be guarded.
         return parts
 
     def _open_class(self, kind: type) -> list[Any]:

@@ -173,6 +173,7 @@ LAYER, DYNAMIC, COUNTER, LARGE, LONG = Layer(2.0), Dynamic(), iter(range(99)), n
         (lambda x: x * len(os.environ.get("LANEWISE_ABSENT", "a")), "os._Environ"),
         (lambda x: x * os.path.exists(__file__), "exists"),
         (lambda x: x * float(LARGE.max()), "65,536 bytes"),
+        (lambda x: x * np.fromfile(__file__, np.uint8, 1)[0], "fromfile"),
         (lambda x: x * max(LONG), "4,096 items"),
     ],
 )
@@ -181,7 +182,7 @@ def test_what_cannot_be_guarded_is_traced_again_and_explained(function, cause):
     agree(f, X)
     assert counts(lambda: agree(f, X))[:2] == (1, 0)
     report = " ".join(f.compile(X).explain().split())
-    assert "traces again on each call" in report and cause in report
+    assert cause in report.partition("traces again on each call")[2].partition("no guard")[0]
     assert f"test_captures.py:{function.__code__.co_firstlineno}" in report
 
 

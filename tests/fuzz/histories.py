@@ -61,7 +61,8 @@ STATE = [
     (
         ["layer.scale", "layer.get()", "layer(2)", "layer.computed", "getattr(layer, 'scale')", "bound()", "careful()",
          "identity(layer).scale", "[layer][0].scale", "vars(layer)['scale']", "(layer or child).scale",
-         "identity(*[layer]).scale", "identity(**dict(thing=layer)).scale", "float(f'{layer.scale}')"],
+         "identity(*[layer]).scale", "identity(**dict(thing=layer)).scale", "float(f'{layer.scale}')",
+         "layer.get(*())", "functools.reduce(max, [layer]).scale"],
         ["layer.scale = {v}", "layer = Layer({v})", "layer.__dict__ = dict(scale={v})"],
     ),
     (
