@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.dsl.arguments import ArrayArgument
 from lanewise.dsl.graph import ACTIVE
-from lanewise.dsl.traced import Operand, dispatch
+from lanewise.dsl.traced import MEANINGS, Operand
 
 
 class Capturable(Operand):
@@ -21,7 +21,7 @@ class Capturable(Operand):
         raise NotImplementedError
 
     def __eq__(self, other: object) -> Any:
-        return dispatch().operator(np.equal, self, other) if ACTIVE.get() else self is other
+        return MEANINGS.operator(np.equal, self, other) if ACTIVE.get() else self is other
 
     def __ne__(self, other: object) -> Any:
-        return dispatch().operator(np.not_equal, self, other) if ACTIVE.get() else self is not other
+        return MEANINGS.operator(np.not_equal, self, other) if ACTIVE.get() else self is not other

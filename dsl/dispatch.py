@@ -25,6 +25,7 @@ from lanewise.dsl.graph import ACTIVE
 from lanewise.dsl.operands import elementwise, traced, whole
 from lanewise.dsl.tensors import Tensor
 from lanewise.dsl.terms import Term
+from lanewise.dsl.traced import MEANINGS
 from lanewise.dsl.values import Axis, LoneAxis, Value, as_extent, named_axis
 from lanewise.ir.errors import InvalidType, InvalidValue
 
@@ -345,3 +346,16 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ndim: lambda a: traced(a).ndim,
     np.size: _size,
 }
+
+vars(MEANINGS).update(
+    axes=axes,
+    copy_method=copy_method,
+    function=function,
+    get_item=get_item,
+    operator=operator,
+    padded=padded,
+    round_scalar=round_scalar,
+    set_item=set_item,
+    to_integer=to_integer,
+    ufunc=ufunc,
+)

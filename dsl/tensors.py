@@ -14,7 +14,7 @@ from lanewise.dsl.graph import active, checked_size
 from lanewise.dsl.nodes import AxisVar, Buffer, Node
 from lanewise.dsl.strides import C_ORDER, Decision, Strides
 from lanewise.dsl.terms import Term
-from lanewise.dsl.traced import Traced, dispatch
+from lanewise.dsl.traced import MEANINGS, Traced
 from lanewise.dsl.values import Value, as_extent, unwrapped
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidType
@@ -43,7 +43,7 @@ def _in_place(ufunc: Any) -> Callable[[Tensor, Any], Any]:
         indexed = isinstance(value := unwrapped(other), Value) and value.free
         if indexed and not self.extents and self.storage.buffer is None:
             return NotImplemented  # A computed 0-d array acts as a scalar among indexed values.
-        return dispatch().ufunc(ufunc, "__call__", (self, other), {"out": (self,)})
+        return MEANINGS.ufunc(ufunc, "__call__", (self, other), {"out": (self,)})
 
     return method
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,17 +15,13 @@ class UnknownAttribute(InvalidType, AttributeError):
     pass
 
 
-@cache
-def dispatch() -> ModuleType:
-    """The module that gives these methods their meaning. It builds on this one, so it is imported late."""
-    from lanewise.dsl import dispatch
-
-    return dispatch
+# What the methods below mean. `numpy/protocols.py`, which builds on these classes, fills it in.
+MEANINGS = SimpleNamespace()
 
 
 def _operator(ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
-        return dispatch().operator(ufunc, *(operands[::-1] if reflected else operands))
+        return MEANINGS.operator(ufunc, *(operands[::-1] if reflected else operands))
 
     return method
 
@@ -37,7 +32,7 @@ def _both_ways(ufunc: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(*arguments: Any, **options: Any) -> Any:
-        return dispatch().function(function, arguments, options)
+        return MEANINGS.function(function, arguments, options)
 
     method.__doc__ = f"As `np.{function.__name__}`."
     return method
@@ -79,17 +74,17 @@ class Operand:
     swapaxes, squeeze, ravel = _method(np.swapaxes), _method(np.squeeze), _method(np.ravel)
 
     def copy(self, order: Any = "C") -> Any:
-        return dispatch().copy_method(self, order)
+        return MEANINGS.copy_method(self, order)
 
     def astype(self, dtype: Any, **options: Any) -> Any:
         """Converts. A float becomes an integer by truncating and saturating, and NaN gives 0."""
-        return dispatch().function(np.astype, (self, dtype), options)
+        return MEANINGS.function(np.astype, (self, dtype), options)
 
     def transpose(self, *axes: Any) -> Any:
-        return dispatch().function(np.transpose, (self, _one_or_many(axes) if axes else None), {})
+        return MEANINGS.function(np.transpose, (self, _one_or_many(axes) if axes else None), {})
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        return dispatch().function(np.reshape, (self, _one_or_many(shape)), options)
+        return MEANINGS.function(np.reshape, (self, _one_or_many(shape)), options)
 
     def flatten(self, order: Any = "C") -> Any:
         return self.ravel(order).copy()
@@ -104,23 +99,23 @@ class Operand:
 
     def axes(self, names: Any = None) -> Any:
         """One axis for each dimension, named by `names`, as in `"n c h w"`. Without names they are fresh."""
-        return dispatch().axes(self, names)
+        return MEANINGS.axes(self, names)
 
     def padded(self, value: Any = 0) -> Any:
         """The array with `value` all around it, to be indexed with axes."""
-        return dispatch().padded(self, value)
+        return MEANINGS.padded(self, value)
 
     def __getitem__(self, key: Any) -> Any:
-        return dispatch().get_item(self, key)
+        return MEANINGS.get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        dispatch().set_item(self, key, value)
+        MEANINGS.set_item(self, key, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return dispatch().ufunc(ufunc, method, inputs, options)
+        return MEANINGS.ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return dispatch().function(function, arguments, options)
+        return MEANINGS.function(function, arguments, options)
 
 
 class Traced(Operand):

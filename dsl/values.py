@@ -13,7 +13,7 @@ from lanewise.dsl.dtypes import DTYPES, kind
 from lanewise.dsl.graph import ACTIVE, Graph, active
 from lanewise.dsl.nodes import AxisVar, Node
 from lanewise.dsl.terms import Term
-from lanewise.dsl.traced import Operand, Traced, UnknownAttribute, dispatch
+from lanewise.dsl.traced import MEANINGS, Operand, Traced, UnknownAttribute
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import Index, Var
 
@@ -128,16 +128,16 @@ class Value(Traced):
         return hash(self._number())
 
     def __round__(self, digits: int | None = None) -> Any:
-        return super().__round__(digits) if self.free else dispatch().round_scalar(self, digits)
+        return super().__round__(digits) if self.free else MEANINGS.round_scalar(self, digits)
 
     def __floor__(self) -> Any:
-        return dispatch().to_integer(math.floor, np.floor, self)
+        return MEANINGS.to_integer(math.floor, np.floor, self)
 
     def __ceil__(self) -> Any:
-        return dispatch().to_integer(math.ceil, np.ceil, self)
+        return MEANINGS.to_integer(math.ceil, np.ceil, self)
 
     def __trunc__(self) -> Any:
-        return dispatch().to_integer(math.trunc, np.trunc, self)
+        return MEANINGS.to_integer(math.trunc, np.trunc, self)
 
     def __copy__(self) -> Any:
         return self
