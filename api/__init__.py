@@ -9,9 +9,9 @@ from lanewise.compiled import Compiled, from_ir
 from lanewise.dsl.language import array, axis, erf, fma, require, rsqrt, sigmoid
 from lanewise.ir.errors import Error
 from lanewise.kernels import Kernel, kernel
-from lanewise.runtime.blocked import Blocked
-from lanewise.runtime.counters import cache_info
-from lanewise.runtime.values import Constant, Spec
+from lanewise.runtime.arrays.blocked import Blocked
+from lanewise.runtime.arrays.values import Constant, Spec
+from lanewise.runtime.cache.counters import cache_info
 
 __version__ = "0.1.0"
 __all__ = [

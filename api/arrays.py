@@ -15,11 +15,11 @@ from lanewise.dsl.trace import tracing
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.kernels import kernel
-from lanewise.runtime import memory
-from lanewise.runtime.blocked import Blocked, Layout, checked_shape
-from lanewise.runtime.foreign import as_ndarray
-from lanewise.runtime.pytorch import outside_dynamo
-from lanewise.runtime.values import Constant, Spec
+from lanewise.runtime.arrays import memory
+from lanewise.runtime.arrays.blocked import Blocked, Layout, checked_shape
+from lanewise.runtime.arrays.foreign import as_ndarray
+from lanewise.runtime.arrays.pytorch import outside_dynamo
+from lanewise.runtime.arrays.values import Constant, Spec
 
 
 @kernel

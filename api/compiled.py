@@ -15,19 +15,19 @@ from lanewise.dsl.captures.values import frozen
 from lanewise.dsl.trace import tracing
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
 from lanewise.ir.target import Target
-from lanewise.passes.steps import Schedule, Step
-from lanewise.runtime.foreign import Views
-from lanewise.runtime.interface import Interface
-from lanewise.runtime.lock import COMPILING
-from lanewise.runtime.parameters import Call, Parameters
-from lanewise.runtime.pytorch import outside_dynamo
-from lanewise.runtime.threads import checked_threads
-from lanewise.runtime.variants import Request, Variant, resolve_target
+from lanewise.passes.schedule.steps import Schedule, Step
+from lanewise.runtime.arrays.foreign import Views
+from lanewise.runtime.arrays.pytorch import outside_dynamo
+from lanewise.runtime.cache.lock import COMPILING
+from lanewise.runtime.cache.variants import Request, Variant, resolve_target
+from lanewise.runtime.dispatch.interface import Interface
+from lanewise.runtime.dispatch.parameters import Call, Parameters
+from lanewise.runtime.native.threads import checked_threads
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from lanewise.runtime.calling import Caller
+    from lanewise.runtime.dispatch.calling import Caller
 
 
 class Compiled:
@@ -131,7 +131,7 @@ class Compiled:
     @cached_property
     def _code(self) -> Any:
         with COMPILING:
-            from lanewise.runtime.executable import generate
+            from lanewise.runtime.cache.executable import generate
 
             return generate(self._module(self.stages[-1]), self.target)
 
@@ -165,7 +165,7 @@ class Compiled:
         binding = self._variant.interface.bind(call)
         if self._caller is None:
             with COMPILING:
-                from lanewise.runtime.calling import Caller
+                from lanewise.runtime.dispatch.calling import Caller
 
                 self._caller = self._caller or Caller(
                     self._call_in_python, self.target, self._threads, follows_captures=False
@@ -226,8 +226,8 @@ def from_ir(
         raise InvalidType(f"from_ir takes the text of the IR as a str, not {type(text).__name__}")
     threads = None if threads is None else checked_threads(threads)
     with COMPILING:
-        from lanewise.ir import safety
         from lanewise.ir.text import from_text
+        from lanewise.ir.verify import safety
 
         module = from_text(text, "<ir>")
         safety.check(module)

@@ -1,8 +1,7 @@
 """The `lw` dialect, for passes of your own: `parse` a kernel's `ir()`, rewrite it with xDSL, and call `lw.from_ir`."""
 
-from lanewise.ir.functions import constant_of, function_of
-from lanewise.ir.index import Index
-from lanewise.ir.ops import (
+from lanewise.ir.dialect.functions import constant_of, function_of
+from lanewise.ir.dialect.ops import (
     LW,
     AllocOp,
     ApplyOp,
@@ -21,6 +20,7 @@ from lanewise.ir.ops import (
     YieldOp,
     context,
 )
+from lanewise.ir.index import Index
 from lanewise.ir.text import from_text as parse
 from lanewise.ir.text import to_text
 

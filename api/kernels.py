@@ -13,18 +13,19 @@ from lanewise.compiled import Compiled
 from lanewise.dsl.trace import inline, tracing
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.target import Target
-from lanewise.passes.steps import Schedule, Step
-from lanewise.runtime import overlap, slots
-from lanewise.runtime.foreign import Views
-from lanewise.runtime.interface import Binding
-from lanewise.runtime.lock import COMPILING
-from lanewise.runtime.parameters import Parameters
-from lanewise.runtime.pytorch import outside_dynamo
-from lanewise.runtime.threads import checked_threads
-from lanewise.runtime.variants import Request, Variant, Variants, resolve_target
+from lanewise.passes.schedule.steps import Schedule, Step
+from lanewise.runtime.arrays import overlap
+from lanewise.runtime.arrays.foreign import Views
+from lanewise.runtime.arrays.pytorch import outside_dynamo
+from lanewise.runtime.cache.lock import COMPILING
+from lanewise.runtime.cache.variants import Request, Variant, Variants, resolve_target
+from lanewise.runtime.dispatch import slots
+from lanewise.runtime.dispatch.interface import Binding
+from lanewise.runtime.dispatch.parameters import Parameters
+from lanewise.runtime.native.threads import checked_threads
 
 if TYPE_CHECKING:
-    from lanewise.runtime.calling import Caller
+    from lanewise.runtime.dispatch.calling import Caller
 
 _UNCHANGED: Any = object()
 
@@ -116,13 +117,13 @@ class Kernel:
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """What the call gives, computed by the interpreter from the traced program, with no passes and no LLVM."""
         with COMPILING:
-            from lanewise.ir import interpreter
+            from lanewise.ir.interpreter import machine
 
         variant, binding = self._trace(args, kwargs, None)
         values = slots.fill(variant.interface, binding)
         messages = variant.interface.signature.messages
         try:
-            interpreter.run(variant.lower(), values)
+            machine.run(variant.lower(), values)
         except InvalidValue as error:
             if str(error) not in messages:
                 raise
@@ -166,7 +167,7 @@ class Kernel:
         variant, binding = self._variants.find(request, call, target, options.schedule)
         if self._caller is None:
             with COMPILING:
-                from lanewise.runtime.calling import Caller
+                from lanewise.runtime.dispatch.calling import Caller
 
                 self._caller = self._caller or Caller(
                     self._call_in_python, target, options.threads, follows_captures=True

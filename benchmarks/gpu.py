@@ -76,7 +76,7 @@ def by_the_clock(calls: list[Callable[[], Any]], finish: Callable[[], Any]) -> T
 
 
 def opencl(target: str) -> Iterator[str]:
-    from lanewise.runtime.opencl import choose
+    from lanewise.runtime.gpu.opencl import choose
 
     device = choose(target)
     import pyopencl as cl
@@ -108,7 +108,7 @@ def opencl(target: str) -> Iterator[str]:
 
 
 def cuda(target: str) -> Iterator[str]:
-    from lanewise.runtime.cuda import choose
+    from lanewise.runtime.gpu.cuda import choose
 
     device = choose(target)
     import torch

@@ -12,7 +12,7 @@ from benchmarks.problem import Problem, Work, WrongAnswer
 from benchmarks.tables import OURS
 from benchmarks.timing import QUICK_ROUNDS, let_pools_sleep, race
 from lanewise.backend import targets
-from lanewise.runtime import peaks
+from lanewise.runtime.native import peaks
 
 skipped: dict[str, str] = {}
 best_rates: dict[str, float] = {}

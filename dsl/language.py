@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.dsl import arithmetic
-from lanewise.dsl.contraction import multiply_add
-from lanewise.dsl.graph import active
-from lanewise.dsl.nodes import Node, reachable
-from lanewise.dsl.operands import elementwise, indexed, integer
-from lanewise.dsl.shapes import several
-from lanewise.dsl.tensors import Tensor
-from lanewise.dsl.terms import operand, strong
-from lanewise.dsl.values import Axis, check_current, equated, listed, named_axis
+from lanewise.dsl.graph.nodes import Node, reachable
+from lanewise.dsl.graph.recording import active
+from lanewise.dsl.numpy import arithmetic
+from lanewise.dsl.numpy.fma import multiply_add
+from lanewise.dsl.numpy.shapes import several
+from lanewise.dsl.tracing.operands import elementwise, indexed, integer
+from lanewise.dsl.tracing.tensors import Tensor
+from lanewise.dsl.tracing.terms import operand, strong
+from lanewise.dsl.tracing.values import Axis, check_current, equated, listed, named_axis
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ZERO
 

@@ -11,22 +11,22 @@ from typing import Any
 
 from lanewise.dsl import limits
 from lanewise.dsl.arguments import Argument, ArrayArgument
-from lanewise.dsl.captured import Capturable
 from lanewise.dsl.captures.guards import Captures
 from lanewise.dsl.captures.watch import watched_call
-from lanewise.dsl.contraction import fuse_multiply_adds
-from lanewise.dsl.dispatch import deliver
 from lanewise.dsl.dtypes import casts_same_kind
-from lanewise.dsl.graph import ACTIVE, Graph, active
-from lanewise.dsl.layouts import declare, lay_out
-from lanewise.dsl.nodes import Buffer
-from lanewise.dsl.operands import traced, whole
-from lanewise.dsl.program import Program, assemble
-from lanewise.dsl.sizes import Dimension, Sizes
-from lanewise.dsl.source import show_line
-from lanewise.dsl.tensors import Tensor
-from lanewise.dsl.terms import Term, stored
-from lanewise.dsl.values import Value
+from lanewise.dsl.graph.nodes import Buffer
+from lanewise.dsl.graph.program import Program, assemble
+from lanewise.dsl.graph.recording import ACTIVE, Graph, active
+from lanewise.dsl.graph.sizes import Dimension, Sizes
+from lanewise.dsl.graph.source import show_line
+from lanewise.dsl.numpy.fma import fuse_multiply_adds
+from lanewise.dsl.numpy.protocols import deliver
+from lanewise.dsl.tracing.captured import Capturable
+from lanewise.dsl.tracing.layouts import declare, lay_out
+from lanewise.dsl.tracing.operands import traced, whole
+from lanewise.dsl.tracing.tensors import Tensor
+from lanewise.dsl.tracing.terms import Term, stored
+from lanewise.dsl.tracing.values import Value
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
 from lanewise.ir.signature import Scalar
 

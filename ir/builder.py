@@ -20,14 +20,14 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from lanewise.ir import ops, types
 from lanewise.ir.arrays import float_bits
-from lanewise.ir.bounds import NEVER, simplified
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.function_types import IDENTITIES
+from lanewise.ir.dialect.functions import make_function, operands_if, shuffle_mask
 from lanewise.ir.dialect.loops import new_body
 from lanewise.ir.folding import fold
-from lanewise.ir.function_types import IDENTITIES
-from lanewise.ir.functions import make_function, operands_if, shuffle_mask
 from lanewise.ir.index import Index, IndexLike, Var
+from lanewise.ir.index.bounds import NEVER, simplified
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import Attribute, SSAValue
 
-from lanewise.ir import ops, types
-from lanewise.ir.functions import constant_of, operands_if
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import constant_of, operands_if
 
 _ON_INTEGERS: dict[str, Callable[..., int]] = {
     "addi": operator.add,

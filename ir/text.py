@@ -14,12 +14,12 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer
 
-from lanewise.ir import ops, types
-from lanewise.ir.dialect.constants import constant_text
-from lanewise.ir.dialect.literals import quoted
-from lanewise.ir.dialect.syntax import Reading, emit
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.syntax.constants import constant_text
+from lanewise.ir.dialect.syntax.literals import quoted
+from lanewise.ir.dialect.syntax.operations import Reading, emit
 from lanewise.ir.errors import InvalidType, InvalidValue
-from lanewise.ir.verify import InvalidOp, verify
+from lanewise.ir.verify.rules import InvalidOp, verify
 
 
 class KernelPrinter(Printer):

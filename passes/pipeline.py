@@ -7,36 +7,36 @@ from collections.abc import Callable
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from lanewise.ir.dialect.ops import kernel_of
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.ops import kernel_of
 from lanewise.ir.target import Target
 from lanewise.passes import gpu
-from lanewise.passes.apply_layouts import ApplyLayouts
-from lanewise.passes.block import Block
-from lanewise.passes.expand_math import ExpandMath
-from lanewise.passes.expand_narrow import ExpandNarrow
-from lanewise.passes.fuse import Fuse
-from lanewise.passes.hoist import Hoist
-from lanewise.passes.join_loops import JoinLoops
-from lanewise.passes.lift_reductions import LiftReductions
-from lanewise.passes.lower_accesses import LowerAccesses
-from lanewise.passes.mask_tails import MaskTails
-from lanewise.passes.merge_axes import MergeAxes
-from lanewise.passes.pack import Pack
-from lanewise.passes.pad_operands import PadOperands
-from lanewise.passes.partial_accesses import PartialAccesses
-from lanewise.passes.precompute import Precompute
-from lanewise.passes.prefetch import Prefetch
-from lanewise.passes.rebuild import KernelPass
-from lanewise.passes.schedule import ApplySchedule, steps_of
-from lanewise.passes.select_dots import SelectDots
-from lanewise.passes.select_fma import SelectFma
-from lanewise.passes.skip_borders import SkipBorders
-from lanewise.passes.split_reductions import SplitReductions
-from lanewise.passes.steps import Schedule
-from lanewise.passes.stream import Stream
-from lanewise.passes.unroll import Unroll
-from lanewise.passes.vectorize import Vectorize
+from lanewise.passes.core.rebuild import KernelPass
+from lanewise.passes.math.expand_math import ExpandMath
+from lanewise.passes.math.expand_narrow import ExpandNarrow
+from lanewise.passes.math.select_dots import SelectDots
+from lanewise.passes.math.select_fma import SelectFma
+from lanewise.passes.memory.apply_layouts import ApplyLayouts
+from lanewise.passes.memory.lower_accesses import LowerAccesses
+from lanewise.passes.memory.partial_accesses import PartialAccesses
+from lanewise.passes.memory.prefetch import Prefetch
+from lanewise.passes.memory.stream import Stream
+from lanewise.passes.schedule.apply_schedule import ApplySchedule, steps_of
+from lanewise.passes.schedule.steps import Schedule
+from lanewise.passes.stages.fuse import Fuse
+from lanewise.passes.stages.lift_reductions import LiftReductions
+from lanewise.passes.stages.pack import Pack
+from lanewise.passes.stages.pad_operands import PadOperands
+from lanewise.passes.stages.precompute import Precompute
+from lanewise.passes.stages.skip_borders import SkipBorders
+from lanewise.passes.stages.split_reductions import SplitReductions
+from lanewise.passes.tiling.block import Block
+from lanewise.passes.tiling.hoist import Hoist
+from lanewise.passes.tiling.join_loops import JoinLoops
+from lanewise.passes.tiling.mask_tails import MaskTails
+from lanewise.passes.tiling.merge_axes import MergeAxes
+from lanewise.passes.tiling.unroll import Unroll
+from lanewise.passes.tiling.vectorize import Vectorize
 
 CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     Fuse,  # This and the next two reason about logical indices, which the layouts then erase.

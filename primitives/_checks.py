@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.dsl.traced import Traced
+from lanewise.dsl.tracing.traced import Traced
 from lanewise.ir.errors import InvalidType, InvalidValue
 
 FLOATS = ("float32", "float64", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lanewise as lw
 from lanewise import primitives
 from lanewise.dsl.dtypes import DTYPES
-from lanewise.runtime import threads
+from lanewise.runtime.native import threads
 from support.guard_pages import SIDES, guarded
 from support.processes import run_python
 

@@ -14,8 +14,8 @@ from lanewise.cli.terminal import did_you_mean
 from lanewise.dsl.dtypes import DTYPES
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.errors import Error, InvalidValue
-from lanewise.runtime import memory
-from lanewise.runtime.blocked import Layout
+from lanewise.runtime.arrays import memory
+from lanewise.runtime.arrays.blocked import Layout
 
 TYPES = {
     **{

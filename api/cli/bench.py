@@ -10,11 +10,11 @@ from lanewise.cli.terminal import columns, print_text
 from lanewise.compiled import Compiled
 from lanewise.explain.facts import Facts
 from lanewise.explain.words import counted, size
-from lanewise.ir import ops
+from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidValue
-from lanewise.passes.analysis import dependence, enclosing_axes, extent_of, is_contraction, volume
-from lanewise.passes.rebuild import walk
-from lanewise.runtime import peaks
+from lanewise.passes.core.analysis import dependence, enclosing_axes, extent_of, is_contraction, volume
+from lanewise.passes.core.rebuild import walk
+from lanewise.runtime.native import peaks
 from lanewise.timing import duration
 from lanewise.tuning.sandbox import Sandbox
 

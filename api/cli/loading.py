@@ -17,7 +17,7 @@ import lanewise as lw
 from lanewise.cli.arguments import parse_arguments
 from lanewise.cli.terminal import decoded, did_you_mean, read_text
 from lanewise.ir.errors import Error, InvalidValue
-from lanewise.passes.steps import Schedule
+from lanewise.passes.schedule.steps import Schedule
 
 
 @dataclass(frozen=True)

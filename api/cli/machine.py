@@ -14,8 +14,9 @@ from lanewise.backend import targets
 from lanewise.cli.terminal import columns, print_text
 from lanewise.explain.words import counted, size
 from lanewise.ir.errors import Unavailable
-from lanewise.runtime import devices, disk
-from lanewise.runtime.threads import default_threads
+from lanewise.runtime.cache import disk
+from lanewise.runtime.gpu import devices
+from lanewise.runtime.native.threads import default_threads
 
 
 def info(options: argparse.Namespace) -> None:

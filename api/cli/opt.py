@@ -19,13 +19,13 @@ from lanewise.cli import usage_error
 from lanewise.cli.loading import read_schedule
 from lanewise.cli.terminal import CODE, columns, decoded, did_you_mean, print_text
 from lanewise.explain.words import summary_of_pass
+from lanewise.ir.dialect.ops import KernelOp, context, kernel_of
 from lanewise.ir.errors import Error, InvalidValue
-from lanewise.ir.ops import KernelOp, context, kernel_of
 from lanewise.ir.text import from_text, to_text
-from lanewise.ir.verify import verify
+from lanewise.ir.verify.rules import verify
 from lanewise.passes import pipeline
-from lanewise.passes.schedule import ApplySchedule
-from lanewise.runtime.variants import resolve_target
+from lanewise.passes.schedule.apply_schedule import ApplySchedule
+from lanewise.runtime.cache.variants import resolve_target
 
 _EXAMPLE = "lanewise show softmax 'f32[64,1000]' --after block | lanewise opt -p mask-tails,vectorize"
 

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from lanewise.backend.cpu import CYCLES_PER_THREAD
+from lanewise.backend.cpu.frame import CYCLES_PER_THREAD
 from lanewise.explain import instructions
 from lanewise.explain.listing import Listing, Loop
 from lanewise.explain.nests import Line, Nest, line_of, nests_of, traffic
-from lanewise.ir import ops, types
-from lanewise.ir.functions import function_of
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.signature import Array, Size
-from lanewise.passes.accesses.lanes import is_contiguous
-from lanewise.passes.analysis import nominal
-from lanewise.passes.rebuild import walk
-from lanewise.runtime.threads import default_threads
+from lanewise.passes.core.analysis import nominal
+from lanewise.passes.core.rebuild import walk
+from lanewise.passes.memory.vectors.lanes import is_contiguous
+from lanewise.runtime.native.threads import default_threads
 
 if TYPE_CHECKING:
     from lanewise.compiled import Compiled

@@ -13,15 +13,15 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation
 
-from lanewise.backend import codegen
-from lanewise.backend.machine import assembly_of
+from lanewise.backend.cpu import codegen
+from lanewise.backend.llvm.compiler import assembly_of
 from lanewise.backend.targets import is_x86
 from lanewise.explain import instructions
-from lanewise.ir import ops
-from lanewise.ir.functions import function_of
+from lanewise.ir.dialect import ops
+from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Var
-from lanewise.passes.analysis import nominal, volume
-from lanewise.passes.rebuild import walk
+from lanewise.passes.core.analysis import nominal, volume
+from lanewise.passes.core.rebuild import walk
 
 _BLOCK = re.compile(r"(?:\.?L(BB\d+_\d+):|(?:#|//|;) %bb\.\d+:|lw_\S+:)")
 _DEBUG_LABEL = re.compile(r"\.?L(tmp|func_)")

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Operation
 
-from lanewise.ir import ops, types
-from lanewise.ir.functions import function_of
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Index, Var
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
-from lanewise.passes.analysis import bounding_axes, extent_of, is_size, nominal, stride, volume
-from lanewise.passes.rebuild import walk
+from lanewise.passes.core.analysis import bounding_axes, extent_of, is_size, nominal, stride, volume
+from lanewise.passes.core.rebuild import walk
 
 Line = tuple[str, int]  # A file, and a line in it.
 _VERBS = {"add": "sum", "mul": "product", "max": "max", "min": "min", "or": "any", "and": "all"}

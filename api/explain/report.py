@@ -13,11 +13,11 @@ from lanewise.explain.advice import advice
 from lanewise.explain.facts import ARITHMETIC, BOTH, CALL, MEMORY, Facts
 from lanewise.explain.nests import Axis, Nest, line_of
 from lanewise.explain.words import counted, declarations, listed, place, size
-from lanewise.ir import ops
+from lanewise.ir.dialect import ops
+from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.functions import function_of
-from lanewise.passes.analysis import nominal, written_in
-from lanewise.passes.rebuild import walk
+from lanewise.passes.core.analysis import nominal, written_in
+from lanewise.passes.core.rebuild import walk
 
 if TYPE_CHECKING:
     from lanewise.compiled import Compiled

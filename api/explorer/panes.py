@@ -14,9 +14,9 @@ from lanewise.explain.facts import Facts
 from lanewise.explain.listing import Row, runs_of
 from lanewise.explain.nests import Line, line_of
 from lanewise.explain.words import summary_of_pass
-from lanewise.ir import ops
+from lanewise.ir.dialect import ops
 from lanewise.ir.text import KernelPrinter
-from lanewise.passes.rebuild import walk
+from lanewise.passes.core.rebuild import walk
 
 HOT, ADDED, REMOVED = "h", "+", "-"
 # Past this many pairs of lines, an exact comparison would take seconds.

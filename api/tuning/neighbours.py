@@ -10,13 +10,13 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from lanewise.ir import ops
+from lanewise.ir.dialect import ops
 from lanewise.ir.plan import AxisPlan
-from lanewise.passes import steps
-from lanewise.passes.analysis import enclosing_axes, extent_of, nominal, volume, within
-from lanewise.passes.rebuild import walk
-from lanewise.passes.schedule import steps_of_plan
-from lanewise.passes.steps import Schedule, Step
+from lanewise.passes.core.analysis import enclosing_axes, extent_of, nominal, volume, within
+from lanewise.passes.core.rebuild import walk
+from lanewise.passes.schedule import steps
+from lanewise.passes.schedule.apply_schedule import steps_of_plan
+from lanewise.passes.schedule.steps import Schedule, Step
 
 # Every axis's plan by its name. The axes of each nest are in loop order.
 Plans = Mapping[str, AxisPlan]

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from lanewise.compiled import Compiled
-from lanewise.runtime import memory
-from lanewise.runtime.blocked import Blocked
-from lanewise.runtime.objects import address_of
-from lanewise.runtime.parameters import Call
-from lanewise.runtime.values import Operand
+from lanewise.runtime.arrays import memory
+from lanewise.runtime.arrays.blocked import Blocked
+from lanewise.runtime.arrays.values import Operand
+from lanewise.runtime.dispatch.parameters import Call
+from lanewise.runtime.native.cpython_layout import address_of
 from lanewise.timing import Stopwatch
 
 _PAGE = 4096

@@ -20,11 +20,11 @@ import llvmlite.binding as llvm
 
 from lanewise.compiled import Compiled
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
-from lanewise.passes.steps import Schedule
-from lanewise.runtime import disk
-from lanewise.runtime.lock import COMPILING
-from lanewise.runtime.threads import default_threads
-from lanewise.runtime.variants import resolve_target
+from lanewise.passes.schedule.steps import Schedule
+from lanewise.runtime.cache import disk
+from lanewise.runtime.cache.lock import COMPILING
+from lanewise.runtime.cache.variants import resolve_target
+from lanewise.runtime.native.threads import default_threads
 from lanewise.timing import Stopwatch, time_ratios
 from lanewise.tuning.sandbox import Sandbox
 

@@ -18,7 +18,7 @@ from lanewise.dsl.captures import libraries, scalars
 from lanewise.dsl.captures.bytecode import Step, steps_of
 from lanewise.dsl.captures.guards import MISSING, is_value
 from lanewise.dsl.captures.reads import UNKNOWN, Reads, Unknown, wrapped_kernel
-from lanewise.dsl.tensors import Tensor
+from lanewise.dsl.tracing.tensors import Tensor
 
 _NULL = Unknown(())  # The empty slot beside a callable. These two are told by identity.
 _NEW_FUNCTION = Unknown(())

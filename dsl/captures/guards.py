@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lanewise.dsl.source import Line
+from lanewise.dsl.graph.source import Line
 
 MISSING: Any = object()
 SHORT_TUPLE = 16  # A longer one is compared by identity.

@@ -23,7 +23,7 @@ from lanewise.dsl.captures import libraries
 from lanewise.dsl.captures.guards import MISSING, READERS, Captures, Guard, Kind, Unguarded, inherited, is_value
 from lanewise.dsl.captures.libraries import is_atom, is_fixed, is_library, is_pure, module_of
 from lanewise.dsl.captures.values import slots_of
-from lanewise.dsl.source import Line
+from lanewise.dsl.graph.source import Line
 
 MAX_GUARDED_ITEMS = 4096  # Of the containers and objects that one trace reads whole.
 MAX_GUARDED_BYTES = 1 << 16  # Of one array that it reads whole.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise.dsl.captures.reads import Unknown
-from lanewise.dsl.values import Value
+from lanewise.dsl.tracing.values import Value
 from lanewise.ir.errors import InvalidType
 
 COMPUTED = Unknown(())  # The result of an operator on run-time Python numbers. It is told by identity.

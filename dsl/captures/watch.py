@@ -14,7 +14,7 @@ from lanewise.dsl.captures.guards import Captures
 from lanewise.dsl.captures.libraries import is_atom, is_library, module_of
 from lanewise.dsl.captures.reads import Reads
 from lanewise.dsl.captures.values import objects_in
-from lanewise.dsl.source import Line
+from lanewise.dsl.graph.source import Line
 from lanewise.ir.errors import Error
 
 

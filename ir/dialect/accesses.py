@@ -13,12 +13,12 @@ from xdsl.printer import Printer
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 
-from lanewise.ir import types
+from lanewise.ir.dialect import types
 from lanewise.ir.dialect.base import IndexedOp, definition, flag_def, index_def, indices_def
 from lanewise.ir.dialect.declarations import ArrayOp, array_of
-from lanewise.ir.dialect.literals import accept, bracketed, expect, separated
 from lanewise.ir.dialect.loops import ParallelOp
-from lanewise.ir.dialect.syntax import (
+from lanewise.ir.dialect.syntax.literals import accept, bracketed, expect, separated
+from lanewise.ir.dialect.syntax.operations import (
     emit,
     in_lanes_of,
     parse_array,

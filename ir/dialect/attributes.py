@@ -14,7 +14,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from lanewise.ir.arrays import Block
-from lanewise.ir.dialect import literals
+from lanewise.ir.dialect.syntax import literals
 from lanewise.ir.index import LARGEST, Atom, Index, Lane, Var, lane
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.target import Target

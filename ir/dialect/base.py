@@ -16,7 +16,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, opt_prop_def, prop_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
-from lanewise.ir import types
+from lanewise.ir.dialect import types
 from lanewise.ir.dialect.attributes import Expressions, IndicesAttr
 from lanewise.ir.index import Index, Lane, Var
 

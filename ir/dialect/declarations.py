@@ -13,7 +13,8 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryAllocEffect
 
-from lanewise.ir import arrays, types
+from lanewise.ir import arrays
+from lanewise.ir.dialect import types
 from lanewise.ir.dialect.attributes import BlocksAttr
 from lanewise.ir.dialect.base import (
     IndexedOp,
@@ -25,7 +26,7 @@ from lanewise.ir.dialect.base import (
     integer_def,
     text_def,
 )
-from lanewise.ir.dialect.literals import (
+from lanewise.ir.dialect.syntax.literals import (
     accept,
     at_string,
     bracketed,
@@ -36,7 +37,7 @@ from lanewise.ir.dialect.literals import (
     quoted,
     record_text,
 )
-from lanewise.ir.dialect.syntax import emit, parse_index
+from lanewise.ir.dialect.syntax.operations import emit, parse_index
 from lanewise.ir.dialect.traits import InKernel
 from lanewise.ir.index import LARGEST, Var
 from lanewise.ir.signature import Array

@@ -13,16 +13,24 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from lanewise.ir import types
+from lanewise.ir.dialect import types
 from lanewise.ir.dialect.accesses import AccessOp
 from lanewise.ir.dialect.attributes import TargetAttr
 from lanewise.ir.dialect.base import Op, data_def, definition, integer_def, text_def
 from lanewise.ir.dialect.declarations import AllocOp, ArgumentOp, ResultOp, ScalarOp, SizeOp
-from lanewise.ir.dialect.literals import accept, expect, parse_integer, parse_record, parse_string, quoted, record_text
-from lanewise.ir.dialect.syntax import emit, parse_body, parse_value, print_body
+from lanewise.ir.dialect.function_types import type_error
+from lanewise.ir.dialect.functions import extracted_lane, function_of, shuffle_mask
+from lanewise.ir.dialect.syntax.literals import (
+    accept,
+    expect,
+    parse_integer,
+    parse_record,
+    parse_string,
+    quoted,
+    record_text,
+)
+from lanewise.ir.dialect.syntax.operations import emit, parse_body, parse_value, print_body
 from lanewise.ir.dialect.traits import InKernel
-from lanewise.ir.function_types import type_error
-from lanewise.ir.functions import extracted_lane, function_of, shuffle_mask
 from lanewise.ir.signature import Scalar, Signature, Size, Slot
 from lanewise.ir.target import Target
 

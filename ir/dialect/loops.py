@@ -13,7 +13,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
 
-from lanewise.ir import types
+from lanewise.ir.dialect import types
 from lanewise.ir.dialect.attributes import PlansAttr
 from lanewise.ir.dialect.base import (
     IndexedOp,
@@ -26,7 +26,8 @@ from lanewise.ir.dialect.base import (
     integer_def,
     text_def,
 )
-from lanewise.ir.dialect.literals import (
+from lanewise.ir.dialect.function_types import IDENTITIES, type_error
+from lanewise.ir.dialect.syntax.literals import (
     accept,
     expect,
     parse_integer,
@@ -36,7 +37,7 @@ from lanewise.ir.dialect.literals import (
     record_text,
     separated,
 )
-from lanewise.ir.dialect.syntax import (
+from lanewise.ir.dialect.syntax.operations import (
     Name,
     emit,
     parse_body,
@@ -50,7 +51,6 @@ from lanewise.ir.dialect.syntax import (
     print_variable,
 )
 from lanewise.ir.dialect.traits import InKernel
-from lanewise.ir.function_types import IDENTITIES, type_error
 from lanewise.ir.index import Index, Var
 from lanewise.ir.plan import AxisPlan
 

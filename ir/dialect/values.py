@@ -12,10 +12,11 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
-from lanewise.ir import types
+from lanewise.ir.dialect import types
 from lanewise.ir.dialect.base import IndexedOp, Op, definition, index_def, indices_def, text_def
-from lanewise.ir.dialect.literals import parse_word, separated
-from lanewise.ir.dialect.syntax import (
+from lanewise.ir.dialect.function_types import type_error
+from lanewise.ir.dialect.syntax.literals import parse_word, separated
+from lanewise.ir.dialect.syntax.operations import (
     emit,
     in_lanes_of,
     parse_guard,
@@ -24,7 +25,6 @@ from lanewise.ir.dialect.syntax import (
     parse_value,
     print_guards,
 )
-from lanewise.ir.function_types import type_error
 from lanewise.ir.index import Index
 
 

@@ -1,16 +1,16 @@
 """The passes that take a traced kernel to launches of work-groups."""
 
-from lanewise.passes.apply_layouts import ApplyLayouts
-from lanewise.passes.expand_math import ExpandMath
-from lanewise.passes.expand_narrow import ExpandNarrow
 from lanewise.passes.gpu.fuse_rows import FuseRows
 from lanewise.passes.gpu.isolate_statements import IsolateStatements
 from lanewise.passes.gpu.map_to_groups import MapToGroups
 from lanewise.passes.gpu.split_launches import SplitLaunches
 from lanewise.passes.gpu.unnest_reductions import UnnestReductions
-from lanewise.passes.merge_axes import MergeAxes
-from lanewise.passes.select_fma import SelectFma
-from lanewise.passes.unroll import Unroll
+from lanewise.passes.math.expand_math import ExpandMath
+from lanewise.passes.math.expand_narrow import ExpandNarrow
+from lanewise.passes.math.select_fma import SelectFma
+from lanewise.passes.memory.apply_layouts import ApplyLayouts
+from lanewise.passes.tiling.merge_axes import MergeAxes
+from lanewise.passes.tiling.unroll import Unroll
 
 PIPELINE = (
     FuseRows,  # It reasons about logical indices, which the layouts then erase.

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lanewise.ir import ops
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops
 from lanewise.ir.index import product
 from lanewise.ir.target import Target
-from lanewise.passes import fuse
-from lanewise.passes.analysis import extent_of
+from lanewise.passes.core.analysis import extent_of
+from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.gpu import geometry, tiling
-from lanewise.passes.rebuild import KernelPass, walk
+from lanewise.passes.stages import fuse
 
 
 def _pays(group: fuse.Group, target: Target) -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 
 from xdsl.ir import Operation
 
-from lanewise.ir import ops
-from lanewise.ir.bounds import greatest
-from lanewise.ir.functions import function_of
+from lanewise.ir.dialect import ops
+from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import ONE, ZERO, Index, Var
-from lanewise.passes.analysis import is_private
-from lanewise.passes.rebuild import walk
+from lanewise.ir.index.bounds import greatest
+from lanewise.passes.core.analysis import is_private
+from lanewise.passes.core.rebuild import walk
 
 _TYPICAL_EXTENT = 512
 _UNKNOWN_STRIDE = 2**40

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from xdsl.ir import SSAValue
 
-from lanewise.ir import ops
 from lanewise.ir.arrays import ArrayType
+from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, product
 from lanewise.passes.gpu.statements import Scratch
 

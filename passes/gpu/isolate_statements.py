@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Operation, SSAValue
 
-from lanewise.ir import ops, types
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops, types
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import ONE, ZERO, Index
 from lanewise.ir.plan import AxisPlan
-from lanewise.passes.analysis import is_private
+from lanewise.passes.core.analysis import is_private
+from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.gpu.statements import Scratch, used_by
-from lanewise.passes.rebuild import KernelPass, Rebuilder, walk
 
 
 class Isolator(Rebuilder):

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
-from lanewise.ir import ops
 from lanewise.ir.builder import Builder, Values
+from lanewise.ir.dialect import ops
 from lanewise.ir.index import ONE, ZERO, Index, ceil_divide, maximum, minimum
+from lanewise.passes.core.rebuild import KernelPass
 from lanewise.passes.gpu.group_memory import Cells, PrivateArray
 from lanewise.passes.gpu.shares import Sharer
 from lanewise.passes.gpu.statements import Scratch, Statement, unflatten, used_by
 from lanewise.passes.gpu.tiling import Tiling
-from lanewise.passes.rebuild import KernelPass
 
 # The most cells of local memory that one item combines.
 _RADIX = 16

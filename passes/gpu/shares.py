@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from lanewise.ir import ops
 from lanewise.ir.builder import Values
+from lanewise.ir.dialect import ops
 from lanewise.ir.index import ONE, ZERO, Index, ceil_divide, combine, maximum, minimum, product
 from lanewise.passes.gpu import geometry
 from lanewise.passes.gpu.statements import StatementRebuilder, unflatten

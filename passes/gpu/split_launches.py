@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from lanewise.ir import ops
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, ceil_divide, maximum, minimum, product
 from lanewise.ir.plan import AxisPlan
+from lanewise.passes.core.rebuild import KernelPass
 from lanewise.passes.gpu import geometry
 from lanewise.passes.gpu.statements import Scratch, Statement, StatementRebuilder, flatten
 from lanewise.passes.gpu.tiling import Tiling
-from lanewise.passes.rebuild import KernelPass
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import i1, i8
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from lanewise.ir import ops, types
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import ZERO, Index
 from lanewise.ir.signature import Array
-from lanewise.passes.analysis import is_size, memory_of, within
-from lanewise.passes.rebuild import Rebuilder, walk
+from lanewise.passes.core.analysis import is_size, memory_of, within
+from lanewise.passes.core.rebuild import Rebuilder, walk
 
 
 class Scratch:

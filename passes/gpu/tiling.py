@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lanewise.ir import ops
+from lanewise.ir.dialect import ops
 from lanewise.ir.index import ONE, Index, ceil_divide, maximum, minimum, product
 from lanewise.ir.target import Target
-from lanewise.passes.analysis import is_private
+from lanewise.passes.core.analysis import is_private
+from lanewise.passes.core.rebuild import walk
 from lanewise.passes.gpu import geometry
 from lanewise.passes.gpu.geometry import largest, likely
 from lanewise.passes.gpu.statements import Statement
-from lanewise.passes.rebuild import walk
 
 _UNROLLED_OPS = 400
 _SHORTEST_SHARED = 32

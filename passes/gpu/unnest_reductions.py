@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lanewise.ir import ops
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, product
+from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.gpu.statements import Scratch, Statement, StatementRebuilder, flatten
 from lanewise.passes.gpu.tiling import is_worth_sharing
-from lanewise.passes.rebuild import KernelPass, walk
 
 _SMALL_SCRATCH = 2**16
 

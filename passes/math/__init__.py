@@ -1,1 +1,1 @@
-"""Expansions of the functions that have no instruction. `table` lists them."""
+"""The passes that choose the instructions for arithmetic."""

@@ -6,12 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lanewise.backend import targets
-from lanewise.ir import interpreter, types
 from lanewise.ir.arrays import ITEMSIZE, ArrayType
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import types
 from lanewise.ir.index import lane
+from lanewise.ir.interpreter import machine
 from lanewise.ir.signature import Array
-from lanewise.passes.accesses.lanes import through
+from lanewise.passes.memory.vectors.lanes import through
 from support import access_patterns as patterns
 from support.access_patterns import Case
 from support.assembly import count, hot_loop, spills
@@ -144,7 +145,7 @@ def test_siblings_whose_lanes_lie_anywhere(target, dtype):
         native, results = Native(module, target), np.ones((3, siblings, lanes), dtype)
         for side, result in zip(SIDES, results):
             assert native(guarded(memory, side), result) == 0
-        interpreter.run(module, [memory, results[-1]])
+        machine.run(module, [memory, results[-1]])
         assert all(result.tobytes() == expected.tobytes() for result in results), f"seed {seed}"
 
 

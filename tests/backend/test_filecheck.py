@@ -6,11 +6,11 @@ import pytest
 from xdsl.context import Context
 
 from lanewise.backend import targets
-from lanewise.ir import ops
+from lanewise.ir.dialect import ops
 from lanewise.ir.text import from_text, to_text
-from lanewise.ir.verify import verify
-from lanewise.passes.lower_accesses import LowerAccesses
-from lanewise.passes.partial_accesses import PartialAccesses
+from lanewise.ir.verify.rules import verify
+from lanewise.passes.memory.lower_accesses import LowerAccesses
+from lanewise.passes.memory.partial_accesses import PartialAccesses
 
 
 @pytest.mark.parametrize(

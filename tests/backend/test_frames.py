@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, f32, i64
 
-from lanewise.backend import codegen, targets
-from lanewise.ir import errors, types
+from lanewise.backend import targets
+from lanewise.backend.cpu import codegen
+from lanewise.ir import errors
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import types
 from lanewise.ir.index import ZERO, Index, lane
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array

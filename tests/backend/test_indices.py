@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from lanewise.backend import targets
-from lanewise.ir import types
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import types
 from lanewise.ir.index import lane, maximum, minimum
 from support.low_level import Native, declare, lowered
 

@@ -2,11 +2,13 @@
 
 import pytest
 
-from lanewise.backend import codegen, targets
-from lanewise.ir import errors, types
+from lanewise.backend import targets
+from lanewise.backend.cpu import codegen
+from lanewise.ir import errors
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.builder import Builder
-from lanewise.ir.function_types import FUNCTIONS
+from lanewise.ir.dialect import types
+from lanewise.ir.dialect.function_types import FUNCTIONS
 from lanewise.ir.index import lane
 from support.assembly import count, hot_loop, instructions, spills
 from support.low_level import declare, lowered

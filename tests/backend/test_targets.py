@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.backend import codegen, linking, machine, targets
-from lanewise.ir import errors, types
+from lanewise.backend import targets
+from lanewise.backend.cpu import codegen
+from lanewise.backend.llvm import compiler, linking
+from lanewise.ir import errors
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import types
 from lanewise.ir.index import lane
 from support.low_level import declare, lowered
 
@@ -114,9 +117,9 @@ def test_every_target_compiles_here_at_its_full_width(name, capfd):
 def test_bad_input_to_llvm_is_an_error():
     host = targets.host()
     with pytest.raises(errors.InvalidValue, match="cannot read"):
-        machine.compile_llvm("nonsense", host)
+        compiler.compile_llvm("nonsense", host)
     with pytest.raises(errors.InvalidValue, match="rejects"):
-        machine.compile_llvm("define i32 @f() {\n%a = add i32 %a, 1\nret i32 %a\n}", host)
+        compiler.compile_llvm("define i32 @f() {\n%a = add i32 %a, 1\nret i32 %a\n}", host)
     calling = "declare void @lw_missing()\ndefine void @f() {\ncall void @lw_missing()\nret void\n}"
     with pytest.raises(errors.InvalidValue, match="cannot load"):
-        linking.link(machine.compile_llvm(calling, host), ["f"])
+        linking.link(compiler.compile_llvm(calling, host), ["f"])

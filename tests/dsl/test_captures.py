@@ -21,7 +21,7 @@ import pytest
 import lanewise as lw
 from fuzz import histories
 from lanewise.dsl.captures.watch import watched_call
-from lanewise.runtime import objects
+from lanewise.runtime.native import cpython_layout
 
 X = np.arange(1, 6, dtype=np.float32)
 UNGUARDED = ("layer.computed", "globals()['number']")
@@ -70,7 +70,7 @@ def counts(run):
     run()
     after = lw.cache_info()
     loads = after.compiles + after.disk_hits - before.compiles - before.disk_hits
-    return after.traces - before.traces, loads, (after.python_calls - before.python_calls) * objects.readable()
+    return after.traces - before.traces, loads, (after.python_calls - before.python_calls) * cpython_layout.readable()
 
 
 def agree(kernel, *args, **kwargs):

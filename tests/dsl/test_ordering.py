@@ -5,7 +5,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import primitives
-from lanewise.runtime.counters import COUNTS
+from lanewise.runtime.cache.counters import COUNTS
 from support.guard_pages import guarded
 from support.guarded_scratch import guarded_scratch
 from support.language import ir_of

@@ -11,7 +11,7 @@ import pytest
 import lanewise as lw
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS
 from lanewise.primitives import rms_norm
-from lanewise.runtime.counters import COUNTS
+from lanewise.runtime.cache.counters import COUNTS
 from support.language import check, ir_of
 
 INTEGERS = [0, 1, -1, 2, -3, 63, 64, 3037000500, 2**53 + 1, 2**63 - 1, -(2**63), 2**63, 2**64 - 1]

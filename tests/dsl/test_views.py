@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.counters import COUNTS
+from lanewise.runtime.cache.counters import COUNTS
 from support.language import assert_same, check
 
 

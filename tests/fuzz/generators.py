@@ -10,7 +10,7 @@ from fuzz import aliases, histories, modes, reuse, views
 from fuzz.cases import Case
 from fuzz.library_calls import LibraryCall
 from lanewise.backend import targets
-from lanewise.runtime import variants
+from lanewise.runtime.cache import variants
 from support.guarded_scratch import guarded_scratch
 
 

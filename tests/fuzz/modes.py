@@ -3,10 +3,10 @@
 import lanewise as lw
 from fuzz.mutations import mutated
 from fuzz.schedules import any_schedule
-from lanewise.ir import safety
-from lanewise.ir.ops import ArgumentOp, BandOp, ScalarOp, kernel_of
+from lanewise.ir.dialect.ops import ArgumentOp, BandOp, ScalarOp, kernel_of
 from lanewise.ir.text import from_text, to_text
-from lanewise.passes.rebuild import walk
+from lanewise.ir.verify import safety
+from lanewise.passes.core.rebuild import walk
 from support import stages as staging
 
 MUTANTS = 10

@@ -4,11 +4,11 @@ import math
 
 import lanewise as lw
 from lanewise.backend import targets
-from lanewise.ir import ops
+from lanewise.ir.dialect import ops
 from lanewise.passes import pipeline
-from lanewise.passes.analysis import bounding_axes, constant_arrays, dependence, written_in
-from lanewise.passes.operands import operands_of, packable_by_blocks
-from lanewise.passes.rebuild import walk
+from lanewise.passes.core.analysis import bounding_axes, constant_arrays, dependence, written_in
+from lanewise.passes.core.operands import operands_of, packable_by_blocks
+from lanewise.passes.core.rebuild import walk
 from support.stages import traced
 
 MOST_COPIES = 12

@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.backend import targets
-from lanewise.backend.machine import compile_llvm
+from lanewise.backend.llvm.compiler import compile_llvm
 from support.targets import require_target
 
 

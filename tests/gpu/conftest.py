@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 import lanewise as lw
-from lanewise.runtime import cuda, cuda_driver, devices, opencl, variants
+from lanewise.runtime.cache import variants
+from lanewise.runtime.gpu import cuda, cuda_driver, devices, opencl
 from support.cuda.driver import Driver
 
 

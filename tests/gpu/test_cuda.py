@@ -9,7 +9,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.primitives import reduce
-from lanewise.runtime import cuda_driver
+from lanewise.runtime.gpu import cuda_driver
 
 FACTOR = 2
 SPIN = 'extern "C" __global__ void spin() { for (long long t = clock64(); clock64() - t < 100000000;); }'

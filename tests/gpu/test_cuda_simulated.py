@@ -15,8 +15,8 @@ import pytest
 
 import lanewise as lw
 from lanewise.primitives import reduce
-from lanewise.runtime.cuda import CudaLauncher
-from lanewise.runtime.objects import capsule_pointer
+from lanewise.runtime.gpu.cuda import CudaLauncher
+from lanewise.runtime.native.cpython_layout import capsule_pointer
 from support.cuda.arrays import DeviceArray, Torch
 
 FACTOR = 2

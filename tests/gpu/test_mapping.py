@@ -7,10 +7,11 @@ import pytest
 
 import lanewise as lw
 from lanewise import primitives
-from lanewise.backend.gpu_plan import Plan
-from lanewise.ir import interpreter, ops
+from lanewise.backend.gpu.plan import Plan
+from lanewise.ir.dialect import ops
+from lanewise.ir.interpreter import machine
 from lanewise.ir.text import from_text, to_text
-from lanewise.ir.verify import verify
+from lanewise.ir.verify.rules import verify
 
 DEVICES = {
     "large": {},
@@ -62,7 +63,7 @@ def test_every_stage_prints_parses_verifies_and_interprets(name, device, dynamic
         found = np.ones_like(expected)
         sizes = {"extent": x.shape, "stride": x.strides}
         arrays = {"argument": x, "result": found}
-        interpreter.run(parsed, [sizes[kind][at] if kind in sizes else arrays[kind] for kind, _, at in sources])
+        machine.run(parsed, [sizes[kind][at] if kind in sizes else arrays[kind] for kind, _, at in sources])
         np.testing.assert_array_equal(found, expected, err_msg=stage)
 
     last = compiled._module(compiled.stages[-1], check)

@@ -11,7 +11,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.primitives import reduce
-from lanewise.runtime import opencl
+from lanewise.runtime.gpu import opencl
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import primitives
-from lanewise.backend.gpu_plan import Plan
+from lanewise.backend.gpu.plan import Plan
 
 OPERATIONS = "sum mean max min mul norm_lp_max norm_lp_sum norm_lp_power_p_max norm_lp_power_p_sum".split()  # noqa: SIM905
 

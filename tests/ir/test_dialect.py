@@ -16,10 +16,11 @@ from xdsl.utils.exceptions import VerifyException
 
 import lanewise as lw
 from lanewise import dialect, primitives
-from lanewise.backend import codegen, targets
-from lanewise.ir import ops
+from lanewise.backend import targets
+from lanewise.backend.cpu import codegen
+from lanewise.ir.dialect import ops
 from lanewise.passes import pipeline
-from lanewise.passes.rebuild import Rebuilder
+from lanewise.passes.core.rebuild import Rebuilder
 from support.stages import stage_texts, traced
 
 ROWS = lw.spec((33, 70), np.float32)

@@ -6,20 +6,20 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from lanewise.ir import interpreter
 from lanewise.ir.errors import InvalidValue, OutOfMemory
+from lanewise.ir.interpreter import machine
 from lanewise.ir.text import from_text
 
 RANDOM = np.random.default_rng(0)
 
 
 def run(body, *slots):
-    interpreter.run(from_text(f'lw.kernel "k" version 1 {{\n{body}\n}}'), list(slots))
+    machine.run(from_text(f'lw.kernel "k" version 1 {{\n{body}\n}}'), list(slots))
 
 
 @pytest.fixture(params=[1, 3, 16, 2**16])
 def any_batch(request, monkeypatch):
-    monkeypatch.setattr(interpreter, "BATCH_ITERATIONS", request.param)
+    monkeypatch.setattr(machine, "BATCH_ITERATIONS", request.param)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 5])

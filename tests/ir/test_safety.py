@@ -6,11 +6,11 @@ import re
 
 import pytest
 
-from lanewise.ir import safety
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import BUILD, Index, Var
-from lanewise.ir.safety_proofs import follows
+from lanewise.ir.index.proofs import follows
 from lanewise.ir.text import from_text
+from lanewise.ir.verify import safety
 
 DECLARATIONS = """%n = lw.size  %m = lw.size  %step = lw.size signed  %f = lw.scalar float32  %k = lw.scalar int32
 %x = lw.argument float32[%n] strides [%step] written  %z = lw.argument float32[%m]  %y = lw.result float32[8, 8]"""

@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 from xdsl.parser import Parser
 
-from lanewise.ir import ops, types
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.function_types import FUNCTIONS, type_error
 from lanewise.ir.errors import InvalidType, InvalidValue
-from lanewise.ir.function_types import FUNCTIONS, type_error
 from lanewise.ir.index import Index
-from lanewise.ir.interpreter import run
+from lanewise.ir.interpreter.machine import run
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.ir.text import from_text, to_text
-from lanewise.ir.verify import verify
+from lanewise.ir.verify.rules import verify
 
 EVERY_OP = """\
 lw.kernel "every_op" version 1 {

@@ -1,4 +1,4 @@
-"""Fits the minimax polynomials and prints passes/math/coefficients.py. Needs mpmath."""
+"""Fits the minimax polynomials and prints passes/math/expansions/coefficients.py. Needs mpmath."""
 
 import textwrap
 from collections.abc import Callable

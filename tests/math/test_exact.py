@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from xdsl.dialects.builtin import f32
 
-from lanewise.ir import types
+from lanewise.ir.dialect import types
 from support.expansions import (
     MACHINES,
     all_pairs,

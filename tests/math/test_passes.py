@@ -11,13 +11,13 @@ import pytest
 from xdsl.context import Context
 
 from lanewise.backend import targets
-from lanewise.ir import ops, types
-from lanewise.ir.function_types import FUNCTIONS
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.function_types import FUNCTIONS
 from lanewise.ir.text import from_text, to_text
-from lanewise.ir.verify import verify
-from lanewise.passes.expand_math import ExpandMath
-from lanewise.passes.expand_narrow import ExpandNarrow
-from lanewise.passes.math.table import CASTS, EXPANSIONS
+from lanewise.ir.verify.rules import verify
+from lanewise.passes.math.expand_math import ExpandMath
+from lanewise.passes.math.expand_narrow import ExpandNarrow
+from lanewise.passes.math.expansions.table import CASTS, EXPANSIONS
 from support.expansions import MACHINES, Loop
 
 CALL = re.compile(r"^\t(call|bl)\t.*", re.MULTILINE)

@@ -14,9 +14,9 @@ from filecheck.options import Options
 from xdsl.context import Context
 
 from lanewise.backend import targets
-from lanewise.ir import interpreter
-from lanewise.ir.interpreter_memory import Memory
-from lanewise.ir.ops import kernel_of
+from lanewise.ir.dialect.ops import kernel_of
+from lanewise.ir.interpreter import machine
+from lanewise.ir.interpreter.memory import Memory
 from lanewise.ir.signature import Scalar, Size
 from lanewise.ir.text import from_text, to_text
 from lanewise.passes import pipeline
@@ -56,7 +56,7 @@ def memory_after(text, sizes):
             count = Memory(slot, lambda index: index.evaluate(known)).nbytes // slot.type.itemsize
             limit = slot.bound or (128 if "int8" in slot.type.dtype else 5)
             slots.append(rng.integers(-limit, limit, count).astype(slot.type.dtype))
-    interpreter.run(module, slots)
+    machine.run(module, slots)
     return slots
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.ir import ops
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops
 from lanewise.primitives import conv2d
 
 

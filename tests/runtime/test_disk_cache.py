@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime import disk
+from lanewise.runtime.cache import disk
 from support.processes import run_python
 
 pytestmark = pytest.mark.usefixtures("cache_dir")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime import objects
+from lanewise.runtime.native import cpython_layout
 
 FE_UPWARD = {"x86_64": 0x800, "aarch64": 0x400000, "arm64": 0x400000}
 
@@ -31,7 +31,7 @@ def test_workers_round_as_the_caller_does(target):
 
 
 def test_a_free_threaded_build_checks_calls_in_python_even_while_it_has_the_gil(monkeypatch):
-    assert objects.readable() != bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    assert cpython_layout.readable() != bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
     monkeypatch.setattr(sys, "_is_gil_enabled", lambda: True, raising=False)
     monkeypatch.setitem(sysconfig.get_config_vars(), "Py_GIL_DISABLED", 1)
-    assert not objects.readable.__wrapped__()
+    assert not cpython_layout.readable.__wrapped__()

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lanewise.runtime import native
+from lanewise.runtime.native import library
 
 POINTER, INT64 = ctypes.c_void_p, ctypes.c_int64
 BODY = ctypes.CFUNCTYPE(ctypes.c_int32, POINTER, INT64, INT64)
 
 
 def service(name, result, *arguments):
-    return ctypes.CFUNCTYPE(result, POINTER, *arguments)(native.library().address(name))
+    return ctypes.CFUNCTYPE(result, POINTER, *arguments)(library.library().address(name))
 
 
 def run_parallel(body, total, threads, pieces=None):

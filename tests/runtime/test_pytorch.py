@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime import objects
-from lanewise.runtime.counters import COUNTS
+from lanewise.runtime.cache.counters import COUNTS
+from lanewise.runtime.native import cpython_layout
 from support.processes import run_python
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
@@ -80,7 +80,7 @@ def test_written_tensors_stay_on_the_native_path(torch):
         accumulate(argument, x)
         before = COUNTS["python_calls"]
         accumulate(argument, x)
-        assert COUNTS["python_calls"] - before == (not objects.readable())
+        assert COUNTS["python_calls"] - before == (not cpython_layout.readable())
     assert (total == 4).all()
 
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from lanewise.ir.errors import Error
-from lanewise.runtime import threads
+from lanewise.runtime.native import threads
 
 
 def machine(root, files):

@@ -73,7 +73,7 @@ def test_threads_that_meet_a_new_kernel_together_compile_it_once(cache_dir):
     assert run_python(PRELUDE + script) == "6 1"
 
 
-@pytest.mark.parametrize("module", ["llvmlite", "lanewise.runtime.native", "xdsl"])
+@pytest.mark.parametrize("module", ["llvmlite", "lanewise.runtime.native.library", "xdsl"])
 def test_a_fork_while_another_thread_imports_the_compiler(cache_dir, module):
     script = """
         import sys
@@ -93,7 +93,7 @@ STRESS = """
 import multiprocessing, os, random, signal, sys, threading, time
 import numpy as np, lanewise as lw
 import numpy.random  # Python itself hangs a child that was forked while another thread was importing it.
-from lanewise.runtime import disk
+from lanewise.runtime.cache import disk
 
 def work(seed, rounds):
     rng = np.random.default_rng(seed)

@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lanewise.backend import codegen
-from lanewise.ir import interpreter, ops, types
+from lanewise.backend.cpu import codegen
 from lanewise.ir.arrays import ITEMSIZE, ArrayType
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, ceil_divide, lane
+from lanewise.ir.interpreter import machine
 from lanewise.ir.signature import Array
-from lanewise.passes.accesses.lanes import is_contiguous
-from lanewise.passes.rebuild import walk
+from lanewise.passes.core.rebuild import walk
+from lanewise.passes.memory.vectors.lanes import is_contiguous
 from support.guard_pages import SIDES, guarded
 from support.low_level import Native, declare, lowered
 
@@ -123,7 +124,7 @@ class Case:
                 copy, own = guarded(memory, side), table.copy()
                 assert native(*[n] * self.sizes, copy, own) == 0
                 np.testing.assert_array_equal(copy if self.store else own, expected, f"n = {n}")
-        interpreter.run(self.module, [*[n] * self.sizes, self._view(memory, n), table])
+        machine.run(self.module, [*[n] * self.sizes, self._view(memory, n), table])
         np.testing.assert_array_equal(memory if self.store else table, expected)
 
     def _view(self, memory, n):

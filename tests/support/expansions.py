@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 from xdsl.context import Context
 
-from lanewise.backend import codegen, linking, targets
-from lanewise.ir import interpreter, types
+from lanewise.backend import targets
+from lanewise.backend.cpu import codegen
+from lanewise.backend.llvm import linking
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import types
 from lanewise.ir.errors import Unavailable
 from lanewise.ir.index import lane
+from lanewise.ir.interpreter import machine as interpreter
 from lanewise.ir.signature import Array
-from lanewise.passes.expand_math import ExpandMath
-from lanewise.passes.expand_narrow import ExpandNarrow
+from lanewise.passes.math.expand_math import ExpandMath
+from lanewise.passes.math.expand_narrow import ExpandNarrow
 
 # Each takes its own path through some expansion. Scalars with FMA are what the GPUs get.
 MACHINES = [("avx512", 16), ("avx2", 8), ("sse4.1", 4), ("portable", 4), ("avx2", 0)]

@@ -10,8 +10,10 @@ from unittest import mock
 
 import numpy as np
 
-from lanewise.backend import cpu
-from lanewise.runtime import disk, memory, native
+from lanewise.backend.cpu import frame
+from lanewise.runtime.arrays import memory
+from lanewise.runtime.cache import disk
+from lanewise.runtime.native import library
 from support.guard_pages import guarded
 
 _live = {}
@@ -41,16 +43,16 @@ def _release(context, address):
 
 @contextmanager
 def guarded_scratch():
-    initialize, key_of = native.Launch.__init__, disk.key_of
+    initialize, key_of = library.Launch.__init__, disk.key_of
 
     def with_guards(launch, *args, **kwargs):
         initialize(launch, *args, **kwargs)
         launch.allocate, launch.release = (ctypes.cast(each, ctypes.c_void_p) for each in (_allocate, _release))
 
     with (
-        mock.patch.object(native.Launch, "__init__", with_guards),
+        mock.patch.object(library.Launch, "__init__", with_guards),
         mock.patch.object(memory, "empty", _empty),
-        mock.patch.object(cpu, "STACK_BYTES", 0),
+        mock.patch.object(frame, "STACK_BYTES", 0),
         mock.patch.object(disk, "key_of", lambda *parts: key_of("guarded scratch", *parts)),
     ):
         yield

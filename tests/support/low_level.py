@@ -7,13 +7,15 @@ import pytest
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from lanewise.backend import codegen, linking, targets
+from lanewise.backend import targets
+from lanewise.backend.cpu import codegen
+from lanewise.backend.llvm import linking
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.errors import Unavailable
 from lanewise.ir.signature import Array
-from lanewise.ir.verify import verify
-from lanewise.passes.lower_accesses import LowerAccesses
-from lanewise.passes.partial_accesses import PartialAccesses
+from lanewise.ir.verify.rules import verify
+from lanewise.passes.memory.lower_accesses import LowerAccesses
+from lanewise.passes.memory.partial_accesses import PartialAccesses
 
 
 def declare(b, name, dtype, *shape, written=False):

@@ -1,10 +1,10 @@
 """Runs a kernel's IR in the interpreter as it stands after any pass."""
 
 from lanewise.backend import targets
-from lanewise.ir import interpreter
+from lanewise.ir.interpreter import machine
 from lanewise.ir.text import from_text, to_text
 from lanewise.passes import pipeline
-from lanewise.runtime import slots
+from lanewise.runtime.dispatch import slots
 
 
 def traced(kernel, *args, **kwargs):
@@ -30,5 +30,5 @@ def interpret(text, kernel, *args, **kwargs):
     module = from_text(text)
     variant, binding = kernel._trace(args, kwargs, None)
     values = slots.fill(variant.interface, binding)
-    interpreter.run(module, values)
+    machine.run(module, values)
     return slots.returned(variant.interface, binding, values)

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from lanewise.runtime.executable import _collector_paused
+from lanewise.runtime.cache.executable import _collector_paused
 from support.cuda.memory import Fault, Memory
 from support.cuda.ptx import entries_of
 

@@ -1,0 +1,1 @@
+"""The emitter for GPUs, to SPIR-V and PTX."""

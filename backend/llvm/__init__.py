@@ -1,0 +1,1 @@
+"""Writing LLVM's text, and compiling and linking it. Every target shares this."""

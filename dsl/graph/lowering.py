@@ -1,0 +1,116 @@
+"""Turns a program into the dialect, one operation at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc, i1, i8
+from xdsl.ir import Attribute, SSAValue
+
+from lanewise.dsl.graph.nodes import Buffer
+from lanewise.dsl.graph.program import Program, array_of
+from lanewise.dsl.graph.source import Line
+from lanewise.dsl.graph.statements import Operation, Scope, Statement
+from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import types
+from lanewise.ir.index import Index, Var
+from lanewise.ir.plan import AxisPlan
+from lanewise.ir.signature import Array, Scalar, Size
+
+
+def lower(program: Program) -> ModuleOp:
+    return _Lowering(program).builder.module(program.name)
+
+
+@lru_cache(maxsize=256)
+def _location(line: Line | None) -> Any:
+    return UnknownLoc() if line is None else FileLineColLoc(StringAttr(line[0]), IntAttr(line[1]), IntAttr(0))
+
+
+def _type(dtype: str) -> Attribute:
+    return i1 if dtype == "bool" else types.STORAGE[dtype]
+
+
+class _Lowering:
+    def __init__(self, program: Program) -> None:
+        builder = self.builder = Builder()
+        self.variables: dict[Var, Index] = {}
+        self.arrays: dict[Buffer, SSAValue] = {}
+        self.scalars: dict[str, SSAValue] = {}
+        self.values: dict[Operation, SSAValue] = {}
+        for slot, buffer in zip(program.signature.slots, program.buffers):
+            if isinstance(slot, Size):
+                self.variables[slot.variable] = builder.size(slot.name, slot.signed)
+            elif isinstance(slot, Scalar):
+                self.scalars[slot.name] = builder.scalar(slot.name, slot.dtype)
+            elif buffer is not None:
+                self.arrays[buffer] = builder.declare(self._array(buffer))
+        plan = program.plan
+        for buffer in plan.scratch:
+            self.arrays[buffer] = builder.alloc(self._array(buffer))
+        self._operations(plan.prologue)
+        for condition, message in plan.requirements:
+            builder.location = _location(condition.line)
+            builder.require(self.values[condition], message)
+        for statement in plan.statements:
+            self._statement(statement)
+
+    def _array(self, buffer: Buffer) -> Array:
+        return replace(array_of(buffer), type=buffer.type.substitute(self.variables))
+
+    def _indices(self, indices: Sequence[Index]) -> list[Index]:
+        return [index.substitute(self.variables) for index in indices]
+
+    def _band(self, scope: Scope) -> tuple[list[AxisPlan], list[Index]]:
+        return [AxisPlan(axis.name) for axis in scope.axes], self._indices([axis.extent for axis in scope.axes])
+
+    def _operations(self, scope: Scope, places: Sequence[Index] = ()) -> None:
+        self.variables.update(zip(scope.axes, places))
+        for operation in scope.operations:
+            self.builder.location = _location(operation.line)
+            self.values[operation] = self._value(operation)
+
+    def _statement(self, statement: Statement) -> None:
+        builder = self.builder
+
+        def body(places: Sequence[Index]) -> None:
+            self._operations(statement.body, places)
+            for target, operation, line in statement.stores:
+                builder.location = _location(line)
+                value = self.values[operation]
+                value = builder.apply("extui", value, to=i8) if value.type == i1 else value
+                builder.write(self.arrays[target.buffer], self._indices(target.indices), value)
+
+        builder.location = _location(statement.stores[0].line)
+        if statement.body.axes:
+            builder.loop(*self._band(statement.body), body)
+        else:
+            body(())
+
+    def _value(self, operation: Operation) -> SSAValue:
+        builder, detail, value_type = self.builder, operation.detail, _type(operation.dtype)
+        match operation.kind:
+            case "constant":
+                return builder.constant(detail, value_type)
+            case "index":
+                return builder.index(detail.substitute(self.variables), value_type)
+            case "test":
+                return builder.test(self._indices(detail))
+            case "apply":
+                return builder.apply(detail, *(self.values[operand] for operand in operation.operands), to=value_type)
+            case "reduce":
+
+                def body(places: Sequence[Index]) -> SSAValue:
+                    self._operations(detail[1], places)
+                    return self.values[operation.operands[0]]
+
+                return builder.reduce(detail[0], *self._band(detail[1]), body)
+            case "scalar":
+                value = self.scalars[detail]
+            case _:
+                indices, guards = self._indices(detail.indices), self._indices(detail.guards)
+                value = builder.read(self.arrays[detail.buffer], indices, guards)
+        return builder.apply("cmpi.ne", value, 0) if value_type == i1 else value

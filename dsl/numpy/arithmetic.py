@@ -1,0 +1,342 @@
+"""NumPy's elementwise functions and reductions, on terms. To add a function, add a row to `UFUNCS`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, common_type, computed_as, integer_range, kind, ufunc_types
+from lanewise.dsl.graph.nodes import AxisVar, Node, Reduce
+from lanewise.dsl.graph.recording import active
+from lanewise.dsl.tracing.terms import Term, fits, holds_index, literal, narrowed, operand, stored, zero
+from lanewise.ir.errors import InvalidType, InvalidValue
+from lanewise.ir.index import Index, product
+
+# The name of an IR function, or a formula of the operands' type and nodes.
+Rule = str | Callable[..., Node]
+
+
+def _op(function: str, *operands: Node | float) -> Node:
+    """An IR function whose result, and any Python number among its operands, has the type of its last node."""
+    graph = active()
+    dtype = next(node.dtype for node in reversed(operands) if isinstance(node, Node))
+    plain = float if kind(dtype) == "f" else int
+    nodes = [node if isinstance(node, Node) else graph.constant(plain(node), dtype) for node in operands]
+    return graph.apply(function, "bool" if function.startswith("cmp") else dtype, *nodes)
+
+
+def _same(x: Node) -> Node:
+    return x
+
+
+def _always(answer: bool) -> Rule:
+    return lambda x: active().constant(int(answer), "bool")
+
+
+def _float_power(x: Node, y: Node) -> Node:
+    # These are the exponents that NumPy, too, hands to another function.
+    shortcuts: dict[Any, Callable[[], Node]] = {
+        -1: lambda: _op("divf", 1, x),
+        0.5: lambda: _op("sqrt", x),
+        1: lambda: x,
+        2: lambda: _op("mulf", x, x),
+    }
+    return shortcuts[y.detail]() if y.kind == "constant" and y.detail in shortcuts else _op("powf", x, y)
+
+
+def _integer_power(x: Node, y: Node, sign: str) -> Node:
+    graph, message = active(), "integers to negative integer powers are not allowed; convert the base with astype"
+    if y.kind != "constant":
+        if y.invariant and sign == "s":
+            graph.check(_op("cmpi.sge", y, 0), message)
+        return _op(f"ipow.{sign}", x, y)
+    if y.detail < 0:
+        raise InvalidValue(message)
+    result = x if y.detail else graph.constant(1, x.dtype)
+    for bit in f"{y.detail:b}"[1:]:
+        result = _op("muli", result, result)
+        result = _op("muli", result, x) if bit == "1" else result
+    return result
+
+
+def _float_sign(x: Node) -> Node:
+    unit = _op("copysign", 1, x)
+    return _op("select", _op("cmpf.one", x, 0), unit, _op("absf", x))
+
+
+def _integer_reciprocal(x: Node) -> Node:
+    return _op("select", _op("cmpi.ule", _op("addi", x, 1), 2), x, 0)
+
+
+def _ignoring_nan(function: str) -> Rule:
+    def rule(x: Node, y: Node) -> Node:
+        result = _op("select", _op("cmpf.uno", y, y), x, _op(function, x, y))
+        return _op("select", _op("cmpf.uno", x, x), y, result)
+
+    return rule
+
+
+def _logaddexp(x: Node, y: Node) -> Node:
+    # Equal infinities would give NaN for their distance.
+    distance = _op("select", _op("cmpf.oeq", x, y), 0, _op("absf", _op("subf", x, y)))
+    return _op("addf", _op("maximumf", x, y), _op("log1p", _op("exp", _op("negf", distance))))
+
+
+def _comparison(relation: str) -> dict[str, Rule]:
+    if relation in ("eq", "ne"):
+        return {"f": "cmpf.oeq" if relation == "eq" else "cmpf.une", "iub": f"cmpi.{relation}"}
+    return {"f": f"cmpf.o{relation}", "i": f"cmpi.s{relation}", "ub": f"cmpi.u{relation}"}
+
+
+COMPARISONS: dict[Any, str] = {
+    np.equal: "eq",
+    np.not_equal: "ne",
+    np.less: "lt",
+    np.less_equal: "le",
+    np.greater: "gt",
+    np.greater_equal: "ge",
+}
+_LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
+PREDICATES = (*COMPARISONS, *_LOGICAL, np.isnan, np.isinf, np.isfinite)
+_FLOAT_FUNCTIONS = ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sin", "cos", "copysign")
+BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
+APPROXIMATE = (np.exp, np.exp2, np.expm1, np.log, np.log2, np.log1p, np.logaddexp, np.tanh, np.sin, np.cos)
+
+# For each ufunc, a rule for each kind of operand: float, signed, unsigned and bool.
+UFUNCS: dict[Any, dict[str, Rule]] = {
+    np.add: {"f": "addf", "iu": "addi", "b": "ori"},
+    np.subtract: {"f": "subf", "iu": "subi"},
+    np.multiply: {"f": "mulf", "iu": "muli", "b": "andi"},
+    np.divide: {"f": "divf"},
+    np.floor_divide: {"f": "floordivf", "i": "floordiv.s", "u": "floordiv.u"},
+    np.remainder: {"f": "modf", "i": "mod.s", "u": "mod.u"},
+    np.power: {
+        "f": _float_power,
+        "i": lambda x, y: _integer_power(x, y, "s"),
+        "u": lambda x, y: _integer_power(x, y, "u"),
+    },
+    np.negative: {"f": "negf", "iu": lambda x: _op("subi", 0, x)},
+    np.positive: {"fiub": _same},
+    np.absolute: {"f": "absf", "i": "absi", "ub": _same},
+    np.fabs: {"f": "absf"},
+    np.sign: {
+        "f": _float_sign,
+        "i": lambda x: _op("maxsi", _op("minsi", x, 1), -1),
+        "u": lambda x: _op("minui", x, 1),
+    },
+    np.square: {"f": lambda x: _op("mulf", x, x), "iu": lambda x: _op("muli", x, x)},
+    np.reciprocal: {
+        "f": lambda x: _op("divf", 1, x),
+        "i": _integer_reciprocal,
+        "u": lambda x: _op("select", _op("cmpi.eq", x, 1), x, 0),
+    },
+    np.maximum: {"f": "maximumf", "i": "maxsi", "u": "maxui", "b": "ori"},
+    np.minimum: {"f": "minimumf", "i": "minsi", "u": "minui", "b": "andi"},
+    np.fmax: {"f": _ignoring_nan("maximumf"), "i": "maxsi", "u": "maxui", "b": "ori"},
+    np.fmin: {"f": _ignoring_nan("minimumf"), "i": "minsi", "u": "minui", "b": "andi"},
+    **{getattr(np, name): {"f": name} for name in _FLOAT_FUNCTIONS},
+    np.logaddexp: {"f": _logaddexp},
+    **{getattr(np, name): {"f": name, "iub": _same} for name in ("floor", "ceil", "trunc")},
+    np.rint: {"f": "roundeven"},
+    np.isnan: {"f": lambda x: _op("cmpf.uno", x, x), "iub": _always(False)},
+    np.isinf: {"f": lambda x: _op("cmpf.oeq", _op("absf", x), math.inf), "iub": _always(False)},
+    np.isfinite: {"f": lambda x: _op("cmpf.olt", _op("absf", x), math.inf), "iub": _always(True)},
+    np.bitwise_and: {"iub": "andi"},
+    np.bitwise_or: {"iub": "ori"},
+    np.bitwise_xor: {"iub": "xori"},
+    np.invert: {"iub": lambda x: _op("xori", x, 1 if x.dtype == "bool" else -1)},
+    np.left_shift: {"iu": "shl.any"},
+    np.right_shift: {"i": "shr.s", "u": "shr.u"},
+    np.logical_and: {"b": "andi"},
+    np.logical_or: {"b": "ori"},
+    np.logical_xor: {"b": "xori"},
+    np.logical_not: {"b": lambda x: _op("xori", x, 1)},
+    **{ufunc: _comparison(relation) for ufunc, relation in COMPARISONS.items()},
+}
+
+
+def _rule(ufunc: np.ufunc, dtype: str) -> Rule:
+    for kinds, rule in UFUNCS[ufunc].items():
+        if kind(dtype) in kinds:
+            return rule
+    raise InvalidType(f"np.{ufunc.__name__} is not supported for {dtype} in a kernel")
+
+
+def _run(ufunc: np.ufunc, dtype: str, *nodes: Node) -> Node:
+    rule = _rule(ufunc, dtype)
+    return _op(rule, *nodes) if isinstance(rule, str) else rule(*nodes)
+
+
+def call(ufunc: np.ufunc, *terms: Term) -> Term:
+    if ufunc in COMPARISONS and all(kind(term.dtype) != "f" for term in terms):
+        return Term(_compare_integers(ufunc, *terms), "bool")
+    if ufunc in _LOGICAL:
+        return Term(_run(ufunc, "bool", *(operand(term, "bool") for term in terms)), "bool")
+    *taken, given = ufunc_types(ufunc, tuple(term.typing for term in terms))
+    nodes = list(map(operand, terms, taken))
+    if kind(given) in "iu" and (index := _affine(ufunc, terms)) is not None and holds_index(given, index):
+        return Term(active().index(index, given), given)
+    return Term(_run(ufunc, taken[0], *nodes), given)
+
+
+def operate(ufunc: np.ufunc, *terms: Term) -> Term:
+    """An operator. On weak values alone it gives another, which wraps at 64 bits; `python_numbers` adds the checks."""
+    if not all(term.weak for term in terms):
+        return call(ufunc, *terms)
+    if ufunc not in BITWISE:
+        terms = tuple(map(as_number, terms))
+    if any(term.dtype == "uint64" for term in terms):  # An argument beyond int64 keeps its own type.
+        terms = tuple(term._replace(weak=term.dtype != "uint64") for term in terms)
+    if ufunc is np.power and (terms[1].number or 0) < 0:
+        terms = (terms[0], literal(float(terms[1].number or 0)))
+    return call(ufunc, *terms)._replace(weak=True)
+
+
+def as_number(scalar: Term) -> Term:
+    """Python's arithmetic takes a bool as an int."""
+    return Term(operand(scalar, "int64"), "int64", True) if scalar.dtype == "bool" else scalar
+
+
+def _affine(ufunc: np.ufunc, terms: Sequence[Term]) -> Index | None:
+    """The result as an index, if it is one."""
+    indices = [index for term in terms if (index := term.affine) is not None]
+    if len(indices) < len(terms):
+        return None
+    sizes, a, b = active().sizes, indices[0], indices[1] if indices[1:] else None
+    result = None
+    if b is None:
+        result = -a if ufunc is np.negative else a if ufunc is np.positive else None
+    elif ufunc in (np.add, np.subtract):
+        result = a + b if ufunc is np.add else a - b
+    elif ufunc is np.multiply:
+        result = a * b if a.variables <= sizes.hints.keys() or b.variables <= sizes.hints.keys() else None
+    elif ufunc in (np.floor_divide, np.remainder) and b.variables <= sizes.hints.keys() and sizes.holds(b - 1):
+        if b.terms and not a.variables <= sizes.hints.keys():
+            b = Index.of(sizes.fix(b))  # Dividing an axis by a run-time size would turn every access into a gather.
+        result = a // b if ufunc is np.floor_divide else a % b
+    if result is None or any(abs(number) > 2**48 for number in (result.constant, *result.terms.values())):
+        return None
+    return result
+
+
+def _compare_integers(ufunc: np.ufunc, a: Term, b: Term) -> Node:
+    """As in NumPy, the answer is that of the true values, whatever their types."""
+    graph, relation = active(), COMPARISONS[ufunc]
+    if a.affine is not None and b.affine is not None and abs((a.affine - b.affine).constant) < 2**48:
+        gap = a.affine - b.affine
+        guards = {"lt": (-gap - 1,), "le": (-gap,), "gt": (gap - 1,), "ge": (gap,)}.get(relation, (gap, -gap))
+        return _op("xori", graph.test(guards), 1) if relation == "ne" else graph.test(guards)
+    for scalar, other, flip in ((b, a, 1), (a, b, -1)):
+        if not scalar.weak or scalar.dtype == "bool" or other.dtype == "bool":
+            continue
+        low, high = integer_range(other.dtype)
+        if (number := scalar.number) is not None:
+            if not low <= number <= high:
+                return graph.constant(int(ufunc(*(0, 1 if number > 0 else -1)[::flip])), "bool")
+            return _run(ufunc, other.dtype, *(operand(other, other.dtype), operand(scalar, other.dtype))[::flip])
+        if scalar.node.invariant and not other.weak:
+            cast = operand(scalar._replace(weak=False), other.dtype)
+            inside = _run(ufunc, other.dtype, *(other.node, cast)[::flip])
+            outside = _run(ufunc, scalar.dtype, *(zero(scalar.dtype), scalar.node)[::flip])
+            return _op("select", fits(scalar, other.dtype), inside, outside)
+    left, right, _ = ufunc_types(ufunc, ((a.dtype, False), (b.dtype, False)))
+    x, y = operand(a, left), operand(b, right)
+    if left == right:
+        return _run(ufunc, left, x, y)
+    signed, when_negative = (x, ufunc(-1, 0)) if left == "int64" else (y, ufunc(0, -1))
+    return _op("select", _op("cmpi.slt", signed, 0), int(when_negative), _run(ufunc, "uint64", x, y))
+
+
+def special(function: str, term: Term) -> Term:
+    """`erf`, `sigmoid` or `rsqrt`. Each is typed like `np.exp`, but leaves a Python scalar weak."""
+    dtype = ufunc_types(np.exp, (term.typing,))[0]
+    dtype = "float64" if term.weak else dtype
+    return Term(_op(function, operand(term, dtype)), dtype, term.weak)
+
+
+def astype(term: Term, dtype: str) -> Term:
+    if term.number is not None and dtype in NARROW_FLOATS:
+        with np.errstate(all="ignore"):
+            return literal(np.float64(operand(term, "float64").detail).astype(DTYPES[dtype]), dtype)
+    return Term(stored(term._replace(weak=False) if term.number is None else term, dtype), dtype)
+
+
+def converted(term: Term, dtype: str) -> Term:
+    """As `astype`, but a Python scalar is converted as NumPy converts an operand: an integer must fit."""
+    if term.weak and dtype not in NARROW_FLOATS:
+        return Term(operand(term, dtype), dtype)
+    return narrowed(term, dtype) if term.weak and term.node.invariant else astype(term, dtype)
+
+
+def where(condition: Term, a: Term, b: Term) -> Term:
+    dtype = common_type((a.typing, b.typing))
+    if dtype in NARROW_FLOATS:  # np.where makes a Python scalar an array first, and so rounds it only once.
+        a, b = (
+            astype(term, dtype) if term.typing == ("float64", True) and term.node.invariant else term for term in (a, b)
+        )
+    return Term(_op("select", operand(condition, "bool"), operand(a, dtype), operand(b, dtype)), dtype)
+
+
+def clip(x: Term, low: Term | None, high: Term | None) -> Term:
+    x = x._replace(weak=False)
+    dtype = common_type(tuple(term.typing for term in (x, low, high) if term))
+    if low and high and dtype != "float16":
+        dtype = computed_as(dtype)  # ml_dtypes has no loop for this, so NumPy gives float32.
+    node = operand(x, dtype)
+    for ufunc, limit in ((np.maximum, low), (np.minimum, high)):
+        if limit is None:
+            continue
+        if limit.weak and kind(limit.dtype) in "iu" and kind(x.dtype) in "iu":
+            # A limit beyond the type's own clips nothing.
+            own = integer_range(dtype)[ufunc is np.minimum]
+            if limit.number is not None:
+                limit = literal((max if ufunc is np.maximum else min)(limit.number, own))
+            elif own < 2**63 and limit.dtype == "int64":
+                limit = call(ufunc, limit, literal(own))._replace(weak=True)
+        node = _run(ufunc, dtype, node, operand(limit, dtype))
+    return Term(node, dtype)
+
+
+def average(total: Term, count: Term) -> Term:
+    """Unlike a Python scalar, the count is not rounded to a narrow float."""
+    if total.dtype not in NARROW_FLOATS:
+        return call(np.divide, total, count)
+    return Term(_op("divf", operand(total, "float32"), operand(count, "float32")), total.dtype)
+
+
+_COMBINING = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_COMBINING |= {"any": np.logical_or, "all": np.logical_and}
+
+
+def reduce(name: str, term: Term, axes: Sequence[AxisVar], labels: Sequence[str], dtype: str | None) -> Term:
+    """`name` is that of a NumPy method."""
+    graph = active()
+    extents = [axis.extent for axis in axes]
+    if dtype is not None and dtype != term.dtype:
+        term = astype(term, dtype)
+    if name == "mean":
+        dtype = dtype or (term.dtype if kind(term.dtype) == "f" else "float64")
+        total = reduce("sum", Term(operand(term, dtype), dtype), axes, labels, dtype)
+        mean = average(total, Term(graph.index(product(extents)), "int64", True))
+        return mean if mean.dtype == dtype else astype(mean, dtype)
+    if name in ("any", "all"):
+        dtype = "bool"
+    elif dtype is None:
+        widened = {"b": "int64", "i": "int64", "u": "uint64"} if name in ("sum", "prod") else {}
+        dtype = widened.get(kind(term.dtype), term.dtype)
+    if name in ("max", "min"):
+        for label, extent in zip(labels, extents):
+            message = f"cannot take the {name} over axis `{label}`, which is empty"
+            if not graph.sizes.holds(extent - 1, (message, InvalidValue)):
+                raise InvalidValue(message)
+    graph.sizes.label(labels, extents)
+    body, combiner = operand(term, dtype), _rule(_COMBINING[name], dtype)
+    assert isinstance(combiner, str)
+    if any(extent == 0 for extent in extents):
+        return Term(operand(literal(name in ("prod", "all")), dtype), dtype)
+    if not axes:
+        return Term(body, dtype)
+    return Term(graph.node("reduce", body.dtype, Reduce(combiner, tuple(axes), tuple(labels)), body), dtype)

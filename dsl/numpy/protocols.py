@@ -1,0 +1,353 @@
+"""Routes operators, methods and NumPy's protocols to the language, and refuses the rest by name."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, casts_same_kind, common_type, kind, name_of
+from lanewise.dsl.graph.recording import ACTIVE
+from lanewise.dsl.numpy import arithmetic, assignment, indexing, new_arrays, python_numbers, reductions, shapes
+from lanewise.dsl.tracing import extent_formulas
+from lanewise.dsl.tracing.captured import Capturable
+from lanewise.dsl.tracing.operands import elementwise, traced, whole
+from lanewise.dsl.tracing.tensors import Tensor
+from lanewise.dsl.tracing.terms import Term
+from lanewise.dsl.tracing.traced import MEANINGS
+from lanewise.dsl.tracing.values import Axis, LoneAxis, Value, as_extent, named_axis
+from lanewise.ir.errors import InvalidType, InvalidValue
+
+# In older versions of NumPy, np.round gives an array of integers back as it is.
+_ROUND_COPIES_INTEGERS = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS
+_REDUCING_UFUNCS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+_REDUCING_UFUNCS |= {np.logical_or: "any", np.logical_and: "all"}
+
+
+def _outside(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """Calls NumPy itself on the contents of constants."""
+
+    def plain(thing: Any) -> Any:
+        if isinstance(thing, list | tuple):
+            return type(thing)(map(plain, thing))
+        if isinstance(thing, Value | Tensor):
+            traced(thing)
+        return np.asarray(thing) if isinstance(thing, Capturable) else thing
+
+    return function(*plain(tuple(arguments)), **{name: plain(option) for name, option in options.items()})
+
+
+def operator(ufunc: np.ufunc, *operands: Any) -> Any:
+    if ACTIVE.get() is None:
+        return _outside(ufunc, operands, {})
+    if ufunc is np.matmul:
+        return reductions.matmul(*operands)
+    if ufunc is np.divmod:
+        return operator(np.floor_divide, *operands), operator(np.remainder, *operands)
+    if ufunc in (np.equal, np.not_equal) and (operands[1] is None or type(operands[1]) in (str, tuple)):
+        left = traced(operands[0])
+        if isinstance(left, Value) and (left.term.weak or type(operands[1]) is not tuple):
+            return NotImplemented
+        if type(operands[1]) is not tuple:
+            return np.full_like(left, ufunc is np.not_equal, bool)
+    if ufunc is np.power and isinstance(operands[0], Tensor) and type(operands[1]) is int and operands[1:] == (2,):
+        return np.square(operands[0])  # As in NumPy, where this makes bools int8.
+    if len(operands) != ufunc.nin:
+        raise InvalidType("pow() with a modulus is not supported in a kernel")
+
+    def dynamic() -> Any:
+        result = elementwise(partial(python_numbers.apply, ufunc), *operands)
+        if isinstance(result, Value) and not result.free and result.term.weak and result.term.number is not None:
+            return bool(result.term.number) if result.term.dtype == "bool" else result.term.number
+        return result
+
+    return extent_formulas.follow(python_numbers.in_python(ufunc), dynamic, operands, partial(_is_exact, ufunc))
+
+
+def _is_exact(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
+    """Whether a kernel's function of scalars gives the bits that NumPy's does."""
+    dtypes = [_typing(thing)[0] for thing in operands]
+    if ufunc is np.power:
+        return not any(kind(dtype) == "f" for dtype in dtypes)
+    return ufunc not in arithmetic.APPROXIMATE and NARROW_FLOATS.isdisjoint(dtypes)
+
+
+def to_integer(builtin: Callable[[Any], int], rounding: np.ufunc, scalar: Value) -> Any:
+    if not scalar.term.node.invariant:
+        raise InvalidType(
+            f"{builtin.__name__}() gives a Python integer, which cannot depend on an array's elements or an axis; "
+            f"use np.{rounding.__name__}"
+        )
+    return extent_formulas.follow(builtin, lambda: Value(python_numbers.to_integer(rounding, scalar.term)), [scalar])
+
+
+def round_scalar(scalar: Value, digits: int | None) -> Any:
+    if digits is None or (scalar.term.weak and kind(scalar.term.dtype) != "f" and digits >= 0):
+        return to_integer(round, np.rint, scalar)
+
+    def dynamic() -> Value:
+        return Value(_round(scalar, digits).term._replace(weak=scalar.term.weak))
+
+    return extent_formulas.follow(round, dynamic, [scalar, digits])
+
+
+def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    if ACTIVE.get() is None:
+        return _outside(getattr(function, method), inputs, options)
+    name = f"np.{function.__name__}"
+    if method == "reduce" and function in _REDUCING_UFUNCS:
+        return _call(f"{name}.reduce", _REDUCTIONS[_REDUCING_UFUNCS[function]], inputs, {"axis": 0, **options})
+    if method != "__call__" or (function not in arithmetic.UFUNCS and function not in (np.matmul, np.divmod)):
+        raise _unsupported(name if method == "__call__" else f"{name}.{method}")
+    out, dtype = options.pop("out", (None,))[0], options.pop("dtype", None)
+    if options or (function is np.divmod and out is not None):
+        raise InvalidType(f"{name} does not support `{next(iter(options), 'out')}=` in a kernel")
+    if dtype is not None:
+        inputs = _operands_for(function, inputs, name_of(dtype))
+    if function is np.divmod:
+        return np.floor_divide(*inputs), np.remainder(*inputs)
+    if function is np.matmul:
+        result = operator(function, *inputs)
+        return deliver(result if dtype is None or result.dtype == dtype else new_arrays.astype(result, dtype), out)
+    dynamic = partial(elementwise, partial(arithmetic.call, function), *inputs)
+    result = extent_formulas.follow(function, dynamic, inputs, partial(_is_exact, function))
+    if dtype is not None and result.dtype != dtype:
+        raise InvalidType(f"{name} cannot give {name_of(dtype)}; convert its result with astype")
+    return deliver(result, out)
+
+
+def _operands_for(function: np.ufunc, inputs: Sequence[Any], dtype: str) -> Sequence[Any]:
+    """A ufunc's `dtype=` is that of its result, so it converts the operands only if they share that type."""
+    if function in arithmetic.PREDICATES:
+        if dtype != "bool":
+            raise InvalidType(f"np.{function.__name__} gives bool, not {dtype}; convert its result with astype")
+        return inputs
+    for thing in inputs:
+        own, weak = _typing(thing)
+        if not casts_same_kind(common_type(((own, True), (dtype, False))) if weak else own, dtype):
+            raise InvalidType(f"np.{function.__name__} cannot take {own} with dtype={dtype}; convert it with astype")
+    return [elementwise(lambda term: arithmetic.converted(term, dtype), thing) for thing in inputs]
+
+
+def deliver(result: Any, out: Any) -> Any:
+    """Writes a result to NumPy's `out=`, if there is one, and gives what the call returns."""
+    if out is None:
+        return result
+    target, value = traced(out), traced(result)
+    if not isinstance(target, Tensor):
+        raise InvalidType("`out=` must be a whole array; assign to indexed elements with y[i, j] = value")
+    dtype, weak = _typing(value)
+    dtype = common_type(((dtype, True), (target.storage.dtype, False))) if weak else dtype
+    if not casts_same_kind(dtype, target.storage.dtype):
+        raise InvalidType(
+            f"cannot store a {dtype} result in {target.description}, which is {target.storage.dtype}; "
+            "convert it with astype, or assign with y[...] = value"
+        )
+    if isinstance(value, Tensor) and len(value.extents) > len(target.extents):
+        raise InvalidValue(f"cannot broadcast {value.described_shape} to {target.described_shape}")
+    assignment.assign(target, value)
+    return out
+
+
+def function(numpy_function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    if ACTIVE.get() is None:
+        return _outside(numpy_function, arguments, options)
+    name = f"{numpy_function.__module__.replace('numpy', 'np', 1)}.{numpy_function.__name__}"
+    if numpy_function not in FUNCTIONS:
+        raise _unsupported(name)
+    return _call(name, FUNCTIONS[numpy_function], arguments, dict(options))
+
+
+def _call(name: str, implementation: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    out = options.pop("out", None)
+    try:
+        given = _signature(implementation).bind(*arguments, **options).arguments
+    except TypeError as error:
+        raise InvalidType(f"{name} in a kernel: {error}") from None
+    out = out[0] if isinstance(out, tuple) else out
+    if isinstance(out, Tensor) and implementation in _ACCUMULATING and given.get("dtype") is None:
+        # NumPy accumulates in the type of `out`, if that is the wider.
+        wanted = common_type((_typing(given["a"]), _typing(out)))
+        if kind(wanted) == "f" and wanted == out.storage.dtype and kind(_typing(given["a"])[0]) == "f":
+            arguments, options = (), {**given, "dtype": DTYPES[wanted]}
+    result = implementation(*arguments, **options)
+    if implementation in _SCALAR_METHODS and isinstance(given["a"], Value) and not given["a"].term.weak:
+        result = shapes.scalar_if_empty(result)
+    if isinstance(out, Tensor) and implementation is not _clip:
+        extents = whole(result, "`out=`").extents
+        if len(extents) != len(out.extents) or not all(map(out.graph.sizes.agree, extents, out.extents)):
+            raise InvalidValue(f"{name} gives the shape {out.graph.sizes.hinted(extents)}, not {out.described_shape}")
+    return deliver(result, out)
+
+
+_signature = cache(inspect.signature)
+
+
+def _unsupported(name: str) -> InvalidType:
+    advice = _ADVICE.get(name.removeprefix("np."), "docs/dsl.md lists the functions that are")
+    return InvalidType(f"{name} is not supported in a kernel; {advice}")
+
+
+_ADVICE = {
+    **dict.fromkeys(("einsum", "tensordot", "inner", "vdot"), "multiply indexed values and sum over the shared axes"),
+    **dict.fromkeys(("pad", "roll", "convolve", "correlate"), "shift an axis, as in x.padded(0)[i + r - 1]"),
+    **dict.fromkeys(("concatenate", "stack", "hstack", "vstack"), "assign to slices of an array, or return a tuple"),
+    **dict.fromkeys(("take", "take_along_axis", "nonzero"), "an index cannot depend on data"),
+    **dict.fromkeys(("tril", "triu"), "compare axes, as in np.where(j <= i, x[i, j], 0)"),
+    **dict.fromkeys(("tile", "repeat"), "index with an axis, as in x[i % n] or x[i // 2]"),
+    **dict.fromkeys(("diag", "diagonal", "trace"), "index with one axis twice, as in x[i, i]"),
+    "diff": "write x[1:] - x[:-1]",
+    "linalg.norm": "write np.sqrt((x * x).sum())",
+}
+
+
+def get_item(thing: Any, key: Any) -> Any:
+    if ACTIVE.get() is None:
+        return _outside(lambda array: array[key], (thing,), {})
+    return indexing.get_item(whole(thing, "indexing"), key)
+
+
+def set_item(thing: Any, key: Any, value: Any) -> None:
+    if isinstance(thing, Capturable):
+        raise InvalidValue("cannot assign to a lw.constant")
+    if isinstance(thing, Value):
+        raise InvalidType("cannot assign into a scalar or an indexed value, only into an array")
+    assignment.set_item(whole(thing, "assignment"), key, value)
+
+
+def padded(thing: Any, value: Any) -> indexing.Padded:
+    return indexing.Padded(whole(thing, ".padded"), value)
+
+
+def axes(thing: Any, names: Any) -> Any:
+    array = whole(thing, ".axes")
+    origins = [f"{array.description} (dimension {d})" for d in range(len(array.extents))]
+    if names is None:
+        found = tuple(map(Axis, array.names, array.extents, origins))
+    else:
+        listed = names.replace(",", " ").split() if isinstance(names, str) else shapes.several(names)
+        if len(listed) != len(origins):
+            raise InvalidValue(f"{array.described_shape} has {len(origins)} axes, but {names!r} names {len(listed)}")
+        found = tuple(map(named_axis, listed, array.extents, origins))
+    return LoneAxis(found) if len(found) == 1 else found
+
+
+def copy_method(thing: Any, order: Any) -> Any:
+    """Unlike `np.copy`, it leaves a scalar a scalar."""
+    if ACTIVE.get() is not None and isinstance(value := traced(thing), Value):
+        return Value(value.term._replace(weak=False), value.free)
+    return function(np.copy, (thing, order), {})
+
+
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None or y is None:
+        raise InvalidType("np.where needs a condition and two values in a kernel")
+    return new_arrays.as_array(elementwise(arithmetic.where, condition, x, y))
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    limits = (min if a_min is None else a_min, max if a_max is None else a_max)
+
+    def formula(x: Term, *terms: Term) -> Term:
+        given = iter(terms)
+        return arithmetic.clip(x, *(None if limit is None else next(given) for limit in limits))
+
+    return elementwise(formula, a, *(limit for limit in limits if limit is not None))
+
+
+def _round(a: Any, decimals: int = 0) -> Any:
+    if not isinstance(decimals, int) or decimals:
+        raise InvalidValue("np.round supports only decimals=0 in a kernel; scale, round and scale back")
+    value = traced(a)
+    if kind(name_of(value.dtype)) not in "iu":
+        return elementwise(partial(arithmetic.call, np.rint), value)
+    if isinstance(value, Value) or not value.extents:
+        return elementwise(lambda term: term._replace(weak=False), value)
+    return new_arrays.copy(value) if _ROUND_COPIES_INTEGERS else value
+
+
+def _copy_to(dst: Any, src: Any) -> None:
+    deliver(src, dst)
+
+
+def _typing(thing: Any) -> tuple[str, bool]:
+    """Its type, and whether that is weak."""
+    if isinstance(thing, type | str | np.dtype):
+        return name_of(thing), False
+    value = traced(thing)
+    return value.term.typing if isinstance(value, Value) else (value.storage.dtype, False)
+
+
+def _result_type(*things: Any) -> np.dtype:
+    return DTYPES[common_type(tuple(map(_typing, things)))]
+
+
+def _size(a: Any, axis: int | None = None) -> Any:
+    array = whole(a, "np.size")
+    return array.size if axis is None else as_extent(array.extents[shapes.dimension_numbers(array, axis)[0]])
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    def typed(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+        if isinstance(dtype, Axis | LoneAxis):
+            raise InvalidType(f"pass several axes as one tuple, as in .{name}((i, j))")
+        return reductions.reduce(name, a, axis, dtype, keepdims)
+
+    def untyped(a: Any, axis: Any = None, *more: Any, keepdims: bool = False) -> Any:
+        if more:
+            raise InvalidType(f"pass several axes as one tuple, as in .{name}((i, j))")
+        return reductions.reduce(name, a, axis, None, keepdims)
+
+    return typed if name in ("sum", "prod", "mean") else untyped
+
+
+def _deviation(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    return np.sqrt(reductions.variance(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+_REDUCTIONS = {name: _reduction(name) for name in ("sum", "prod", "mean", "max", "min", "any", "all")}
+_ACCUMULATING = [_REDUCTIONS[name] for name in ("sum", "prod", "mean")]
+_SCALAR_METHODS = (shapes.transpose, shapes.squeeze, shapes.reshape)  # These leave a NumPy scalar a scalar.
+_VIEWS = "transpose swapaxes moveaxis expand_dims squeeze flip broadcast_to reshape ravel split"
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{getattr(np, name): implementation for name, implementation in _REDUCTIONS.items()},
+    **{getattr(np, name): getattr(shapes, name) for name in _VIEWS.split()},
+    np.amax: _REDUCTIONS["max"],
+    np.amin: _REDUCTIONS["min"],
+    np.var: reductions.variance,
+    np.std: _deviation,
+    np.dot: reductions.dot,
+    np.outer: reductions.outer,
+    np.astype: new_arrays.astype,
+    np.where: _where,
+    np.clip: _clip,
+    np.round: _round,
+    np.around: _round,
+    np.copy: new_arrays.copy,
+    np.copyto: _copy_to,
+    np.full_like: new_arrays.full_like,
+    np.zeros_like: new_arrays.filled_like(0),
+    np.empty_like: new_arrays.filled_like(0),
+    np.ones_like: new_arrays.filled_like(1),
+    np.result_type: _result_type,
+    np.shape: lambda a: traced(a).shape,
+    np.ndim: lambda a: traced(a).ndim,
+    np.size: _size,
+}
+
+vars(MEANINGS).update(
+    axes=axes,
+    copy_method=copy_method,
+    function=function,
+    get_item=get_item,
+    operator=operator,
+    padded=padded,
+    round_scalar=round_scalar,
+    set_item=set_item,
+    to_integer=to_integer,
+    ufunc=ufunc,
+)

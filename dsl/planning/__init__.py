@@ -1,0 +1,1 @@
+"""Decides which loop computes each node of the graph."""

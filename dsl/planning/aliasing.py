@@ -1,0 +1,63 @@
+"""Which arrays of a call may be the same memory without changing the answer.
+
+Passes may assume that distinct arrays are disjoint within a statement, with one exception: an argument that is only
+read may be the very same elements as a written one of its shape, if each is read before it is written. So a read
+may always be shared or moved earlier, and only a pass that moves a write ahead of a read must ask `memory_of`.
+
+Any other overlap takes a second program, in which each write to an argument is a statement of its own that copies
+from scratch. So no pass joins such a copy to another statement, and none carries a load of any argument past a
+statement that writes one.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Hashable, Sequence
+
+from lanewise.dsl.graph.nodes import Buffer
+from lanewise.dsl.graph.statements import Access, Plan
+from lanewise.ir.index import Index
+
+Pairs = list[tuple[Buffer, Buffer]]
+
+_MOST_TWINS = 16  # Of one input. Keeps the work linear in the number of arrays.
+
+
+def overlaps(plan: Plan, buffers: Sequence[Buffer]) -> tuple[Pairs, Pairs]:
+    """Two lists of (written, other), which grow no faster than the number of arrays.
+
+    No array on the left of the first list may overlap another that is anywhere on its right, except that the pairs
+    of the second may coincide exactly.
+    """
+    last_reads: dict[Buffer, tuple[int, set[tuple[Index, ...]]]] = {}
+    stores: dict[Buffer, list[tuple[int, Access]]] = {}
+    for time, statement in enumerate(plan.statements):
+        for read in statement.reads:
+            if read.buffer not in last_reads or last_reads[read.buffer][0] < time:
+                last_reads[read.buffer] = time, set()
+            last_reads[read.buffer][1].add(read.indices)
+        for store in statement.stores:
+            stores.setdefault(store.target.buffer, []).append((time, store.target))
+    passed = [buffer for buffer in buffers if buffer.role in ("argument", "out") and not buffer.constant]
+    written = [buffer for buffer in passed if buffer.written]
+    used = [buffer for buffer in passed if buffer.written or buffer in last_reads]
+
+    # The plan may share or move a read that the function makes after a write. None follows `out`, or its last write.
+    last_write = max((buffer.writes[-1] for buffer in buffers if buffer.writes), default=None)
+    writers: dict[Hashable, list[tuple[int, Access]]] = {}
+    for buffer, found in stores.items():
+        if len(found) == 1 and (buffer.role == "out" or (buffer.role == "argument" and buffer.writes == [last_write])):
+            writers.setdefault(_form(buffer), []).extend(found)
+    in_place: Pairs = []
+    for other in (buffer for buffer in used if not buffer.written):
+        (last_read, indices), alike = last_reads[other], writers.get(_form(other), [])
+        first = bisect.bisect_left(alike, last_read, key=lambda writer: writer[0])
+        for time, target in alike[first : first + _MOST_TWINS]:
+            if time > last_read or indices == {target.indices}:
+                in_place.append((target.buffer, other))
+    return list(zip(itertools.cycle(written), used)), in_place
+
+
+def _form(buffer: Buffer) -> Hashable:
+    return buffer.type.shape, buffer.type.itemsize

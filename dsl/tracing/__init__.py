@@ -1,0 +1,1 @@
+"""The stand-ins that a kernel's function runs on."""

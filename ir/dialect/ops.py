@@ -1,0 +1,49 @@
+"""Every op of the `lw` dialect, and the xDSL context that its programs need.
+
+Traced IR has the declarations, `lw.require`, `lw.loop`, `lw.reduce`, `lw.read`, `lw.write` and the pure ops. The
+passes turn its loops into `lw.parallel`, `lw.for` and `lw.tile`, and its accesses into `lw.load` and `lw.store`.
+"""
+
+from __future__ import annotations
+
+from xdsl.context import Context
+from xdsl.dialects import arith, builtin, math, vector
+from xdsl.ir import Dialect, Operation
+
+from lanewise.ir.dialect import types
+from lanewise.ir.dialect.accesses import AccessOp, ByteAccessOp, LoadOp, PrefetchOp, ReadOp, StoreOp, WriteOp
+from lanewise.ir.dialect.attributes import BlocksAttr, IndicesAttr, PlansAttr, TargetAttr
+from lanewise.ir.dialect.base import Op, variable_of
+from lanewise.ir.dialect.declarations import AllocOp, ArgumentOp, ArrayOp, ResultOp, ScalarOp, SizeOp, array_of
+from lanewise.ir.dialect.gpu import DeriveOp, ItemsOp, LaunchOp, SpreadOp
+from lanewise.ir.dialect.kernel import KernelOp, RequireOp, kernel_of
+from lanewise.ir.dialect.loops import BandOp, ForOp, LoopOp, OnceOp, ParallelOp, ReduceOp, RegionOp, TileOp, YieldOp
+from lanewise.ir.dialect.values import ApplyOp, IndexOp, TestOp
+
+__all__ = ["AccessOp", "ArrayOp", "BandOp", "ByteAccessOp", "Op", "RegionOp", "SpreadOp"]
+__all__ += ["array_of", "kernel_of", "variable_of"]
+
+TRACED: tuple[type[Op], ...] = (
+    *(KernelOp, SizeOp, ScalarOp, ArgumentOp, ResultOp, AllocOp, RequireOp),
+    *(LoopOp, ReduceOp, YieldOp, ReadOp, WriteOp, IndexOp, TestOp, ApplyOp),
+)
+LOWERED: tuple[type[Op], ...] = (
+    *(ForOp, TileOp, ParallelOp, OnceOp, LoadOp, StoreOp, PrefetchOp),
+    *(DeriveOp, LaunchOp, ItemsOp),
+)
+LW = Dialect("lw", [*TRACED, *LOWERED], [types.ArrayRef, BlocksAttr, IndicesAttr, PlansAttr, TargetAttr])
+
+
+def context() -> Context:
+    """A context with `lw` and the upstream dialects that a kernel uses."""
+    loaded = Context()
+    for dialect in (builtin.Builtin, arith.Arith, math.Math, vector.Vector, LW):
+        loaded.load_dialect(dialect)
+    return loaded
+
+
+def has_effects(op: Operation) -> bool:
+    """Whether the op must stay even if nothing uses its results."""
+    if op.regions:
+        return any(has_effects(inner) for inner in op.regions[0].block.ops if not isinstance(inner, YieldOp))
+    return not op.results or isinstance(op, SizeOp | ScalarOp | ArgumentOp | ResultOp)

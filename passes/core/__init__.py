@@ -1,0 +1,1 @@
+"""What the passes share. No file here is a pass."""

@@ -1,0 +1,198 @@
+"""Questions that several passes ask of a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.function_types import IDENTITIES
+from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
+from lanewise.ir.index import Index, Var
+from lanewise.passes.core.rebuild import walk
+
+# What estimates assume of a value that only the call will give.
+_NOMINAL_EXTENT, _NOMINAL_STRIDE = 1024, 65600
+
+
+def is_size(variable: Var) -> bool:
+    return isinstance(variable.value.owner, ops.SizeOp)
+
+
+def _nominal_value(variable: Var) -> int:
+    if not is_size(variable):
+        return 0
+    return _NOMINAL_STRIDE if variable.lo < 0 else _NOMINAL_EXTENT
+
+
+def nominal(index: Index) -> int:
+    """The value in the first iteration, for typical sizes."""
+    return index.evaluate(_nominal_value) if index.terms else index.constant
+
+
+def nominal_extent(extent: Index) -> int:
+    """A difference of sizes, such as a dilated window leaves, can be negative for the typical ones."""
+    value = nominal(extent)
+    return _NOMINAL_EXTENT if value < 0 and extent.terms and all(map(is_size, extent.variables)) else max(value, 0)
+
+
+def volume(extents: Iterable[Index]) -> int:
+    return math.prod(map(nominal_extent, extents))
+
+
+def extent_of(variable: Var) -> Index:
+    return variable.last + 1
+
+
+def stride(offset: Index, variable: Var) -> int:
+    """The usual change of `offset` from one iteration to the next, leaving aside jumps between blocks."""
+    step = offset.step(variable)
+    if step is not None:
+        return nominal(step)
+    first, second, third = (nominal(offset.substitute({variable: Index.of(at)})) for at in range(3))
+    return min(second - first, third - second, key=abs)
+
+
+def within(op: Operation, kind: Any = Operation) -> Iterator[Any]:
+    """As `walk`, with `op` itself."""
+    if isinstance(op, kind):
+        yield op
+    if op.regions:
+        yield from walk(op, kind)
+
+
+def enclosing_axes(op: Operation) -> list[Var]:
+    """The variables of the loops and reductions around `op`, outermost first."""
+    parent = op.parent_op()
+    return [*enclosing_axes(parent), *parent.variables] if isinstance(parent, ops.BandOp) else []
+
+
+def is_private(buffer: SSAValue) -> bool:
+    """Whether each iteration of some loop has its own copy of the array."""
+    return isinstance(buffer.owner, ops.AllocOp) and not isinstance(buffer.owner.parent_op(), ops.KernelOp)
+
+
+def memory_of(buffer: SSAValue) -> Hashable:
+    """Equal for arrays that may be one within a statement: arguments of one shape can be one array, passed twice.
+
+    `dsl/planning/aliasing.py` states what the passes may assume.
+    """
+    array = ops.array_of(buffer)
+    is_own = isinstance(buffer.owner, ops.AllocOp) or array.result or array.constant
+    return buffer if is_own else (array.type.shape, array.type.itemsize)
+
+
+def written_in(op: Operation) -> set[SSAValue]:
+    return {access.buffer for access in within(op, ops.WriteOp | ops.StoreOp)}
+
+
+def read_in(op: Operation) -> set[SSAValue]:
+    return {access.buffer for access in within(op, ops.ReadOp | ops.LoadOp)}
+
+
+def bounding_axes(op: Operation) -> set[Var]:
+    """The axes on which an extent depends. Their iterations differ in length, so they cannot run in lockstep."""
+    extents = [extent for band in within(op, ops.BandOp) for extent in band.extents]
+    return {variable for extent in extents for variable in extent.variables if not is_size(variable)}
+
+
+def unrolled_size(op: Operation) -> int:
+    if not op.regions:
+        return 1
+    copies = 1
+    if isinstance(op, ops.TileOp):
+        copies = op.size
+    elif isinstance(op, ops.ForOp) and op.unroll:
+        copies = (op.stop - op.start).static or 1
+    return copies * sum(map(unrolled_size, op.regions[0].block.ops))
+
+
+def dependence(kernel: ops.KernelOp) -> dict[SSAValue, frozenset[Var]]:
+    """For each value, the axes along which it changes."""
+    found: dict[SSAValue, frozenset[Var]] = {}
+    none: frozenset[Var] = frozenset()
+
+    def visit(parent: Operation) -> None:
+        for op in parent.regions[0].block.ops:
+            if op.regions:
+                visit(op)
+            if not op.results:
+                continue
+            if isinstance(op, ops.Op):
+                axes = {v for index in op.expressions for v in index.variables if not is_size(v)}
+                axes.update(*(found.get(value, none) for value in (*op.inputs, *(op.yielded if op.regions else ()))))
+                axes.update(enclosing_axes(op) if isinstance(op, ops.AllocOp) else ())
+                result = frozenset(axes.difference(op.variables))
+            else:
+                result = none.union(*(found.get(value, none) for value in op.operands))
+            found.update(dict.fromkeys(op.results, result))
+
+    visit(kernel)
+    return found
+
+
+def slice_of(value: SSAValue, scope: Operation) -> list[Operation]:
+    """The ops inside `scope` that compute `value`, operands first."""
+    order: list[Operation] = []
+    seen: set[Operation] = set()
+    pending: list[tuple[object, bool]] = [(value.owner, False)]
+    while pending:
+        op, finished = pending.pop()
+        if not isinstance(op, Operation):
+            continue
+        if finished:
+            order.append(op)
+        elif op not in seen and scope.is_ancestor(op):
+            inside = list(within(op))
+            seen.update(inside)
+            pending.append((op, True))
+            pending += [(operand.owner, False) for inner in inside for operand in inner.operands]
+    return order
+
+
+def constant_arrays(kernel: ops.KernelOp) -> set[SSAValue]:
+    """The constant arguments, and the scratch that one statement computes from nothing else."""
+    constants = {op.result for op in kernel.body.ops if isinstance(op, ops.ArrayOp) and op.array.constant}
+    if not constants:
+        return constants
+    statements = [(op, written_in(op)) for op in kernel.body.ops if isinstance(op, ops.LoopOp)]
+    writers = [buffer for op in kernel.body.ops for buffer in written_in(op)]
+    varying: set[SSAValue] = set()
+    for op in kernel.body.ops:
+        if isinstance(op, ops.ScalarOp | ops.ReadOp | ops.LoadOp | ops.ReduceOp) or varying.intersection(op.operands):
+            varying.update(op.results)
+    for op, written in statements:
+        outputs = {buffer for buffer in written if not is_private(buffer)}
+        inputs = {buffer for buffer in read_in(op) if not is_private(buffer)}
+        if (
+            inputs <= constants
+            and all(isinstance(buffer.owner, ops.AllocOp) and writers.count(buffer) == 1 for buffer in outputs)
+            and not any(varying.intersection(inner.operands) for inner in walk(op))
+        ):
+            constants |= outputs
+    return constants
+
+
+def guarded_term(op: ops.ReduceOp) -> tuple[tuple[Index, ...], SSAValue]:
+    """The guards outside which a reduction's body yields the identity, and what it yields inside them."""
+    parts, identity = operands_if(op.yielded[0], "select"), IDENTITIES[op.combiner]
+    test = parts[0].owner if parts else None
+    if isinstance(test, ops.TestOp) and constant_of(parts[2]) == identity(types.bits(op.result.type)):
+        return test.guards, parts[1]
+    return (), op.yielded[0]
+
+
+def is_contraction(op: ops.ReduceOp, axes_of: dict[SSAValue, frozenset[Var]]) -> bool:
+    """Whether it sums products of which one factor is shared between results."""
+    term = guarded_term(op)[1].owner
+    function = function_of(term) or ""
+    if not isinstance(term, Operation) or op.combiner not in ("addf", "addi"):
+        return False
+    if function not in ("mulf", "muli") and not function.startswith("dot."):
+        return False
+    left, right = (axes_of[factor] for factor in term.operands[-2:])
+    reduced = set(op.variables)
+    return bool(left & reduced and right & reduced) and left - reduced != right - reduced

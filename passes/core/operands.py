@@ -1,0 +1,134 @@
+"""What a reduction takes from each array, which is what `pack` can copy ahead of it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import i1
+from xdsl.ir import Operation, SSAValue
+
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.function_types import PARTIAL
+from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
+from lanewise.ir.index import Index, Var, maximum
+from lanewise.passes.core.analysis import enclosing_axes, extent_of, guarded_term, nominal, slice_of, volume, within
+from lanewise.passes.core.staging import can_stage, statement_of
+from lanewise.passes.memory.vectors.extent import dense_bytes
+
+Dependence = dict[SSAValue, frozenset[Var]]
+# An operand that is used fewer times than this costs more to copy than to read where it is.
+WORTH_COPYING = 8
+# A copy this many times as large as it need be is not made.
+_WASTEFUL = 1.4
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where in its array `load` can start: at `count` offsets, `step` bytes apart."""
+
+    load: ops.LoadOp
+    step: int
+    count: Index
+
+
+@dataclass(frozen=True)
+class Operand:
+    """`value` is computed, by `sources`, from `buffer` alone. Each of its elements is used `reuse` times.
+
+    One that a window comes by several times has `places`: it is packed once for each, in the array's own order.
+    """
+
+    buffer: SSAValue
+    value: SSAValue
+    axes: frozenset[Var]
+    sources: tuple[Operation, ...]
+    reuse: int
+    places: Places | None
+
+    @property
+    def name(self) -> str:
+        return ops.array_of(self.buffer).name
+
+    @property
+    def can_pack(self) -> bool:
+        return can_stage(self.value, self.axes) and bool(self.places or not is_windowed(self.buffer, self.axes))
+
+
+def is_windowed(buffer: SSAValue, axes: frozenset[Var]) -> bool:
+    """Whether these axes come by the array's elements several times, so that a copy in their order would be larger."""
+    return volume(map(extent_of, axes)) > _WASTEFUL * volume(ops.array_of(buffer).type.padded_shape)
+
+
+def reuse_of(op: Operation, axes: frozenset[Var]) -> int:
+    return volume(extent_of(axis) for axis in enclosing_axes(op) if axis not in axes)
+
+
+def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[Operand]:
+    source: dict[SSAValue, SSAValue] = {}
+    for op in reduction.body.ops:
+        if isinstance(op, ops.LoadOp):
+            source[op.result] = op.buffer
+        elif function_of(op) and op.results[0].type != i1:
+            loaded = [value for value in op.operands if not _is_fixed(value)]
+            buffers = {source.get(value) for value in loaded}
+            buffer = buffers.pop() if len(buffers) == 1 else None
+            if buffer and all(axes_of[value] == axes_of[op.results[0]] for value in loaded):
+                source[op.results[0]] = buffer
+    operands = []
+    for value, buffer in source.items():
+        users = [use.operation for use in value.uses]
+        if all(user.results and user.results[0] in source for user in users):
+            continue
+        assert isinstance(value.owner, Operation)
+        reuse = reuse_of(value.owner, axes_of[value])
+        narrow = operands_if(value, "extf", "extsi", "extui")
+        if reuse < WORTH_COPYING and narrow and narrow[0] in source and types.bits(narrow[0].type) > 1:
+            value = narrow[0]  # Read once, it is bound by memory, so it stays small.
+        places = _places(value, reduction)
+        overlap = volume(map(extent_of, axes_of[value])) / max(nominal(places.count), 1) if places else 0
+        if overlap > _WASTEFUL:
+            reuse = int(reuse * overlap)
+        else:
+            places = None
+        operands.append(Operand(buffer, value, axes_of[value], tuple(slice_of(value, reduction)), reuse, places))
+    return operands
+
+
+def packable_by_blocks(loop: ops.LoopOp, axes_of: Dependence) -> list[tuple[ops.ReduceOp, Operand]]:
+    """Those that an outermost nest can pack a part of at a time. A copy in the array's own order is made whole."""
+    reductions = [] if isinstance(loop.parent_op(), ops.BandOp) else within(loop, ops.ReduceOp)
+    found = ((reduction, operand) for reduction in reductions for operand in operands_of(reduction, axes_of))
+    return [(reduction, operand) for reduction, operand in found if operand.can_pack and not operand.places]
+
+
+def _places(value: SSAValue, reduction: ops.ReduceOp) -> Places | None:
+    """For a function of one load alone that is safe to apply to the whole of a dense array."""
+    sources = [op for op in slice_of(value, statement_of(reduction)) if not isinstance(op, arith.ConstantOp)]
+    load, *others = [op for op in sources if not _takes_any_value(op)]
+    if others or len(sources) == 1 or not isinstance(load, ops.LoadOp):
+        return None
+    # Where a guard fails, the packed load gives zero in place of the function of zero, so nothing may look at it.
+    if load.guards and (ops.has_effects(reduction) or not set(load.guards) <= set(guarded_term(reduction)[0])):
+        return None
+    size, dense = types.itemsize(load.result.type), dense_bytes(load.array.type)
+    step = math.gcd(size, load.offset.constant, *load.offset.terms.values())
+    return None if dense is None else Places(load, step, maximum((dense - size) // step + 1, 0))
+
+
+def _takes_any_value(op: Operation) -> bool:
+    function = function_of(op)
+    if function in ("shli", "shrsi", "shrui"):
+        return constant_of(op.operands[1]) is not None
+    return function is not None and function not in PARTIAL
+
+
+def _is_fixed(value: SSAValue, depth: int = 6) -> bool:
+    """Whether the value follows from indices and constants alone."""
+    op = value.owner
+    if isinstance(op, arith.ConstantOp | ops.IndexOp | ops.TestOp):
+        return True
+    if not isinstance(op, Operation) or not function_of(op) or not depth:
+        return False
+    return all(_is_fixed(operand, depth - 1) for operand in op.operands)

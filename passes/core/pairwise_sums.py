@@ -1,0 +1,35 @@
+"""Long float sums are cut into blocks that are summed apart, which is about as accurate as pairwise summation."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lanewise.ir.dialect import ops
+from lanewise.ir.plan import AxisPlan
+from lanewise.passes.core.analysis import is_contraction
+from lanewise.passes.core.operands import Dependence
+
+_CHAIN = 128
+# A contraction spills its register tile after each block, so its blocks are longer: about as long as those of BLAS.
+_CONTRACTION_CHAIN = 256
+_MOST_LEVELS = 3
+
+
+def accurate_plans(op: ops.ReduceOp, axes_of: Dependence) -> tuple[AxisPlan, ...]:
+    """The reduction's plans, with blocks such that no accumulator takes many terms. Given blocks are kept."""
+    if op.combiner != "addf" or any(plan.blocks for plan in op.plans):
+        return op.plans
+    longest = _CONTRACTION_CHAIN if is_contraction(op, axes_of) else _CHAIN
+    plans: list[AxisPlan] = []
+    chain = 1
+    for plan, extent in reversed(list(zip(op.plans, op.extents))):
+        steps, span = -(-extent.hi // plan.tile), 1
+        blocks: list[int] = []
+        chain *= plan.unroll
+        while chain * -(-steps // span) > 2 * longest and span < steps and len(blocks) < _MOST_LEVELS:
+            span *= max(longest // chain, 1)
+            blocks.append(span * plan.tile)
+            chain = 1
+        chain *= -(-steps // span)
+        plans.append(replace(plan, blocks=tuple(reversed(blocks))))
+    return tuple(reversed(plans))

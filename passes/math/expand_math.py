@@ -1,0 +1,83 @@
+"""Replaces the functions that LLVM would turn into calls or scalar code. `math/table.py` lists them.
+
+%y = math.exp %x    ->    a clamp, a range reduction, a polynomial and a scaling
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import constant_of, function_of
+from lanewise.ir.target import Target
+from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
+from lanewise.passes.core.size_limit import check_size
+from lanewise.passes.math.expansions.casts import lacks_long_casts
+from lanewise.passes.math.expansions.rounding import lacks_rounding
+from lanewise.passes.math.expansions.table import CASTS, EXPANSIONS
+from lanewise.passes.math.expansions.value import Value, has_extrema
+
+_FEW_FUNCTIONS = 200
+
+
+def needs_expansion(op: Operation, target: Target) -> bool:
+    function = function_of(op)
+    if function == "fma":
+        return not target.has_fma
+    if function in ("floor", "ceil", "trunc", "roundeven"):
+        return lacks_rounding(target)
+    if function in ("maximumf", "minimumf"):
+        return not has_extrema(target, types.bits(op.results[0].type))
+    if function in ("sitofp", "uitofp"):
+        source = op.operands[0].type
+        return types.bits(source) == 64 and lacks_long_casts(target, types.lanes(source))
+    return function in EXPANSIONS or function in CASTS
+
+
+def _expand(op: Operation, operands: Sequence[Value]) -> SSAValue:
+    function = function_of(op) or ""
+    if function in CASTS:
+        return CASTS[function](*operands, types.element(op.results[0].type)).ssa
+    return EXPANSIONS[function](*operands).ssa
+
+
+def _expanded_size(op: Operation, target: Target) -> int:
+    """The operations of one expansion, less the constants that it shares with others."""
+    b, inputs = Builder(), Block(arg_types=op.operand_types).args
+    known = map(constant_of, op.operands)
+    values = [value if number is None else b.constant(number, value.type) for value, number in zip(inputs, known)]
+    _expand(op, [Value(b, target, value) for value in values])
+    return sum(not each.results or constant_of(each.results[0]) is None for each in b.block.ops)
+
+
+def _refuse_if_too_large(kernel: ops.KernelOp, expanded: Sequence[Operation]) -> None:
+    """Building the code only to count it would take most of a minute."""
+    sizes: dict[Hashable, int] = {}
+    total = 0
+    for op in expanded if len(expanded) > _FEW_FUNCTIONS else ():
+        key = function_of(op), op.results[0].type, *map(constant_of, op.operands)
+        if key not in sizes:
+            sizes[key] = _expanded_size(op, kernel.target)
+        total += sizes[key]
+        check_size(kernel, total)
+
+
+class _Expander(Rebuilder):
+    def visit_function(self, op: Operation) -> SSAValue:
+        if not needs_expansion(op, self.target):
+            return super().visit_function(op)
+        return _expand(op, [Value(self.b, self.target, operand) for operand in self.all_values(op.operands)])
+
+
+@dataclass(frozen=True)
+class ExpandMath(KernelPass):
+    name = "expand-math"
+
+    def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
+        expanded = [op for op in walk(kernel) if needs_expansion(op, kernel.target)]
+        _refuse_if_too_large(kernel, expanded)
+        return _Expander(kernel).run() if expanded else None

@@ -1,0 +1,1 @@
+"""The formulas that replace functions which no instruction computes. `table` lists them."""

@@ -1,0 +1,48 @@
+"""Dot products of the four bytes or two halves in each 32-bit lane, added to an accumulator."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import i16, i32
+
+from lanewise.passes.math.expansions.value import Value, fma
+
+
+def _field(word: Value, start: int, width: int, signed: bool) -> Value:
+    return (word << word.width - width - start).apply("shrsi" if signed else "shrui", word.width - width)
+
+
+def dot_u8s8(total: Value, a: Value, b: Value) -> Value:
+    if total.has("x86.dpbusd"):
+        return total.x86("x86.dpbusd", a, b)
+    if total.has("x86.pmaddwd"):
+        a, b = a.bitcast(i16), b.bitcast(i16)
+        even = (a & 255).bitcast(i32).x86("x86.pmaddwd", _field(b, 0, 8, signed=True).bitcast(i32))
+        odd = (a >> 8).bitcast(i32).x86("x86.pmaddwd", _field(b, 8, 8, signed=True).bitcast(i32))
+        return total + (even + odd)
+    for start in range(0, 32, 8):
+        total += _field(a, start, 8, signed=False) * _field(b, start, 8, signed=True)
+    return total
+
+
+def dot_u8s8_small(total: Value, a: Value, b: Value) -> Value:
+    """No sum of two neighbouring products leaves 16 bits, so `pmaddubsw` does not saturate."""
+    if total.has("x86.dpbusd") or not total.has("x86.pmaddubsw"):
+        return dot_u8s8(total, a, b)
+    return total + a.x86("x86.pmaddubsw", b).x86("x86.pmaddwd", a.constant(0x00010001))
+
+
+def dot_s16(total: Value, a: Value, b: Value) -> Value:
+    if total.has("x86.dpwssd"):
+        return total.x86("x86.dpwssd", a, b)
+    if total.has("x86.pmaddwd"):
+        return total + a.x86("x86.pmaddwd", b)
+    for start in (0, 16):
+        total += _field(a, start, 16, signed=True) * _field(b, start, 16, signed=True)
+    return total
+
+
+def dot_bf16(total: Value, a: Value, b: Value) -> Value:
+    if total.has("x86.dpbf16ps"):
+        return total.x86("x86.dpbf16ps", a, b)
+    total = fma((a & -65536).as_float, (b & -65536).as_float, total)
+    return fma((a << 16).as_float, (b << 16).as_float, total)

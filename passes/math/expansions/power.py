@@ -1,0 +1,148 @@
+"""Powers. A constant exponent becomes multiplies, divisions and roots wherever those stay within the error bound."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+import numpy as np
+from xdsl.dialects.builtin import f32, f64
+
+from lanewise.passes.math.expansions.exponential import exp_of_sum, scale_by_power
+from lanewise.passes.math.expansions.floats import decompose, exact_product, fix_up, rounded, with_edges
+from lanewise.passes.math.expansions.logarithm import long_log
+from lanewise.passes.math.expansions.rounding import roundeven
+from lanewise.passes.math.expansions.value import Value, fma, polynomial, where
+
+
+def rsqrt(x: Value) -> Value:
+    if x.has_avx512:
+        return fix_up(_refined_rsqrt(x), x, {"zero": "signed inf", "inf": "0.0"})
+    return 1 / x.apply("sqrt")
+
+
+def powf(x: Value, y: Value) -> Value:
+    if y.known is None or not math.isfinite(y.known):
+        return _any_power(x, y)
+    exponent = rounded(y.known, x.width)
+    if exponent.is_integer():
+        return _whole_power(x, int(exponent))
+    if exponent == 0.5:
+        return x.apply("sqrt")  # As in NumPy, which differs from C's pow at -0 and -inf.
+    if exponent in (-0.75, -1.75) and x.target.has_fma and x.has("x86.rsqrt") and not x.has_avx512:
+        return where(x.equals(-math.inf), 0, _stepped(_three_quarters_from_root(x), abs(x), math.ceil(exponent)))
+    if (4 * exponent).is_integer() and abs(exponent) < 3:
+        result = _from_roots(x, exponent)
+    elif abs(exponent) < 2 and x.width == 32:
+        fraction, whole = math.modf(exponent)
+        result = _stepped(_fractional_power(x, fraction), x, int(whole))
+    else:
+        result = _positive_power(x, y)
+    at_zero, at_infinity = (0, math.inf) if exponent > 0 else (math.inf, 0)
+    return with_edges(result, x, at_zero, at_infinity, at_infinity)
+
+
+def by_squaring(x: Value, exponent: int) -> Value:
+    if exponent < 2:
+        return x if exponent else x.constant(1)
+    root = by_squaring(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+def _stepped(start: Value, x: Value, steps: int) -> Value:
+    """`start * x**steps`, a factor at a time so that nothing overflows before the result does."""
+    for _ in range(abs(steps)):
+        start = start * x if steps > 0 else start / x
+    return start
+
+
+def _whole_power(x: Value, exponent: int) -> Value:
+    # Each operation errs by up to a unit in the last place, and the last by half of one.
+    if 0 <= exponent <= 5:
+        return by_squaring(x, exponent)
+    if -4 <= exponent < 0:
+        return _stepped(x.constant(1), x, exponent)
+    if x.width == 32 and abs(exponent) <= 1024 and not x.target.is_gpu:
+        wide = by_squaring(x.apply("extf", to=f64), abs(exponent))
+        return (wide if exponent > 0 else 1 / wide).apply("truncf", to=f32)
+    return _any_power(x, x.constant(exponent))
+
+
+def _refined_rsqrt(x: Value) -> Value:
+    estimate = x.x86("x86.rsqrt14")
+    return fma(estimate * 0.5, fma(-(x * estimate), estimate, 1), estimate)
+
+
+def _refined_three_quarters(x: Value) -> Value:
+    """`x**-0.75` by one Newton step on the cube of an estimate of `x**-0.25`. No product leaves the normal range."""
+    inverse_root = x.x86("x86.rsqrt14")
+    estimate = inverse_root * inverse_root.x86("x86.rsqrt14")
+    cube = estimate * estimate * estimate
+    return fma(cube * 0.75, fma(-(x * estimate), cube, 1), cube)
+
+
+def _three_quarters_from_root(x: Value) -> Value:
+    """`x**-0.75` for any `x` but -inf, with one use of the divider in place of three.
+
+    The estimate has 12 bits, so its correction takes two terms. It cannot take a subnormal, but no root is one.
+    """
+    estimate = abs(x.apply("sqrt")).x86("x86.rsqrt")
+    cube = estimate * estimate * estimate
+    error = fma(-(x * estimate), cube, 1)
+    error = where(error < 1, error, 1)  # It is NaN at zero and infinity, where the cube is already right.
+    return fma(cube, error * fma(error, 21 / 32, 0.75), cube)
+
+
+def _from_roots(x: Value, exponent: float) -> Value:
+    """A multiple of a quarter, for a finite, positive `x`."""
+    whole, fraction = math.floor(exponent), exponent % 1
+    if x.has_avx512 and -2 < exponent < 0 and fraction != 0.75:
+        return _stepped(_refined_rsqrt(x) if fraction == 0.5 else _refined_three_quarters(x), x, whole + 1)
+    root = x.apply("sqrt")
+    if fraction == 0.5:
+        return _stepped(root, x, whole)
+    root = root.apply("sqrt")
+    if fraction == 0.25:
+        return _stepped(root, x, whole)
+    return _stepped(x / root, x, whole) if exponent > 0 else _stepped(1 / root, x, whole + 1)
+
+
+def _fractional_power(x: Value, exponent: float) -> Value:
+    """`m**exponent * 2**(e * exponent)`, which needs no logarithm."""
+    significand, scale = decompose(x)
+    excess = significand - 1
+    return scale_by_power(excess * polynomial(excess, _binomial(exponent)), scale, exponent)
+
+
+@cache
+def _binomial(exponent: float) -> tuple[float, ...]:
+    """The P of lowest degree for which `(1 + f)**exponent = 1 + f P(f)` in float32 on [-1/4, 1/2].
+
+    Interpolation at Chebyshev nodes is within a bit or two of minimax, and quick enough to do while compiling.
+    """
+    for terms in range(6, 14):
+        nodes = 0.125 + 0.375 * np.cos(np.pi * (np.arange(terms) + 0.5) / terms)
+        values = np.expm1(exponent * np.log1p(nodes)) / nodes
+        coefficients = np.linalg.solve(np.vander(nodes, increasing=True), values)
+        ends = np.array([-0.25, 0.5])
+        errors = (1 + ends * np.polyval(coefficients[::-1], ends)) / (1 + ends) ** exponent - 1
+        if np.abs(errors).max() < 2.0**-25:
+            break
+    return tuple(coefficients.tolist())
+
+
+def _positive_power(x: Value, y: Value) -> Value:
+    high, low = long_log(x)
+    product, product_low = exact_product(y, high)
+    return exp_of_sum(product, fma(y, low, product_low))
+
+
+def _any_power(x: Value, y: Value) -> Value:
+    size = abs(x)
+    edge = size.equals(0) | size.equals(math.inf)
+    result = where(edge, where((size < 1) ^ (y > 0), x.constant(math.inf), 0), _positive_power(size, y))
+    whole = roundeven(y).equals(y)
+    half = y * 0.5
+    result = where(whole & roundeven(half).differs(half), result.apply("copysign", x), result)
+    result = where(((x < 0) & ~(whole | edge)) | x.apply("cmpf.uno", y), math.nan, result)
+    return where(y.equals(0) | x.equals(1) | (size.equals(1) & abs(y).equals(math.inf)), 1, result)

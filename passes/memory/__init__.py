@@ -1,0 +1,1 @@
+"""The passes that turn logical accesses into the loads and stores that the target has."""

@@ -1,0 +1,139 @@
+"""Asks for the cache lines of large arrays some iterations before the loop needs them.
+
+A core's own prefetcher follows only a few streams, and stops at each page. Hints only slow down an array that
+is cached already. Packed weights are read once for each row of tiles, so the next panel of them is fetched
+little by little during those rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.index import ZERO, Index, minimum
+from lanewise.passes.core.analysis import is_private, nominal
+from lanewise.passes.core.costs import LINE, MANY_STREAMS, least_hinted_bytes
+from lanewise.passes.core.rebuild import KernelPass, walk
+from lanewise.passes.memory.vectors.lanes import at_lane
+
+_BYTES_AHEAD = 3072
+_FEW_TRIPS = 64
+_FEW_ACCUMULATORS = 8
+_MOST_SWEEPS = 256
+
+
+def _loops_around(op: ops.Op) -> list[ops.ForOp]:
+    """Innermost first."""
+    parent = op.parent_op()
+    if not isinstance(parent, ops.Op) or isinstance(parent, ops.OnceOp):
+        return []
+    return [parent] * isinstance(parent, ops.ForOp) + _loops_around(parent)  # type: ignore[return-value]
+
+
+def _ahead(offset: Index, loops: list[ops.ForOp], covered: int, streams: int) -> Index | None:
+    """The step to a line that is wanted soon, for an iteration that covers so many bytes of each stream."""
+    for loop in loops:
+        axis = loop.variables[0]
+        step, trips = offset.step(axis), axis.hi - axis.lo + 1
+        if step is None:
+            return None
+        if step == ZERO:
+            continue
+        if abs(nominal(step)) > 2 * covered and trips <= _FEW_TRIPS and loop is not loops[-1]:
+            streams *= trips  # Each iteration is a stream of its own, which an outer loop moves along.
+            continue
+        if abs(nominal(step)) * trips < _BYTES_AHEAD and loop is not loops[-1]:
+            covered *= trips  # The hint would land past this loop's end, so it looks whole rows ahead instead.
+            continue
+        return step * -(-_BYTES_AHEAD // (covered * min(streams, 8)))
+    return None
+
+
+def _next_panel(offset: Index, loops: list[ops.ForOp], lines: int, block: int) -> list[Index]:
+    """Steps into the next panel. Each sweep over this one asks for other lines among the `lines` of an iteration."""
+    axes = [loop.variables[0] for loop in loops if loop.variables[0].hi > loop.variables[0].lo]
+    moving = [axis for axis in axes if axis in offset.variables]
+    within_panel = axes[: axes.index(moving[-1])] if moving else []
+    repeating = [axis for axis in within_panel if axis not in moving]
+    # With no such loop inside the last that moves, the panels are the cache blocks.
+    distance = offset.step(moving[-1]) if repeating else Index.of(block)
+    repeating = repeating or [axis for axis in axes[len(within_panel) : -1] if axis not in moving]
+    if not repeating or distance is None or repeating[-1].hi >= _MOST_SWEEPS:
+        return []
+    sweep = repeating[-1]
+    each = -(-lines // (sweep.hi + 1))
+    return [distance + (sweep.index * each + number) * LINE for number in range(each)]
+
+
+def _is_large(op: ops.AccessOp, large: int) -> Index:
+    """One or zero. Where only the call can tell, a hint that is not wanted asks for the line already in use."""
+    return minimum(op.array.type.nbytes // large, 1)
+
+
+def _hint(before: ops.AccessOp, offset: Index) -> None:
+    hint = ops.PrefetchOp(before.buffer, offset)
+    hint.location = before.location
+    assert before.parent is not None
+    before.parent.insert_op_before(hint, before)
+
+
+def _prefetch_weights(loop: ops.ForOp, l2: int) -> None:
+    loads = (op for op in loop.body.ops if isinstance(op, ops.LoadOp) and op.offset.lane and op.array.constant)
+    op = next((op for op in loads if op.array.type.nbytes.lo >= l2 // 2), None)
+    if op and len(loop.results) > _FEW_ACCUMULATORS and (step := op.offset.step(loop.variables[0])) and step.static:
+        first = at_lane(op.offset, 0)
+        for ahead in _next_panel(first, [loop, *_loops_around(loop)], -(-step.static // LINE), l2 // 4):
+            _hint(op, first + ahead)
+
+
+def _prefetch_in(loop: ops.ForOp, large: int) -> None:
+    families: dict[tuple[object, Index], dict[int, ops.AccessOp]] = {}
+    for op in loop.body.ops:
+        if not isinstance(op, ops.LoadOp | ops.StoreOp) or is_private(op.buffer) or not (lane := op.offset.lane):
+            continue
+        if isinstance(op, ops.StoreOp) and op.streaming:
+            continue
+        if op.offset.step(lane) == types.itemsize(op.value.type) and not op.guards and _is_large(op, large) != ZERO:
+            first = op.offset.substitute({lane: ZERO})
+            families.setdefault((op.buffer, first - first.constant), {}).setdefault(first.constant // LINE, op)
+    loops = [loop, *_loops_around(loop)]
+    for (_, base), lines in families.items():
+        streams = sum(line - 1 not in lines for line in lines)
+        ahead = _ahead(base, loops, LINE * len(lines) // streams, streams)
+        wanted = _is_large(next(iter(lines.values())), large)
+        # On a guess, only plain streams of loads are worth a hint: a register tile has no slots to spare.
+        if (
+            ahead is None
+            or streams >= MANY_STREAMS
+            or (wanted.terms and (ahead.terms or len(loop.results) > _FEW_ACCUMULATORS))
+        ):
+            continue
+        for line, op in lines.items():
+            if op.results or not wanted.terms:
+                _hint(op, base + ahead * wanted + line * LINE)
+
+
+def _is_for_small_arrays(loop: ops.ForOp) -> bool:
+    """Whether `stream` has put a copy of the loop after it, which takes over when the output is large."""
+
+    def streams(op: ops.ForOp) -> bool:
+        return any(store.streaming for store in walk(op, ops.StoreOp))
+
+    twin = loop.next_op
+    return isinstance(twin, ops.ForOp) and streams(twin) and not streams(loop)
+
+
+def _writes_an_array(loop: ops.ForOp) -> bool:
+    return any(isinstance(op, ops.StoreOp) and not is_private(op.buffer) for op in loop.body.ops)
+
+
+@dataclass(frozen=True)
+class Prefetch(KernelPass):
+    name = "prefetch"
+
+    def rewrite(self, kernel: ops.KernelOp) -> None:
+        target = kernel.target
+        for loop in walk(kernel, ops.ForOp) if target.prefetches != "none" else ():
+            _prefetch_weights(loop, target.l2)
+            if not _is_for_small_arrays(loop) and (target.prefetches == "all" or _writes_an_array(loop)):
+                _prefetch_in(loop, least_hinted_bytes(target))

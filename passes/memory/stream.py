@@ -1,0 +1,71 @@
+"""Has the stores to a very large output go straight to memory.
+
+An ordinary store first reads the line that it overwrites, which is a third of the traffic of a copy. A streaming
+store skips that, but only if it fills a whole line. It is no gain on a new result, whose pages the system has just
+zeroed in the cache. Where only the call can tell the size, the loop is built both ways and one of the two is empty.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from lanewise.ir.builder import Builder, Values
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.index import minimum
+from lanewise.passes.core.analysis import read_in
+from lanewise.passes.core.costs import LINE
+from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
+from lanewise.passes.memory.vectors.lanes import is_contiguous
+
+# With its inputs, an output of this size no longer fits the last cache that a core can use.
+_LARGE = 2**24
+
+
+def _fills_a_line(op: ops.StoreOp) -> bool:
+    value_type = op.value.type
+    return not op.guards and types.lanes(value_type) * types.itemsize(value_type) == LINE and is_contiguous(op)
+
+
+def _worth_streaming(loop: ops.ForOp, outputs: set[SSAValue]) -> list[ops.StoreOp]:
+    inner = list(walk(loop, ops.ForOp))
+    if loop.results or any(each.results for each in inner):
+        return []  # A reduction does so much for each store that the stores are not its limit.
+    stores = (op for op in loop.body.ops if isinstance(op, ops.StoreOp) and op.buffer in outputs and _fills_a_line(op))
+    return [op for op in stores if not inner or op.array.type.nbytes.lo >= _LARGE]
+
+
+class _Streamer(Rebuilder):
+    def __init__(self, kernel: ops.KernelOp, stores: dict[ops.ForOp, list[ops.StoreOp]]) -> None:
+        super().__init__(kernel)
+        self.stores = stores
+        self.streaming: set[ops.StoreOp] = set()
+
+    def visit_for(self, op: ops.ForOp) -> Values:
+        if op not in self.stores:
+            return super().visit_for(op)
+        is_large = minimum(self.index(self.stores[op][0].array.type.nbytes) // _LARGE, 1)
+        start, stop = self.all_indices(op.bounds)
+        middle = stop - (stop - start) * is_large
+        self.b.iterate(op.label, start, middle, lambda index, _: self.enter(op, [index]))
+        self.streaming.update(self.stores[op])
+        return self.b.iterate(op.label, middle, stop, lambda index, _: self.enter(op, [index]))
+
+    def visit_store(self, op: ops.StoreOp) -> None:
+        buffer, value = self.all_values((op.buffer, op.value))
+        self.b.store(buffer, self.index(op.offset), value, self.guards(op), op in self.streaming)
+
+
+@dataclass(frozen=True)
+class Stream(KernelPass):
+    name = "stream"
+
+    def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
+        arguments = (op for op in kernel.body.ops if isinstance(op, ops.ArgumentOp))
+        outputs = {op.result for op in arguments if op.array.written and op.array.type.nbytes.hi >= _LARGE}
+        if not outputs or not (outputs := outputs - read_in(kernel)):
+            return None
+        loops = (loop for region in walk(kernel, ops.ParallelOp) for loop in walk(region, ops.ForOp))
+        stores = {loop: found for loop in loops if (found := _worth_streaming(loop, outputs))}
+        return _Streamer(kernel, stores).run() if stores else None

@@ -1,0 +1,119 @@
+"""Chooses the order of the loops, their cache blocks, and those that threads share."""
+
+from __future__ import annotations
+
+import math
+
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.index import Var
+from lanewise.passes.schedule.automatic.nest import Nest, ceil, extent, is_static
+
+# Enough pieces for the cores of a large machine to get even shares.
+_TASKS = 256
+# Fewer cycles than this are done before another thread could start.
+_WORTH_THREADS = 12_000
+_STREAMS = _FEWEST_TASKS = 8
+# Shorter pieces of a row come slowly from main memory.
+_RUN_BYTES = 384
+
+
+def order_by_strides(nest: Nest) -> None:
+    """The axis with the shortest strides goes innermost. Busy accesses count most, and stores more than loads."""
+    weighted = [(each.iterations * (1.5 if a.stores else 1), a) for each in nest.walk() for a in each.body.accesses]
+
+    def distance(axis: Var) -> float:
+        seen = [(weight * math.sqrt(a.footprint), a.strides[axis]) for weight, a in weighted if a.strides.get(axis)]
+        total = sum(weight for weight, _ in seen)
+        return sum(weight * math.log2(abs(step)) for weight, step in seen) / total if total else math.inf
+
+    nest.reorder(sorted(nest.axes, key=lambda axis: -distance(axis)))
+
+
+def block_for_cache(nest: Nest) -> None:
+    """Keeps what a contraction reads again in the second cache, by sweeping the other axes once for each block."""
+    hot = max((inner for inner in nest.children if inner.contracts), key=lambda inner: inner.iterations, default=None)
+    moving = [axis for axis in nest.plans if axis in nest.axes and nest.steps(axis) > 1]
+    if hot is None or len(moving) < 2:
+        return
+    inner = moving[-1]
+    for access in hot.body.accesses:
+        sweeping = [axis for axis in moving if axis not in access.axes]
+        if inner not in access.strides or not sweeping:
+            continue
+        own = [axis for axis in moving[moving.index(sweeping[0]) :] if axis in access.strides]
+        outside = math.prod(extent(axis) for axis in nest.axes if axis in access.strides and axis not in own)
+        kept, room = access.footprint // outside, nest.facts.target.l2 // 4
+        if kept > room:
+            axis = own[0]
+            tiles = max(nest.steps(axis) * room // kept, 1)
+            if tiles == 1:
+                order = [other for other in moving if other is not axis]
+                order.insert(order.index(sweeping[0]), axis)
+                nest.reorder(order)
+            else:
+                tiles = ceil(nest.steps(axis), ceil(nest.steps(axis), tiles))
+                nest.choose(axis, blocks=(tiles * nest.plans[axis].tile,))
+            return
+
+
+def pack_by_blocks(nest: Nest) -> bool:
+    """A large operand that few rows use is packed a block at a time, so that its copy never leaves the caches."""
+    vector, packable = nest.vector, [(inner, operand) for inner in nest.children for operand in inner.packable]
+    packed = [
+        (inner, each) for inner, each in packable if any(each.name in plan.packs for plan in inner.plans.values())
+    ]
+    panels = [
+        (inner, each) for inner, each in packed if vector in each.axes and each.buffer not in nest.facts.constants
+    ]
+    if nest.reduces or vector is None or len(panels) != 1:
+        return False
+    ((hot, operand),), l2, tile = panels, nest.facts.target.l2, nest.plans[vector].tile
+    batch = [axis for axis in nest.axes if axis in operand.axes and axis is not vector]
+    is_alone = sum(each.name == operand.name for _, each in packable) == 1
+    if operand.places or not is_alone or any(nest.plans[axis].tile > 1 for axis in batch):
+        return False
+    size = types.itemsize(operand.value.type)
+    panel = size * tile * math.prod(extent(axis) for axis in hot.axes if axis in operand.axes)
+    tiles = min(max(l2 // 4 // panel, ceil(_RUN_BYTES, size * tile)), nest.steps(vector))
+    batches = math.prod(map(extent, batch))
+    # Threads can share only whole blocks, which costs more than it saves where each has much work.
+    tasks = batches * ceil(nest.steps(vector), tiles)
+    if batches * nest.steps(vector) * panel <= 2 * l2 or tasks < max(_FEWEST_TASKS, operand.reuse // 8):
+        return False
+    for axis, plan in hot.plans.items():
+        hot.choose(axis, packs=tuple(name for name in plan.packs if name != operand.name))
+    nest.reorder([*batch, vector, *(axis for axis in nest.axes if axis not in operand.axes)])
+    nest.choose(vector, blocks=(tiles * tile,), packs=(operand.name,), parallel=True)
+    return True
+
+
+def cross_in_blocks(nest: Nest) -> None:
+    """Where one large array has its short rows side by side and another has them far apart, both move in streams."""
+    moving = [axis for axis in nest.plans if axis in nest.axes and nest.steps(axis) > 1]
+    vector = nest.vector
+    if nest.reduces or nest.children or vector is None or vector in moving or len(moving) < 2:
+        return
+    outer, inner = moving[-2:]
+    large = [access for access in nest.body.accesses if access.footprint > 2 * nest.facts.target.l2]
+    if extent(inner) <= 2 * _STREAMS or not all(access.is_contiguous(vector) for access in large):
+        return
+    if any(a.strides.get(outer) == a.size * extent(vector) < abs(a.strides.get(inner, 0)) for a in large):
+        if extent(outer) <= 2 * _STREAMS:
+            nest.reorder([inner, outer])
+        else:
+            nest.choose(inner, blocks=(_STREAMS,))
+
+
+def share_among_threads(nest: Nest) -> None:
+    every = [axis for each in nest.walk() for axis in each.axes]
+    cycles = sum(each.iterations * max(each.body.cycles, 2) for each in nest.walk())
+    lanes = max(plan.lanes for each in nest.walk() for plan in each.plans.values())
+    is_nested = isinstance(nest.op.parent_op(), ops.BandOp)
+    if nest.reduces or is_nested or (all(map(is_static, every)) and cycles / lanes < _WORTH_THREADS):
+        return
+    tasks, last = 1, None
+    for axis in nest.plans:
+        if tasks < _TASKS and (axis in nest.axes and (nest.steps(axis) > 1 or not is_static(axis))):
+            tasks, last = tasks * (nest.steps(axis) if is_static(axis) else 1), axis
+    if last is not None:
+        nest.choose(last, parallel=True)

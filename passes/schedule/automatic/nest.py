@@ -1,0 +1,259 @@
+"""A loop nest as the scheduler sees it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import function_of
+from lanewise.ir.index import Compound, Index, Var
+from lanewise.ir.plan import AxisPlan
+from lanewise.ir.target import Target
+from lanewise.passes.core.analysis import (
+    enclosing_axes,
+    extent_of,
+    guarded_term,
+    is_contraction,
+    is_size,
+    nominal,
+    nominal_extent,
+    stride,
+)
+from lanewise.passes.core.costs import arithmetic_cycles
+from lanewise.passes.core.operands import Dependence, Operand, operands_of
+
+# In cycles of `Nest.code_size`: past these, more copies cost compile time and gain nothing.
+PLAIN_CODE, TILE_CODE = 160, 1200
+# Enough accumulators to keep two pipes of latency four busy.
+CHAINS = 8
+
+
+def copies_within(budget: float, size: float, most: int) -> int:
+    return max(1, min(most, 2 ** int(math.log2(max(budget / max(size, 1), 1)))))
+
+
+def extent(axis: Var) -> int:
+    return max(nominal_extent(extent_of(axis)), 1)
+
+
+def is_static(axis: Var) -> bool:
+    return not axis.last.terms
+
+
+def ceil(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What holds for the whole kernel. `rigid` axes cannot be tiled, and `names` are those that a schedule uses."""
+
+    target: Target
+    axes_of: Dependence
+    constants: set[SSAValue]
+    rigid: set[Var]
+    names: Mapping[Var, str]
+
+
+@dataclass(frozen=True)
+class Access:
+    """`strides` are in bytes. An axis in `private` has its own copy of the array.
+
+    Along the axes in `uneven` the offset also jumps, between the blocks that start at `reach`.
+    """
+
+    size: int
+    strides: dict[Var, int]
+    stores: bool = False
+    uneven: frozenset[Var] = frozenset()
+    private: frozenset[Var] = frozenset()
+    reach: frozenset[int] = frozenset((0,))
+
+    @staticmethod
+    def of(op: ops.AccessOp) -> Access:
+        offset, around = op.offset, enclosing_axes(op)
+        assert isinstance(op.buffer.owner, Operation)
+        axes = [axis for axis in around if axis in offset.variables]
+        return Access(
+            types.itemsize(op.value.type),
+            {axis: stride(offset, axis) for axis in axes},
+            not op.results,
+            frozenset(axis for axis in axes if offset.step(axis) is None),
+            frozenset(enclosing_axes(op.buffer.owner)),
+            _reach(offset, [axis for axis in axes if offset.step(axis) is None]),
+        )
+
+    @property
+    def axes(self) -> frozenset[Var]:
+        return self.private.union(self.strides)
+
+    @property
+    def footprint(self) -> int:
+        """The bytes that it touches in all. Axes that overlap, as a window's do, count once."""
+        product = self.size * math.prod(map(extent, self.strides))
+        return min(product, self.size + sum(abs(step) * (extent(axis) - 1) for axis, step in self.strides.items()))
+
+    def distinct(self, copies: dict[Var, int]) -> int:
+        """The different loads in a tile. Copies of a window that overlap share theirs."""
+        offsets = set(self.reach)
+        for axis, count in copies.items():
+            step = 0 if axis in self.uneven else self.strides.get(axis, 0)
+            offsets = {offset + step * copy for offset in offsets for copy in range(count)}
+        return len(offsets)
+
+    def is_contiguous(self, axis: Var) -> bool:
+        return axis in self.private or self.strides.get(axis) == self.size
+
+
+def _reach(offset: Index, uneven: list[Var]) -> frozenset[int]:
+    """Where the blocks start that an offset jumps between."""
+    typical = offset.substitute({size: Index.of(nominal(size.index)) for size in offset.variables if is_size(size)})
+    for atom, factor in typical.terms.items():
+        if isinstance(atom, Compound) and atom.kind == "//" and atom.variables <= {*uneven} and atom.hi - atom.lo < 64:
+            return frozenset(factor * block for block in range(atom.lo, atom.hi + 1))
+    return frozenset((0,))
+
+
+@dataclass
+class Body:
+    """The work of one iteration, leaving out inner nests. `arithmetic` is in cycles, by the axes it changes with."""
+
+    accesses: list[Access] = field(default_factory=list)
+    arithmetic: dict[frozenset[Var], float] = field(default_factory=dict)
+
+    @property
+    def cycles(self) -> float:
+        return len(self.accesses) + sum(self.arithmetic.values())
+
+
+class Nest:
+    """One loop or reduction with those inside it. `plans` holds the choices so far, outermost axis first."""
+
+    def __init__(self, op: ops.BandOp, facts: Facts, parent: Nest | None = None) -> None:
+        self.op, self.facts, self.parent = op, facts, parent
+        self.plans = {axis: AxisPlan(facts.names.get(axis, axis.name)) for axis in op.variables}
+        self.axes = [axis for axis in op.variables if axis.hi > 0]
+        self.around: list[Var] = [*parent.around, *parent.axes] if parent else []
+        self.reduces = isinstance(op, ops.ReduceOp)
+        self.accesses = {inner: Access.of(inner) for inner in op.body.ops if isinstance(inner, ops.AccessOp)}
+        self.sums_products = isinstance(op, ops.ReduceOp) and is_contraction(op, facts.axes_of)
+        # Whatever its arithmetic, a reduction whose operands serve different results gains from a register tile.
+        served = {a.axes.difference(self.axes) for a in self.accesses.values() if not a.axes.isdisjoint(self.axes)}
+        self.contracts = self.sums_products or (self.reduces and len(served) > 1 and not ops.has_effects(op))
+        operands = operands_of(op, facts.axes_of) if isinstance(op, ops.ReduceOp) and self.contracts else []
+        self.packable = [operand for operand in operands if operand.can_pack]
+        self.children = [Nest(inner, facts, self) for inner in op.body.ops if isinstance(inner, ops.BandOp)]
+        self.body = self.body_with([], None)
+        self.access_cycles = [1.0] * len(self.body.accesses)  # Of each access, once the vector axis is known.
+
+    def body_with(self, packed: list[Operand], vector: Var | None) -> Body:
+        """The body once these operands are each one contiguous load."""
+        body, gone = Body(), {source for operand in packed for source in operand.sources}
+        for op in self.op.body.ops:
+            if op in self.accesses and op not in gone:
+                body.accesses.append(self.accesses[op])
+            elif op.results and self.reduces and op.results[0] is self.op.yielded[0] is not self.term:
+                continue  # Peeling removes the guards of a term.
+            elif op not in gone and (cycles := arithmetic_cycles(op)):
+                axes = self.facts.axes_of[op.results[0]]
+                body.arithmetic[axes] = body.arithmetic.get(axes, 0) + cycles
+        if self.reduces and not self.sums_products:
+            everything = frozenset((*self.around, *self.axes))
+            combining = 2 if self.op.combiner in ("maximumf", "minimumf") else 0.5
+            body.arithmetic[everything] = body.arithmetic.get(everything, 0) + combining
+        for operand in packed:
+            size = step = types.itemsize(operand.value.type)
+            if places := operand.places:
+                own = Access.of(places.load)
+                strides = {axis: distance // places.step * size for axis, distance in own.strides.items()}
+                body.accesses.append(replace(own, size=size, strides=strides))
+                continue
+            strides = {}
+            for axis in sorted(operand.axes, key=lambda axis: (axis is not vector, -axis.serial)):
+                strides[axis], step = step, step * extent(axis)
+            body.accesses.append(Access(size, strides))
+        return body
+
+    def walk(self) -> Iterator[Nest]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def ancestors(self) -> Iterator[Nest]:
+        if self.parent:
+            yield self.parent
+            yield from self.parent.ancestors()
+
+    def choose(self, axis: Var, **choices: Any) -> None:
+        """Sets the plan of an axis of this nest or of one around it."""
+        owner = next(nest for nest in (self, *self.ancestors()) if axis in nest.plans)
+        owner.plans[axis] = replace(owner.plans[axis], **choices)
+
+    def reorder(self, order: list[Var]) -> None:
+        """The other axes stay where they are."""
+        moved = iter(order)
+        self.plans = {axis: self.plans[axis] for axis in (next(moved) if a in order else a for a in self.plans)}
+
+    def steps(self, axis: Var) -> int:
+        """How many tiles cover an axis."""
+        return ceil(extent(axis), self.plans[axis].tile)
+
+    @property
+    def free_axes(self) -> list[Var]:
+        """The axes that can still be given copies, innermost first."""
+        free = (axis for axis, plan in self.plans.items() if plan.unroll == 1 and axis not in self.facts.rigid)
+        return [axis for axis in free if self.steps(axis) > 1][::-1]
+
+    @property
+    def vector(self) -> Var | None:
+        return next((axis for axis, plan in self.plans.items() if plan.lanes > 1), None)
+
+    @property
+    def term(self) -> SSAValue:
+        assert isinstance(self.op, ops.ReduceOp)
+        return guarded_term(self.op)[1]
+
+    @property
+    def iterations(self) -> int:
+        return math.prod(map(extent, (*self.around, *self.axes)))
+
+    @cached_property
+    def is_busy(self) -> bool:
+        """Whether it runs about as often as any part of its statement, and so may shape the tiles of all."""
+        root = [self, *self.ancestors()][-1]
+        return 8 * self.iterations >= max(nest.iterations for nest in root.walk())
+
+    @property
+    def code_size(self) -> float:
+        """A measure of the instructions in one tile of this nest."""
+        copies = math.prod(plan.unroll * plan.interleave for plan in self.plans.values())
+        shuffling = sum(max(cycles - 1.5, 0) for cycles in self.access_cycles)
+        return copies * (self.body.cycles + shuffling + sum(child.code_size for child in self.children))
+
+    @property
+    def jammed_size(self) -> float:
+        """The same, with the copies that the nests around it make."""
+        return self.code_size * math.prod(plan.unroll for outer in self.ancestors() for plan in outer.plans.values())
+
+    @property
+    def widest(self) -> int:
+        """The bytes of the widest value that comes from memory, which sets how many lanes fit a register."""
+        loaded: set[SSAValue] = set()
+        widest = 1
+        for op in self.op.walk():
+            if isinstance(op, ops.AccessOp):
+                loaded.add(op.value)
+                widest = max(widest, types.itemsize(op.value.type))
+            elif function_of(op) and not loaded.isdisjoint(op.operands):
+                loaded.add(op.results[0])
+                widest = max(widest, types.itemsize(op.results[0].type))
+            elif isinstance(op, ops.ReduceOp):
+                loaded.add(op.result)
+                widest = max(widest, types.itemsize(op.result.type))
+        return widest

@@ -1,0 +1,187 @@
+"""Chooses a register tile: the copies of two axes whose accumulators live across a reduction."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lanewise.ir.dialect.function_types import has_instruction
+from lanewise.ir.dialect.functions import function_of
+from lanewise.ir.index import Var
+from lanewise.passes.core.costs import LINE, PAGE, fetch_cycles, least_load_cycles, minds_other_panels
+from lanewise.passes.core.sibling_reductions import most_accumulators, sibling_batches
+from lanewise.passes.schedule.automatic.nest import (
+    CHAINS,
+    PLAIN_CODE,
+    TILE_CODE,
+    Nest,
+    ceil,
+    copies_within,
+    extent,
+    is_static,
+)
+
+_LONG_REDUCTION, _LONG_JOB = 32, 2**22
+# LLVM starts the loads of the second step of a pair early, and spills if it has no room for them.
+_LOOKAHEAD_REGISTERS = 3
+# With more rows than this, it also keeps the values of several in flight.
+_TALL_TILE = 12
+
+
+class _Tile(NamedTuple):
+    """`row` is the axis of `copies` along which the vectors are shared."""
+
+    copies: dict[Var, int]
+    row: Var | None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.copies.values())
+
+    def count(self, axes: frozenset[Var]) -> int:
+        """How many copies there are of a value that changes along these axes."""
+        return math.prod(number for axis, number in self.copies.items() if axis in axes)
+
+
+def choose_register_tile(nest: Nest, hot: Nest, vector: Var) -> None:
+    """The tile of `nest` for which the loop of `hot` is fastest and its values fit the registers."""
+    model = _Model(nest, hot, vector)
+    fastest, best = math.inf, _Tile({}, None)
+    for tile in model.tiles():
+        if (cycles := model.cycles_per_result(tile)) < 0.999 * fastest:
+            fastest, best = cycles, tile
+    for axis, number in best.copies.items():
+        nest.choose(axis, unroll=number)
+    if vector not in hot.axes and 2 * best.size * _joined_with(hot) <= CHAINS:
+        _interleave_steps(hot, CHAINS // 2 // best.size)
+    elif model.wants_pairs and model.free_registers(best) >= _LOOKAHEAD_REGISTERS:
+        _pair_steps(hot)
+
+
+class _Model:
+    """Its cycles are the time of one FMA."""
+
+    def __init__(self, nest: Nest, hot: Nest, vector: Var) -> None:
+        self.nest, self.hot, self.vector, self.target = nest, hot, vector, nest.facts.target
+        self.registers = self.target.registers - _spare_registers(hot)
+        self.terms = math.prod(hot.steps(axis) for axis in hot.axes)
+        self.wants_pairs = hot.sums_products and vector not in hot.axes and self.target.registers > 16
+        epilogue = nest.body.cycles
+        self.epilogue_share = hot.contracts * epilogue / (epilogue + self.terms * sum(hot.body.arithmetic.values()) + 1)
+
+    def tiles(self) -> Iterator[_Tile]:
+        free, vector, most_copies = self.nest.free_axes, self.vector, self._most_copies()
+        pairs = [[axis, vector] for axis in free if axis is not vector] if vector in free else []
+        if vector in self.hot.axes:
+            pairs = [[row, column] for column, row in itertools.combinations(free, 2)]
+        for pair in pairs or [[axis] for axis in free]:
+            row = pair[0] if pair[0] is not vector else None
+            # Along one axis alone, more copies than chains gain nothing, and leave threads fewer tasks.
+            most = self.registers if len(pair) > 1 else 2 * CHAINS if row else CHAINS
+            for sizes in itertools.product(*(range(1, min(self.nest.steps(axis), most) + 1) for axis in pair)):
+                tile = _Tile(dict(zip(pair, sizes)), row)
+                if tile.size <= most_copies and self.free_registers(tile) >= 0:
+                    yield tile
+
+    def _most_copies(self) -> float:
+        if self.hot.contracts:
+            return max(TILE_CODE // self.nest.jammed_size, 1)
+        most = copies_within(TILE_CODE / 3, self.nest.jammed_size, CHAINS)
+        if (joined := _joined_with(self.hot)) == 1:
+            return most
+        return min(most, max(most_accumulators(self.target) // joined, LINE // self.target.vector_bytes))
+
+    def free_registers(self, tile: _Tile) -> int:
+        """What every row uses stays in registers beside the accumulators, and one more value passes through."""
+        has_rows = tile.row and tile.copies[tile.row] > 1
+        shared = sum(tile.count(a.axes) for a in self.hot.body.accesses if has_rows and tile.row not in a.axes)
+        is_tall = tile.row is not None and tile.copies[tile.row] > _TALL_TILE
+        return self.registers - tile.size - shared - (3 if is_tall else 1)
+
+    def cycles_per_result(self, tile: _Tile) -> float:
+        versions = list(itertools.product(*(self._versions(*each) for each in tile.copies.items())))
+        cycles = 0.0
+        for version in versions:
+            runs, sizes = zip(*version)
+            cycles += math.prod(runs) * self._cycles(_Tile(dict(zip(tile.copies, sizes)), tile.row))
+        cycles *= (1 + 0.004 * len(versions) + 0.001 * tile.size) * (1.2 if self._thrashes(tile) else 1)
+        # The core overlaps one tile's epilogue with the next one's loop only if both are short.
+        cycles *= 1 + 0.2 * self.epilogue_share * tile.size / self.registers
+        # Rows that share no loads are only more streams to fetch.
+        cycles *= 1 + 0.02 * tile.copies[tile.row] if tile.row and not self.hot.contracts else 1
+        cycles *= 1.04 if self.wants_pairs and self.free_registers(tile) < _LOOKAHEAD_REGISTERS else 1
+        return cycles / math.prod(map(self.nest.steps, tile.copies))
+
+    def _versions(self, axis: Var, copies: int) -> list[tuple[float, int]]:
+        """How often each size of tile runs: the whole ones, then the tail, which is no smaller if it is dynamic."""
+        steps = self.nest.steps(axis)
+        whole, tail = divmod(steps, copies)
+        if not is_static(axis):
+            return [(steps / copies + (copies > 1) * 0.5, copies)]
+        return [(whole, copies), (1, tail)] if tail else [(ceil(steps, copies), copies)]
+
+    def _cycles(self, tile: _Tile) -> float:
+        body = self.hot.body
+        arithmetic = sum(cost * tile.count(axes) for axes, cost in body.arithmetic.items())
+        loads = sum(each * tile.count(access.axes) for access, each in zip(body.accesses, self.hot.access_cycles))
+        issuing = least_load_cycles(self.target) * sum(tile.count(access.axes) for access in body.accesses)
+        return self.terms * (max(arithmetic, loads, issuing, self._fetching(tile), CHAINS) + 0.07 * loads + 0.3) + 6
+
+    def _fetching(self, tile: _Tile) -> float:
+        """Every tile reads the same panel of vectors again, from whichever cache holds it beside the next panel."""
+        shared = (a for a in self.hot.body.accesses if tile.row and self.vector in a.axes and tile.row not in a.axes)
+        step = sum(tile.count(access.axes) for access in shared) * self.target.vector_bytes
+        panel, (second, third) = self.terms * step, fetch_cycles(self.target)
+        between = panel * (self._panels_in_turn(tile) if minds_other_panels(self.target) else 1)
+        return step / LINE * (third if panel > 0.6 * self.target.l2 else second if between > self.target.l1 else 0)
+
+    def _panels_in_turn(self, tile: _Tile) -> int:
+        """With the rows outermost, all the other panels are read before this one is again."""
+        order = [axis for axis in self.nest.plans if axis is tile.row or axis is self.vector]
+        if len(order) < 2 or order[0] is self.vector:
+            return 1
+        return ceil(self.nest.steps(self.vector), tile.copies.get(self.vector, 1))
+
+    def _thrashes(self, tile: _Tile) -> bool:
+        """Whether the rows fall into too few sets of the first cache."""
+        steps = [abs(access.strides[tile.row]) for access in self.hot.body.accesses if tile.row in access.strides]
+        rows, ways = tile.copies[tile.row] if tile.row else 1, max(self.target.l1 // PAGE, 8)
+        return any(step and rows > ways - 2 and rows * math.gcd(step, PAGE) > (ways - 6) * PAGE for step in steps)
+
+
+def _spare_registers(hot: Nest) -> int:
+    """Those that the inner loop needs beside its accumulators and its operands."""
+    target = hot.facts.target
+    function = function_of(hot.term.owner) or ""
+    if function == "dot.u8s8.small":
+        return 2
+    fused = has_instruction(target, "x86.dpbusd", target.vector_bytes // 4) if "dot.s" in function else target.has_fma
+    return 4 if not hot.sums_products else 0 if fused and function != "muli" else 1
+
+
+def _joined_with(hot: Nest) -> int:
+    """How many reductions, with this one, `join-loops` could put in its loop."""
+    assert hot.parent is not None
+    body = list(hot.parent.op.body.ops)
+    batches = sibling_batches(body, lambda op: op.extents, len(body))
+    return next((len(batch) for batch in batches if hot.op in batch), 1)
+
+
+def _long_axis(hot: Nest) -> Var | None:
+    """The innermost axis, if it is long and has no copies yet."""
+    axis = [axis for axis in hot.plans if axis in hot.axes][-1]
+    return axis if axis in hot.free_axes and extent(axis) >= _LONG_REDUCTION else None
+
+
+def _interleave_steps(hot: Nest, most: int) -> None:
+    """A tile of few results waits on their latency, unless each has several accumulators."""
+    if axis := _long_axis(hot):
+        hot.choose(axis, interleave=copies_within(PLAIN_CODE, hot.jammed_size, most))
+
+
+def _pair_steps(hot: Nest) -> None:
+    """Counting is a twelfth of a tile's instructions, which shows when another thread shares the core's decoder."""
+    if (axis := _long_axis(hot)) and is_static(axis) and extent(axis) % 2 == 0 and hot.iterations >= _LONG_JOB:
+        hot.choose(axis, unroll=2)

@@ -1,0 +1,88 @@
+"""Chooses the reductions to sweep: those that would go down the columns of an array that is better read by rows."""
+
+from __future__ import annotations
+
+import math
+
+from lanewise.ir.dialect import ops
+from lanewise.ir.index import Var
+from lanewise.passes.core.analysis import slice_of
+from lanewise.passes.core.costs import LINE, PAGE
+from lanewise.passes.core.sweeps import obstacle_to_sweeping
+from lanewise.passes.schedule.automatic.nest import (
+    PLAIN_CODE,
+    TILE_CODE,
+    Access,
+    Nest,
+    copies_within,
+    extent,
+    is_static,
+)
+
+# Each row is a stream from memory, and more than eight at a time compete for the sets of the first cache.
+_PLAIN_ROWS, _CONTRACTED_ROWS = 4, 8
+_FEWEST_ROWS = 32
+# Past this many uses of each element, the loads and stores of the totals cost more than packing.
+_MOST_REUSE = 32
+# A block's rows are several pages long, and its totals stay in the second cache.
+_ROW_BYTES, _TOTALS_SHARE = 4 * PAGE, 0.25
+
+
+def sweep_rows(root: Nest) -> bool:
+    """Says whether it did, since the blocks of such a nest are then settled."""
+    swept = [child for child in root.children if any(child.steps(axis) > 1 for axis in child.axes)]
+    if root.reduces or root.vector is None or not swept or not all(_is_plain_reduction(root, each) for each in swept):
+        return False
+    loads = [(access, each.axes[0]) for each in swept for access in each.body.accesses]
+    if not loads:
+        return False
+    access, down = max(loads, key=lambda load: load[0].footprint)
+    along = next((axis for axis in root.axes if access.strides.get(axis) == access.size), None)
+    sharing = [axis for axis in root.axes if axis not in access.axes]
+    if along is None or root.steps(along) == 1 or math.prod(map(extent, sharing)) > _MOST_REUSE:
+        return False
+    is_packed = not any(access is own for each in swept for own in each.accesses.values())
+    if is_packed or not _is_slow_by_columns(root, access, down):
+        return False
+
+    before = {nest: dict(nest.plans) for nest in root.walk()}
+    _sweep(root, swept, along, sharing, access.size)
+    plans = {nest.op: nest.plans for nest in root.walk()}
+    if root.code_size <= TILE_CODE and not any(obstacle_to_sweeping(each.op, plans.__getitem__) for each in swept):
+        return True
+    for nest, earlier in before.items():
+        nest.plans = earlier
+    return False
+
+
+def _is_plain_reduction(root: Nest, nest: Nest) -> bool:
+    """One that needs another's result reads its columns again, and they are still cached unless they were swept."""
+    if not nest.reduces or len(nest.axes) > 1 or nest.children or extent(nest.axes[0]) < _FEWEST_ROWS:
+        return False
+    return not any(isinstance(op, ops.ReduceOp) for op in slice_of(nest.op.result, root.op)[:-1])
+
+
+def _is_slow_by_columns(root: Nest, access: Access, down: Var) -> bool:
+    pitch, target = abs(access.strides.get(down, 0)), root.facts.target
+    shares_few_sets = math.gcd(pitch, PAGE) >= PAGE // 4
+    return pitch > LINE and access.footprint > (target.l1 if shares_few_sets else 2 * target.l2)
+
+
+def _sweep(root: Nest, swept: list[Nest], along: Var, sharing: list[Var], size: int) -> None:
+    contracts = any(each.contracts for each in swept)
+    root.reorder([*(axis for axis in root.axes if axis is not along and axis not in sharing), along, *sharing])
+    for each in swept:
+        rows = _CONTRACTED_ROWS if contracts else _PLAIN_ROWS
+        each.choose(each.axes[0], unroll=rows, interleave=1, sweep=root.plans[along].name)
+    # The totals of neighbouring tiles are independent, so a tile needs no copies to hide latency.
+    if contracts and not sharing:
+        root.choose(along, unroll=min(root.plans[along].unroll, 2))
+    elif not contracts:
+        for axis in root.axes:
+            root.choose(axis, unroll=1)
+        root.choose(along, unroll=copies_within(PLAIN_CODE, root.code_size, min(4, root.steps(along))))
+    totals = len(swept) * math.prod(map(extent, sharing)) * root.widest
+    width = min(_ROW_BYTES // size, int(_TOTALS_SHARE * root.facts.target.l2) // totals)
+    tile = root.plans[along].tile
+    if not is_static(along) or extent(along) > 1.5 * width:
+        root.choose(along, blocks=(max(width // tile, 1) * tile,))

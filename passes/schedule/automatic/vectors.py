@@ -1,0 +1,183 @@
+"""Chooses the axis of each nest that becomes the lanes, and the operands to pack for it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from lanewise.ir.dialect import ops
+from lanewise.ir.dialect.functions import function_of
+from lanewise.ir.index import Var
+from lanewise.passes.core.costs import LINE, UNCACHED, fetch_cycles, least_load_cycles
+from lanewise.passes.core.operands import WORTH_COPYING, Operand
+from lanewise.passes.schedule.automatic.nest import Access, Body, Nest, ceil, extent, is_static
+
+_FEWEST_LANES = 4
+TRANSPOSED_COPIES = 16
+_LONGEST_SHUFFLED_STRIDE = 4
+_LOOP_CYCLES = 2
+# Some cores run short vectors twice as fast as whole registers, and others no faster.
+_PART_OF_A_REGISTER = 0.8
+# Tiles share a value between iterations of the axes that it does not change with.
+_SHARED = 0.3
+
+
+@dataclass(frozen=True)
+class _Choice:
+    cycles: float
+    vectors: tuple[tuple[Nest, Var, int], ...]
+
+
+def choose_vectors(nest: Nest) -> None:
+    for owner, axis, lanes in _best(nest).vectors:
+        owner.choose(axis, lanes=lanes)
+        for inner in owner.walk():
+            packed = _worth_packing(inner, axis)
+            inner.body = inner.body_with(packed, axis)
+            inner.access_cycles = [_access_cycles(access, axis, lanes, inner) for access in inner.body.accesses]
+            if packed:
+                inner.choose(inner.op.variables[-1], packs=tuple(dict.fromkeys(operand.name for operand in packed)))
+
+
+def crossing_axis(access: Access, vector: Var, nest: Nest) -> Var | None:
+    """For an access that is not contiguous along the lanes, the axis whose copies would make it a transpose."""
+    if vector not in access.strides or access.is_contiguous(vector) or abs(access.strides[vector]) <= access.size:
+        return None
+    # A copy that packs one block stands inside loops that are already planned.
+    own = {axis for each in (nest, *nest.ancestors()) for axis in each.plans} - nest.facts.rigid
+    crossing = (axis for axis in access.strides if access.is_contiguous(axis) and axis in own)
+    return max(crossing, key=extent, default=None) if nest.is_busy else None
+
+
+def _best(nest: Nest) -> _Choice:
+    inner = [_best(child) for child in nest.children]
+    once = 0.4 * nest.body.cycles + 0.3 * len(nest.body.accesses) + sum(choice.cycles for choice in inner)
+    best = _Choice(math.prod(map(extent, nest.axes)) * once + _LOOP_CYCLES, sum((c.vectors for c in inner), ()))
+    native = max(nest.facts.target.vector_bytes // nest.widest, 2)
+    for axis in reversed(nest.axes):
+        if axis in nest.facts.rigid:
+            continue
+        lanes = native
+        crossings = [crossing_axis(access, axis, each) for each in nest.walk() for access in each.body.accesses]
+        if any(crossing and extent(crossing) > _LONGEST_SHUFFLED_STRIDE for crossing in crossings):
+            lanes = min(lanes, 2 * TRANSPOSED_COPIES)
+        while lanes > _FEWEST_LANES and lanes // 2 > axis.hi:
+            lanes //= 2
+        cycles = _cycles(nest, axis, lanes) * (1 if lanes == native else _PART_OF_A_REGISTER)
+        if cycles < (0.97 if best.vectors[:1] and best.vectors[0][0] is nest else 1.02) * best.cycles:
+            best = _Choice(cycles, ((nest, axis, lanes),))
+    return best
+
+
+def _cycles(nest: Nest, vector: Var, lanes: int) -> float:
+    """Of one run of the whole nest."""
+    packed = _worth_packing(nest, vector)
+    body = nest.body_with(packed, vector) if packed else nest.body
+    sharing = {axis for axis in (*nest.around, *nest.axes) if extent(axis) > (lanes if axis is vector else 3)}
+    arithmetic = sum(cycles * (1 if sharing <= axes else _SHARED) for axes, cycles in body.arithmetic.items())
+    memory = 0.0
+    for access in body.accesses:
+        is_plain = vector not in access.axes or access.is_contiguous(vector)
+        memory += _access_cycles(access, vector, lanes, nest) * (_SHARED if is_plain and sharing - access.axes else 1)
+    once = max(arithmetic, memory) + 0.3 * min(arithmetic, memory)
+    if nest.sums_products and (vector not in nest.axes or all(sharing - access.axes for access in body.accesses)):
+        once = max(once, _feeding_cycles(nest, body, vector, lanes))
+    for operand in nest.packable:
+        if operand in packed and operand.buffer in nest.facts.constants:
+            continue
+        if vector not in operand.axes and _is_read_by_columns(nest, operand):
+            once += 1.5 * lanes / max(operand.reuse, 1)  # It is transposed or swept, an element at a time.
+        elif operand in packed:
+            once += _packing_cycles(nest, operand, vector) / operand.reuse
+    once += sum(_cycles(child, vector, lanes) for child in nest.children)
+    trips = math.prod(ceil(extent(axis), lanes) if axis is vector else extent(axis) for axis in nest.axes)
+    across_lanes = 2 * math.log2(lanes) if nest.reduces and vector in nest.axes else 0
+    return trips * once + across_lanes + (_LOOP_CYCLES if trips > 8 else 0)
+
+
+def _feeding_cycles(nest: Nest, body: Body, vector: Var, lanes: int) -> float:
+    """What the loads of a register tile cost for each of its products, where they may be its limit."""
+    target = nest.facts.target
+    if vector not in nest.axes:
+        return least_load_cycles(target) if extent(vector) <= lanes else 0
+    # Along the sum, both operands are whole vectors: from the second cache if a tile's rows overflow the first.
+    loads = 2.5 / math.sqrt(target.registers - 4)  # A square tile of n products makes 2√n, and few are square.
+    row = _span(nest, body.accesses)
+    fetching = fetch_cycles(target)[0] * target.vector_bytes / LINE if 8 * row > target.l1 else 0
+    straddles = any(step % LINE for a in body.accesses for axis, step in a.strides.items() if axis is not vector)
+    return loads * max(fetching, least_load_cycles(target) * (1 + straddles))
+
+
+def _packing_cycles(nest: Nest, operand: Operand, vector: Var) -> float:
+    """For each vector. A transpose costs most once it and its copy have left the second cache."""
+    accesses = _loads(nest, operand)
+    if vector not in operand.axes:
+        return 0.5
+    if all(access.is_contiguous(vector) or vector not in access.axes for access in accesses):
+        return 8
+    return 40 if 2 * max(access.footprint for access in accesses) > nest.facts.target.l2 else 12
+
+
+def _access_cycles(access: Access, vector: Var, lanes: int, nest: Nest) -> float:
+    if vector not in access.axes:
+        return 0.6
+    if access.is_contiguous(vector):
+        return 1.5 if vector in access.uneven else 1
+    step = abs(access.strides[vector]) / access.size
+    crossing = crossing_axis(access, vector, nest)
+    if step <= 1:
+        cycles = 2.0
+    elif step <= _LONGEST_SHUFFLED_STRIDE and step.is_integer():
+        cycles = 2.2 if crossing else 1.5 * step
+    elif crossing and extent(crossing) >= 4:
+        cycles = (1 + math.log2(min(lanes, TRANSPOSED_COPIES))) * max(1, lanes / 2 / extent(crossing))
+    else:
+        cycles = 1.5 * lanes
+    return cycles * (1.3 if access.stores else 1)
+
+
+def _worth_packing(nest: Nest, vector: Var) -> list[Operand]:
+    names = {operand.name for operand in nest.packable if _pays(nest, operand, vector)}
+    return [operand for operand in nest.packable if operand.name in names]
+
+
+def _loads(nest: Nest, operand: Operand) -> list[Access]:
+    return [nest.accesses[op] for op in operand.sources if isinstance(op, ops.LoadOp)]
+
+
+def _span(nest: Nest, accesses: list[Access]) -> int:
+    """The bytes from a reduction's first term to its last. Rows that lie apart cost cache sets and pages."""
+    return max(sum(abs(access.strides.get(axis, 0)) * extent(axis) for axis in nest.axes) for access in accesses)
+
+
+def _is_read_by_columns(nest: Nest, operand: Operand) -> bool:
+    """Whether a tile takes a few elements from each of so many lines that they are gone before the next tile."""
+    accesses = _loads(nest, operand)
+    steps = [abs(step) for access in accesses for axis, step in access.strides.items() if axis in nest.axes]
+    return min(steps, default=0) >= LINE and _span(nest, accesses) > nest.facts.target.l2
+
+
+def _pays(nest: Nest, operand: Operand, vector: Var) -> bool:
+    constant = operand.buffer in nest.facts.constants
+    if not constant and operand.reuse < WORTH_COPYING:
+        return False
+    accesses = _loads(nest, operand)
+    if operand.places:
+        return vector not in operand.axes and operand.reuse >= 4 * WORTH_COPYING
+    computed = any(function_of(op) for op in operand.sources)
+    if computed and (constant or operand.reuse >= 4 * WORTH_COPYING or len(accesses) > 1):
+        return True
+    if constant and any(access.uneven for access in accesses):
+        return True
+    footprint, target = max(access.footprint for access in accesses), nest.facts.target
+    if operand.reuse <= 2 and footprint >= 2 * UNCACHED * target.l2 and target.prefetches == "none":
+        return False  # Such a core reads several rows at a time from main memory faster than one packed stream.
+    if vector not in operand.axes:
+        return _is_read_by_columns(nest, operand) and operand.reuse > 4 * WORTH_COPYING
+    if not all(access.is_contiguous(vector) for access in accesses):
+        return True
+    if vector in nest.axes:
+        return False
+    ragged = not is_static(vector) or extent(vector) % 16
+    crowded = _span(nest, accesses) > target.l1 or (ragged and not target.has_opmasks)
+    return constant or (bool(crowded) and operand.reuse >= 3 * WORTH_COPYING)

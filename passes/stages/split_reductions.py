@@ -1,0 +1,162 @@
+"""Cuts a long reduction with few results into parts that threads can share and that fit the caches.
+
+`sum_k x[k]` becomes `for p: t[p] = sum over part p`, then `sum_p t[p]`. The parts depend on the extents and
+never on the number of threads, so neither does the result.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import i1, i8
+from xdsl.ir import SSAValue
+
+from lanewise.ir.arrays import ArrayType
+from lanewise.ir.builder import Builder
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.index import Index, Var, ceil_divide, minimum
+from lanewise.ir.plan import AxisPlan
+from lanewise.ir.signature import Array
+from lanewise.passes.core.analysis import (
+    bounding_axes,
+    constant_arrays,
+    dependence,
+    extent_of,
+    is_contraction,
+    nominal,
+    read_in,
+    slice_of,
+    stride,
+    volume,
+)
+from lanewise.passes.core.costs import PAGE
+from lanewise.passes.core.rebuild import KernelPass, walk
+from lanewise.passes.core.staging import Staging, can_stage
+
+_PART_ELEMENTS = 2**14
+_MOST_PARTS = 64
+_ENOUGH_TASKS = 8
+_WIDEST_TILE_BYTES = 512
+_TALL = 512
+_SHORT_PART = 16
+_SHORTEST_BLOCK = 128
+
+
+class _Splitter(Staging):
+    def __init__(self, kernel: ops.KernelOp) -> None:
+        super().__init__(kernel)
+        self.axes_of, self.constants = dependence(kernel), constant_arrays(kernel)
+        self.cuts: dict[ops.ReduceOp, tuple[Var, int]] = {}
+        for statement in kernel.body.ops:
+            inside = statement.body.ops if isinstance(statement, ops.LoopOp) else [statement]
+            if any(isinstance(op, ops.LoopOp) for op in inside):
+                continue  # `fuse` found that it has enough rows.
+            for op in inside:
+                if isinstance(op, ops.ReduceOp) and (cut := self._cut(op)):
+                    self.cuts[op] = cut
+
+    def _cut(self, op: ops.ReduceOp) -> tuple[Var, int] | None:
+        """The axis to cut and the length of a part."""
+        around, loads = self.axes_of[op.result], list(walk(op, ops.LoadOp))
+        results = tasks = volume(map(extent_of, around))
+        inner = max((volume(band.extents) for band in walk(op, ops.ReduceOp)), default=1)
+        total, static = results * volume(op.extents) * inner, all(not extent.terms for extent in op.extents)
+        pairs = itertools.product(loads, sorted(around, key=lambda axis: axis.serial))
+        across = [(load, axis) for load, axis in pairs if stride(load.offset, axis) == types.itemsize(load.result.type)]
+        if across:
+            load, axis = max(across, key=lambda each: nominal(each[0].array.type.nbytes))
+            # A large array is read by rows, which are worth cutting no finer than pages.
+            is_large = nominal(load.array.type.nbytes) > 2 * self.target.l2 and self._is_tall_and_alone(op)
+            row = nominal(extent_of(axis)) * types.itemsize(load.result.type)
+            tiles = row // (PAGE if is_large else _WIDEST_TILE_BYTES)
+            tasks = results // max(nominal(extent_of(axis)), 1) * max(tiles, 1)
+        if not results or (static and total < 4 * _PART_ELEMENTS) or not op.variables:
+            return None
+        contracts = is_contraction(op, self.axes_of)
+        if contracts and read_in(op) & self.constants:
+            return None
+        has_tasks = tasks >= _ENOUGH_TASKS or (contracts and results > 64)
+        if has_tasks and not (contracts and static and self._outgrows_the_cache(op, results)):
+            return None
+        if bounding_axes(op) or not can_stage(op.result, around):
+            return None
+        parts = min(max(total // _PART_ELEMENTS, 2), _MOST_PARTS)
+
+        def suitability(axis: Var) -> tuple[int, int]:
+            return min(nominal(extent_of(axis)), 8), max((abs(stride(load.offset, axis)) for load in loads), default=0)
+
+        axis = max(op.variables, key=suitability)
+        extent = extent_of(axis)
+        per_step = max(volume(op.extents) * inner // max(nominal(extent), 1), 1)
+        # A part is whole tiles long, and long enough that its partial result is a small share of the work.
+        unit = -(-64 // per_step) if across else -(-256 // per_step)
+        length = -(-extent.constant // parts) if not extent.terms else _PART_ELEMENTS // (per_step * results)
+        length = max(-(-length // unit), 1) * unit
+        return (axis, length) if length < extent.hi else None
+
+    def _outgrows_the_cache(self, op: ops.ReduceOp, results: int) -> bool:
+        """Whether it goes down long columns, where parts serve as cache blocks and their results are few."""
+        loads = list(walk(op, ops.LoadOp))
+        if op.combiner != "addf":
+            return False  # Integers go through packed dot products, which are faster whole.
+        if any(abs(stride(load.offset, axis)) == load.array.type.itemsize for load in loads for axis in op.variables):
+            return False
+        arrays = [load.array.type for load in loads]
+        largest = max((volume(array.shape) for array in arrays), default=0)
+        is_long = volume(op.extents) >= _MOST_PARTS * _SHORTEST_BLOCK and 4 * _MOST_PARTS * results <= largest
+        return is_long and sum(nominal(array.nbytes) for array in arrays) > 2 * self.target.l2
+
+    def _is_tall_and_alone(self, op: ops.ReduceOp) -> bool:
+        """Whether it has rows for several parts, and no neighbour that would lose the loads that they share."""
+        assert op.parent is not None
+        return volume(op.extents) >= _TALL and sum(isinstance(each, ops.ReduceOp) for each in op.parent.ops) == 1
+
+    def prepare(self, statement: ops.BandOp) -> None:
+        for op, (axis, length) in self.cuts.items():
+            if statement.is_ancestor(op):
+                self._split(statement, op, axis, length)
+
+    def _split(self, statement: ops.BandOp, op: ops.ReduceOp, cut: Var, length: int) -> None:
+        around = [axis for axis in statement.variables if axis in self.axes_of[op.result]]
+        combiner, stored = op.combiner, i8 if op.result.type == i1 else op.result.type
+        whole = self.index(extent_of(cut))
+        parts, part_plan = ceil_divide(whole, length), AxisPlan(f"{cut.name}/{length}")
+        layout = ArrayType.dense(types.dtype_of(stored), [parts, *(self.index(extent_of(axis)) for axis in around)])
+        partials = self.b.alloc(Array("partials", layout))
+
+        def fill(position: list[Index]) -> None:
+            start = position[0] * length
+            self.indices.update(zip(around, position[1:]))
+            for source in slice_of(op.result, statement)[:-1]:
+                self.visit(source)
+
+            # A short part keeps its length, so that it can be unrolled, and the last one is guarded instead.
+            own = Index.of(length) if length <= _SHORT_PART else minimum(length, whole - start)
+
+            def term(axes: list[Index]) -> SSAValue:
+                indices = {axis: at + start if axis is cut else at for axis, at in zip(op.variables, axes)}
+                with self.overrunning({cut: whole - 1 - indices[cut]} if own == length and whole % length != 0 else {}):
+                    (value,) = self.enter(op, list(indices.values()))
+                    return self.b.apply("select", self.inside_edges(op), value, self.b.identity(combiner, value.type))
+
+            extents = [own if axis is cut else self.index(extent_of(axis)) for axis in op.variables]
+            value = self.b.reduce(combiner, op.plans, extents, term)
+            value = self.b.apply("extui", value, to=i8) if value.type == i1 else value
+            self.b.store(partials, layout.offset(position), value)
+
+        def partial(part: list[Index]) -> SSAValue:
+            value = self.b.load(partials, layout.offset([*part, *(self.indices[axis] for axis in around)]), stored)
+            return self.b.apply("cmpi.ne", value, 0) if op.result.type == i1 else value
+
+        self.b.loop([part_plan, *(AxisPlan(axis.name) for axis in around)], layout.shape, fill)
+        self.replaced[op.result] = lambda: self.b.reduce(combiner, [part_plan], [parts], partial)
+
+
+@dataclass(frozen=True)
+class SplitReductions(KernelPass):
+    name = "split-reductions"
+
+    def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
+        splitter = _Splitter(kernel)
+        return splitter.run() if splitter.cuts else None

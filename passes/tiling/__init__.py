@@ -1,0 +1,1 @@
+"""The passes that turn scheduled nests into sequential loops over unrolled vectors."""

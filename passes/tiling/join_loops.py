@@ -1,0 +1,72 @@
+"""Runs neighbouring reductions over the same array in one loop, so that it is read once.
+
+`a = for k: a += x[k]`, then `b = for k: b += x[k] * x[k]`, becomes `a, b = for k: v = x[k]; a += v; b += v * v`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import arith
+from xdsl.ir import Block, Operation
+
+from lanewise.ir.builder import Builder, Values
+from lanewise.ir.dialect import ops
+from lanewise.ir.index import Index
+from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
+from lanewise.passes.core.sibling_reductions import most_accumulators, sibling_batches
+
+
+def _copies_of(op: Operation | None) -> int:
+    """How many times `unroll` will jam this op's body."""
+    tiles = []
+    while op is not None:
+        tiles += [op.size] if isinstance(op, ops.TileOp) and not op.vector else []
+        op = op.parent_op()
+    return math.prod(tiles)
+
+
+class _Joiner(Rebuilder):
+    def visit_body(self, block: Block) -> Values:
+        return self._together([block])
+
+    def _together(self, blocks: Sequence[Block]) -> Values:
+        """Builds the blocks as one, and returns all that they yield."""
+        every = [op for block in blocks for op in block.ops]
+        body = [op for op in every if not isinstance(op, ops.YieldOp)]
+        most = most_accumulators(self.target) // _copies_of(blocks[0].parent_op())
+        batches = sibling_batches(body, lambda op: (self.all_indices(op.bounds), op.unroll), most)
+        batch_of = {op: batch for batch in batches for op in batch}
+        for op in body if batches else ():
+            if isinstance(op, arith.ConstantOp):  # A loop that moves up may need it.
+                self.visit(op)
+        for op in body:
+            if op not in batch_of:
+                self.visit(op)
+            elif op is batch_of[op][0]:
+                self._join(batch_of[op])
+        return [self.values[value] for op in every if isinstance(op, ops.YieldOp) for value in op.arguments]
+
+    def _join(self, loops: Sequence[ops.ForOp]) -> None:
+        def body(index: Index, carried: Values) -> Values:
+            self.indices.update((loop.variables[0], index) for loop in loops)
+            self.values.update(zip((value for loop in loops for value in loop.body.args[1:]), carried))
+            return self._together([loop.body for loop in loops])
+
+        first = loops[0]
+        self.b.location = first.location
+        start, stop = self.all_indices(first.bounds)
+        initial = self.all_values(value for loop in loops for value in loop.initial)
+        results = self.b.iterate(first.label, start, stop, body, initial, first.unroll)
+        self.values.update(zip((result for loop in loops for result in loop.results), results, strict=True))
+
+
+@dataclass(frozen=True)
+class JoinLoops(KernelPass):
+    name = "join-loops"
+
+    def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
+        bodies = [op.parent for op in walk(kernel, ops.ForOp) if op.results]
+        return _Joiner(kernel).run() if len(set(bodies)) < len(bodies) else None

@@ -1,0 +1,1 @@
+"""The arrays and scalars of a call, whichever library they come from."""

@@ -1,0 +1,182 @@
+"""`Constant` and `Spec`, and what a call makes of each kind of argument."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lanewise.dsl.arguments import Argument, ArrayArgument, ScalarArgument
+from lanewise.dsl.dtypes import DTYPES, name_of
+from lanewise.dsl.tracing.captured import Capturable
+from lanewise.ir.errors import Error, IntegerOverflow, InvalidType, InvalidValue
+from lanewise.runtime.arrays import dlpack, memory
+from lanewise.runtime.arrays.blocked import Blocked, Layout
+from lanewise.runtime.arrays.foreign import as_ndarray
+from lanewise.runtime.arrays.subclasses import check_arithmetic
+from lanewise.runtime.gpu import devices
+from lanewise.runtime.native.cpython_layout import address_of
+
+# Two products of a uint8 and a weight within this bound cannot overflow 16 bits.
+SMALL_WEIGHT = 64
+_serials = itertools.count()
+
+
+class Constant(Capturable):
+    """A private, read-only copy of an array, which each compiled kernel may pack once."""
+
+    __slots__ = ("__weakref__", "_description", "_serial", "_value")
+
+    def __init__(self, value: Any) -> None:
+        if isinstance(value, Blocked):
+            self._value: Blocked | np.ndarray = Blocked(memory.copy_of(value.data), value.layout, value.shape)
+        else:
+            array = np.asarray(value) if isinstance(value, np.generic) else as_ndarray(value, "value")
+            name_of(array.dtype)
+            self._value = memory.copy_of(array)
+        contents = operand_of(self._value, "value")
+        contents.data.flags.writeable = contents.data.base.flags.writeable = False
+        small = False
+        if self.dtype == np.int8:  # Padding lanes count too, as a kernel may read them.
+            small = contents.data.min(initial=0) >= -SMALL_WEIGHT and contents.data.max(initial=0) <= SMALL_WEIGHT
+        self._description = replace(contents.array, constant=True, bound=SMALL_WEIGHT if small else None)
+        self._serial = next(_serials)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._value.ndim
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._value.dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._value, dtype, copy=copy).view()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self._value,)
+
+    def __repr__(self) -> str:
+        return f"<lanewise.Constant {self.dtype}{list(self.shape)}>"
+
+    def _argument(self) -> ArrayArgument:
+        return self._description
+
+
+@dataclass(frozen=True, repr=False)
+class Spec:
+    """Stands in for an array in `Kernel.compile`."""
+
+    _description: ArrayArgument
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._description.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return DTYPES[self._description.dtype]
+
+    def __repr__(self) -> str:
+        return f"<lanewise.Spec {self.dtype}{list(self.shape)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """`given` is what the caller passed. `data` is a scalar, the physical NumPy array, a device's array or None."""
+
+    name: str
+    argument: Argument
+    given: Any
+    data: Any
+    address: int = 0
+    layout: Layout | None = None
+
+    @property
+    def array(self) -> ArrayArgument:
+        assert isinstance(self.argument, ArrayArgument)
+        return self.argument
+
+    @property
+    def on_host(self) -> bool:
+        return isinstance(self.data, np.ndarray)
+
+    @property
+    def on_device(self) -> bool:
+        return isinstance(self.argument, ArrayArgument) and self.data is not None and not self.on_host
+
+
+def operand_of(value: Any, name: str) -> Operand:
+    if isinstance(value, np.generic):
+        check_arithmetic(value, name, value.dtype.type, "{}.item()")
+        return Operand(name, ScalarArgument(_dtype_name(value, name)), value, value)
+    if isinstance(value, int | float):
+        base = bool if isinstance(value, bool) else int if isinstance(value, int) else float
+        check_arithmetic(value, name, base, base.__name__ + "({})")
+        return Operand(name, ScalarArgument(_weak_dtype(value, name), weak=True), value, value)
+    if isinstance(value, Constant):
+        return replace(operand_of(value._value, name), argument=value._description, given=value)
+    if isinstance(value, Blocked):
+        data = as_ndarray(value._memory, name)
+        return Operand(name, value._argument(), value, data, address_of(data), value._layout)
+    if isinstance(value, Spec):
+        return Operand(name, value._description, value, None)
+    if not isinstance(value, np.ndarray) and (found := devices.describe(value, name)):
+        return Operand(name, found[0], value, value, found[1])
+    data = as_ndarray(value, name)
+    return Operand(
+        name, ArrayArgument(_dtype_name(data, name), data.shape, data.strides), value, data, address_of(data)
+    )
+
+
+def scalar_as(operand: Operand, dtype: str) -> np.generic:
+    """The scalar as the kernel stores it. A Python number takes any type that can hold its kind of value."""
+    value, stored = operand.data, DTYPES[dtype]
+    if not isinstance(operand.argument, ScalarArgument):
+        raise InvalidType(f"{operand.name!r} is an array, but the code was compiled for a scalar of type {dtype}")
+    if operand.argument.dtype == dtype:
+        return stored.type(value)
+    if not operand.argument.weak or stored.kind == "b" or (isinstance(value, float) and stored.kind in "iu"):
+        raise InvalidType(f"{operand.name!r} is of type {type(value).__name__}, but the code was compiled for {dtype}")
+    if stored.kind not in "iu":
+        with np.errstate(over="ignore"):
+            return stored.type(float(value))
+    if not np.iinfo(stored).min <= value <= np.iinfo(stored).max:
+        raise IntegerOverflow(f"{operand.name!r} is {value}, which does not fit {dtype}")
+    return stored.type(value)
+
+
+def check_writable(operand: Operand) -> None:
+    if isinstance(operand.given, Constant) or operand.array.constant:
+        raise InvalidValue(f"{operand.name!r} is a lw.constant, but the kernel writes to it")
+    if isinstance(operand.data, dlpack.Copy):
+        raise InvalidValue(f"{operand.name!r} exports only a copy of its memory, so the kernel's write would be lost")
+    if (operand.on_host and not operand.data.flags.writeable) or (
+        operand.on_device and not devices.is_writable(operand.data)
+    ):
+        raise InvalidValue(f"{operand.name!r} is read-only, but the kernel writes to it")
+
+
+def _dtype_name(value: np.ndarray | np.generic, name: str) -> str:
+    try:
+        return name_of(value.dtype)
+    except Error as error:
+        raise InvalidType(f"{name!r}: {error}") from None
+
+
+def _weak_dtype(value: int | float, name: str) -> str:
+    if isinstance(value, bool | float):
+        return "bool" if isinstance(value, bool) else "float64"
+    if not -(2**63) <= value < 2**64:
+        raise IntegerOverflow(f"{name!r} is an integer that does not fit 64 bits; pass float({name})")
+    return "int64" if value < 2**63 else "uint64"

@@ -1,0 +1,1 @@
+"""A kernel's traced variants and their code, in memory and on disk."""

@@ -1,0 +1,317 @@
+"""Turns a call that Python has checked into an entry of the native dispatcher, which then serves calls like it.
+
+An entry may reject a call that is valid, which only costs time. It must reject every call that Python would treat
+in another way: other types, layouts, compile-time values or captured values, or another kind of overlap.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lanewise.dsl.captures.guards import Guard, is_value
+from lanewise.dsl.dtypes import DTYPES
+from lanewise.ir.index import Index, IndexLike, Var, combine, maximum, minimum
+from lanewise.ir.signature import Scalar, Size
+from lanewise.runtime.arrays import overlap
+from lanewise.runtime.arrays.blocked import Blocked, Layout
+from lanewise.runtime.arrays.values import Constant, Operand, scalar_as
+from lanewise.runtime.cache.counters import TRACES_IN_PROGRESS
+from lanewise.runtime.dispatch import entry_results, slots
+from lanewise.runtime.dispatch.bytecode import ANY, ARGUMENTS, KEYWORDS, Assembler, Operation, Value
+from lanewise.runtime.dispatch.entry_guards import Unsupported, check_guards, check_value
+from lanewise.runtime.dispatch.interface import Binding, Interface
+from lanewise.runtime.dispatch.parameters import Call, Place
+from lanewise.runtime.native import cpython_layout
+
+
+@dataclass
+class _Memory:
+    """An array of the call: its address, and the extent and stride of each dimension that moves the address."""
+
+    address: Value
+    itemsize: int
+    steps: list[tuple[Index, Index]]
+
+    @property
+    def reach(self) -> tuple[Index, Index]:
+        """The offset of the first byte, and of the one after the last."""
+        spans = [(maximum(extent - 1, 0) * stride) for extent, stride in self.steps]
+        below, above = (combine((bound(span, 0), 1) for span in spans) for bound in (minimum, maximum))
+        return below, above + self.itemsize
+
+
+class EntryBuilder:
+    """Checks go from the likeliest to fail to the least, as a call may be tried against many entries."""
+
+    def __init__(self, interface: Interface, call: Call, binding: Binding) -> None:
+        self.code = Assembler()
+        self._interface, self._call, self._binding = interface, call, binding
+        self._slots = interface.signature.slots
+        self._objects: dict[Place, Value] = {}
+        self._given: dict[int, Value] = {}  # The Python object in each slot.
+        self._cells: dict[int, Value] = {}
+        self._memory: dict[int, _Memory] = {}
+        self._pending: list[tuple[Value, Index]] = []  # Pairs to compare once every size is known.
+
+    def check_arguments(self, guards: Sequence[Guard]) -> None:
+        code, call = self.code, self._call
+        code.expect(ARGUMENTS, cpython_layout.SIZE, len(call.args))
+        code.expect(KEYWORDS, cpython_layout.SIZE, len(call.kwargs))
+        filled = [number for number, operand in enumerate(self._binding.operands) if operand]
+        for number in sorted(filled, key=self._check_order):
+            self._check_operand(number)
+        for number, slot in enumerate(self._slots):
+            if isinstance(slot, Size):
+                self._check_size(number, slot.variable)
+        for value, index in self._pending:
+            code.equal(value, code.evaluate(index))
+        for condition in self._interface.conditions:
+            code.require(condition)
+        if not self._memory:  # Scalars and constants look the same inside a trace, where the call must be inlined.
+            code.expect(ctypes.addressof(TRACES_IN_PROGRESS), 0, 0)
+        self._check_compile_time_values()
+        check_guards(code, guards)
+
+    def pin_sizes(self, numbers: Sequence[int] | None = None) -> None:
+        for number, slot in enumerate(self._slots):
+            if isinstance(slot, Size) and (numbers is None or number in numbers):
+                self.code.equal(self._cells[number], self._binding.sizes[slot.variable])
+
+    def check_overlap(self) -> None:
+        for number, slot in self._interface.arrays():
+            if number in self._memory and (slot.written or slot.result):
+                self._check_no_self_overlap(self._memory[number])
+        for written, other, may_coincide in overlap.watched_pairs(self._interface, self._binding):
+            a, b = self._binding.operand(written), self._binding.operand(other)
+            if written not in self._memory or other not in self._memory:
+                continue
+            first, second = self._memory[written], self._memory[other]
+            if may_coincide and overlap.same_elements(a, b) and a.layout is b.layout:
+                self.code.equal(first.address, second.address)
+                for left, right in zip(first.steps, second.steps):
+                    self._expect_equal(left[0], right[0])
+                    self._expect_equal(left[1], right[1])
+                if a.layout:
+                    for left_extent, right_extent in zip(
+                        *(self._interface.array(n).type.shape for n in (written, other))
+                    ):
+                        self._expect_equal(left_extent, right_extent)
+            elif overlap.ranges_meet(a, b):  # Interleaved, which holds only for these very sizes and this distance.
+                self.pin_sizes()
+                self.code.equal(self.code.add(second.address, a.address - b.address), first.address)
+            else:
+                start, length = self._meeting_range(first, second)
+                self.code.emit(Operation.OUTSIDE, first.address, start, length)
+
+    def require_overlap(self, written: int, other: int) -> None:
+        """Keeps the slower code for overlapping arrays from the calls that do not need it."""
+        first = self._memory[written]
+        start, length = self._meeting_range(first, self._memory[other])
+        self.code.ordered(start, first.address)
+        self.code.ordered(first.address, self.code.add(start, length))
+
+    def finish(self, launch: bytes) -> bytes:
+        """Allocates the results and launches. Allocating can run Python code, which might drop this entry."""
+        code, interface = self.code, self._interface
+        fresh = [number for number, _ in interface.arrays() if number not in self._cells]
+        if fresh or interface.returns_tuple:
+            code.hold_entry()
+        for number in fresh:
+            declared = interface.array(number).type
+            layout = slots.result_layout(declared, self._binding)
+            self._given[number], self._cells[number] = entry_results.allocate(code, declared, layout)
+        results = [self._given[number] for number in interface.results]
+        result = (
+            entry_results.new_tuple(code, results) if interface.returns_tuple else results[0] if results else id(None)
+        )
+        code.emit(
+            Operation.LAUNCH,
+            code.data(memoryview(launch).cast("q")),
+            code.cells([self._cells[n] for n in range(len(self._slots))]),
+            result,
+        )
+        return code.finish()
+
+    def _check_order(self, number: int) -> tuple[bool, bool, bool]:
+        operand = self._binding.operand(number)
+        by_keyword = not isinstance(self._call.places.get(operand.name), int)
+        return by_keyword, not isinstance(operand.given, Constant), isinstance(self._slots[number], Scalar)
+
+    def _argument(self, place: Place) -> Value:
+        if place not in self._objects:
+            if isinstance(place, int):
+                self._objects[place] = self.code.load(ARGUMENTS, cpython_layout.TUPLE_ITEMS + 8 * place)
+            else:
+                self._objects[place] = self.code.call("PyDict_GetItem", KEYWORDS, self.code.keep(place))
+                self.code.ordered(1, self._objects[place])
+        return self._objects[place]
+
+    def _output(self, position: int) -> Value:
+        out, given = self._argument("out"), self._call.kwargs["out"]
+        if not isinstance(given, tuple):
+            return out
+        self.code.expect_type(out, type(given))
+        self.code.expect(out, cpython_layout.SIZE, len(given))
+        return self.code.load(out, cpython_layout.TUPLE_ITEMS + 8 * position)
+
+    def _check_operand(self, number: int) -> None:
+        slot, source, operand = self._slots[number], self._interface.sources[number], self._binding.operand(number)
+        place = self._call.places.get(operand.name) if source.kind == "argument" else None
+        if source.kind in ("out", "result"):
+            instance = self._output(int(source.key))
+        else:
+            instance = self.code.keep(operand.given) if place is None else self._argument(place)
+        self._given[number] = instance
+        if isinstance(slot, Scalar):
+            self._cells[number] = self._scalar(instance, operand, slot.dtype)
+        elif isinstance(operand.given, Constant):
+            self._check_constant(number, instance, operand)
+        elif operand.layout:
+            self._check_blocked(number, instance, operand, operand.layout)
+        elif isinstance(operand.given, np.ndarray):
+            self._learn_sizes(number, *self._check_array(number, instance, type(operand.given), operand))
+        else:
+            raise Unsupported
+
+    def _scalar(self, instance: Value, operand: Operand, dtype: str) -> Value:
+        code, kind = self.code, type(operand.given)
+        if isinstance(instance, int):
+            return int.from_bytes(scalar_as(operand, dtype).tobytes(), "little")
+        code.expect_type(instance, kind)
+        if isinstance(operand.given, np.generic):
+            return code.load(instance, cpython_layout.VALUE)
+        value = (
+            code.load(instance, cpython_layout.VALUE) if isinstance(operand.given, float) else code.integer(instance)
+        )
+        if DTYPES[dtype].kind in "biu":
+            if dtype not in ("bool", "int64"):
+                code.ordered(np.iinfo(dtype).min, value)
+                code.ordered(value, min(np.iinfo(dtype).max, 2**63 - 1))
+            if dtype == "uint64":  # A Python integer has this type only from 2**63 up.
+                raise Unsupported
+            return value
+        if dtype not in ("float32", "float64"):
+            raise Unsupported
+        double = value if isinstance(operand.given, float) else code.compute(Operation.TO_DOUBLE, value)
+        return double if dtype == "float64" else code.compute(Operation.TO_FLOAT, double)
+
+    def _check_constant(self, number: int, instance: Value, operand: Operand) -> None:
+        """The entry serves this one constant, whose packed form it holds."""
+        if not isinstance(instance, int):
+            self.code.expect_type(instance, Constant)
+            contents = self.code.keep(operand.given._value)
+            self.code.expect(instance, cpython_layout.slot_offset(Constant, "_value"), contents)
+        self._cells[number] = operand.address
+        declared, given = self._interface.array(number).type, operand.array
+        # Any size that it shares with another array can have only its present value.
+        for index in (*declared.shape, *declared.strides):
+            self._pending += [(self._binding.sizes[variable], variable.index) for variable in index.variables]
+        self._learn_sizes(number, given.shape, given.strides)
+
+    def _check_blocked(self, number: int, instance: Value, operand: Operand, layout: Layout) -> None:
+        code = self.code
+        code.expect_type(instance, type(operand.given))
+        code.expect(instance, cpython_layout.slot_offset(Blocked, "_layout"), code.keep(layout))
+        data = code.load(instance, cpython_layout.slot_offset(Blocked, "_data"))
+        extents, strides = self._check_array(number, data, np.ndarray, operand)
+        extents = [extents[layout.order.index(axis)] for axis in range(len(layout.order))]
+        strides = [strides[layout.order.index(axis)] for axis in range(len(layout.order))]
+        shape = code.load(instance, cpython_layout.slot_offset(Blocked, "_shape"))
+        for axis, _ in layout.blocks:
+            extents[axis] = code.integer(code.load(shape, cpython_layout.TUPLE_ITEMS + 8 * axis))
+            self._pending.append((extents[axis], self._interface.array(number).type.shape[axis]))
+        self._learn_sizes(number, extents, strides)
+
+    def _check_array(self, number: int, array: Value, kind: type, operand: Operand) -> tuple[list[Value], list[Value]]:
+        """Returns its extents and strides."""
+        code, slot, data = self.code, self._interface.array(number), operand.data
+        shape, strides = slots.physical(slot.type, operand.layout)
+        template = [code.keep(kind), data.ndim, cpython_layout.word(data.dtype, cpython_layout.DTYPE_IDENTITY)]
+        template.append(cpython_layout.WRITEABLE if slot.written or slot.result else 0)
+        # A stride goes unchecked only while its extent stays one, or the array stays empty.
+        moving = [bool(data.size) and extent > 1 for extent in data.shape]
+        for axis, (extent, stride) in enumerate(zip(shape, strides)):
+            pinned = not extent.terms or data.shape[axis] == min(data.size, 1)
+            template += (
+                data.shape[axis] if pinned else ANY,
+                stride.constant if moving[axis] and not stride.terms else ANY,
+            )
+        self._cells[number] = code.compute(Operation.ARRAY, array, code.data(template))
+        if data.size:
+            steps = [step for step, moves in zip(zip(shape, strides), moving) if moves]
+            self._memory[number] = _Memory(self._cells[number], data.itemsize, steps)
+        extents = self._read(array, cpython_layout.SHAPE, shape, [True] * data.ndim)
+        return extents, self._read(array, cpython_layout.STRIDES, strides, moving)
+
+    def _read(self, array: Value, field: int, declared: Sequence[Index], significant: list[bool]) -> list[Value]:
+        """Loads the extents or the strides that are dynamic, and has those that matter checked later."""
+        values: list[Value] = [index.constant for index in declared]
+        dynamic = [axis for axis, index in enumerate(declared) if index.terms]
+        address = self.code.load(array, field) if dynamic else 0
+        for axis in dynamic:
+            values[axis] = self.code.load(address, 8 * axis)
+            if significant[axis]:
+                self._pending.append((values[axis], declared[axis]))
+        return values
+
+    def _expect_equal(self, a: Index, b: Index) -> None:
+        if a != b:
+            self.code.equal(self.code.evaluate(a), self.code.evaluate(b))
+
+    def _learn_sizes(self, number: int, extents: Sequence[Value], strides: Sequence[Value]) -> None:
+        """Fills the slot of each size that is read from this array."""
+        for size, (kind, key, dimension) in enumerate(self._interface.sources):
+            if kind in ("extent", "stride") and key == number:
+                value = (extents if kind == "extent" else strides)[dimension or 0]
+                factor, offset = self._interface.size_equation(size)
+                if (factor, offset) != (1, 0):
+                    sign = 1 if factor > 0 else -1
+                    shifted = self.code.compute(Operation.AFFINE, value, sign, -sign * offset)
+                    value = self.code.compute(Operation.DIVIDE, shifted, abs(factor))
+                self._cells[size] = value
+
+    def _check_size(self, number: int, variable: Var) -> None:
+        value = self.code.known[variable] = self._cells[number]
+        self.code.ordered(variable.lo, value)
+        self.code.ordered(value, variable.hi)
+
+    def _check_compile_time_values(self) -> None:
+        call = self._call
+        used = set(filter(None, self._binding.operands))
+        for name, place in call.places.items():
+            if name in call.static or call.operands[name] is None:
+                check_value(self.code, self._argument(place), call.static.get(name))
+            elif call.operands[name] not in used:
+                raise Unsupported
+        for name, default in call.static.items():
+            if name not in call.places and not is_value(default):  # It may be changed in place.
+                check_value(self.code, self.code.keep(default), default)
+        if "out" in call.kwargs and "out" not in call.places:
+            if call.outs is None:
+                check_value(self.code, self._argument("out"), None)
+            for position, operand in enumerate(call.outs or ()):
+                if operand is None:
+                    check_value(self.code, self._output(position), None)
+                elif operand not in used:
+                    raise Unsupported
+            if call.outs == ():
+                raise Unsupported
+
+    def _check_no_self_overlap(self, array: _Memory) -> None:
+        """Each dimension must step past all those that step less far, in the order that they have in this call."""
+        sizes = self._binding.sizes
+        reach: IndexLike = array.itemsize
+        for extent, stride in sorted(array.steps, key=lambda step: abs(step[1].evaluate(sizes))):
+            step = stride if stride.evaluate(sizes) > 0 else -stride
+            self.code.require(step - reach)
+            reach = step * (extent - 1) + reach
+
+    def _meeting_range(self, first: _Memory, second: _Memory) -> tuple[Value, Value]:
+        """The start and length of the range of addresses at which `first` would touch `second`."""
+        (first_below, first_above), (second_below, second_above) = first.reach, second.reach
+        start = self.code.add(second.address, self.code.evaluate(second_below - first_above + 1))
+        return start, self.code.evaluate(second_above - second_below + first_above - first_below - 1)

@@ -1,0 +1,210 @@
+"""How the operands of a call fill a compiled kernel's slots, and whether they fit them."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from lanewise.dsl.arguments import ArrayArgument
+from lanewise.dsl.graph.program import Program, Source
+from lanewise.ir.arrays import ArrayType, Block
+from lanewise.ir.errors import InvalidType, InvalidValue, OutOfMemory
+from lanewise.ir.index import Index, Var
+from lanewise.ir.signature import Array, Signature, Size
+from lanewise.runtime.arrays.values import Operand, operand_of
+from lanewise.runtime.dispatch.parameters import Call
+
+
+@dataclass(frozen=True)
+class Binding:
+    """`operands` is parallel to the slots, with None for a size and for a result that is yet to be allocated."""
+
+    operands: list[Operand | None]
+    sizes: dict[Var, int]
+
+    def operand(self, slot: int) -> Operand:
+        operand = self.operands[slot]
+        assert operand is not None
+        return operand
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What calling needs of a traced `Program`, whose fields these are, or of hand-written IR.
+
+    No slot in `written` may overlap another in `used`, except that the pairs in `in_place` may coincide exactly.
+    `check_sizes`, if given, must see each new set of sizes before the code runs on it.
+    """
+
+    signature: Signature
+    sources: tuple[Source, ...]
+    results: tuple[int, ...]
+    returns_tuple: bool
+    written: frozenset[int]
+    used: frozenset[int]
+    in_place: frozenset[tuple[int, int]] = frozenset()
+    conditions: tuple[Index, ...] = ()
+    errors: tuple[type[Exception], ...] = ()
+    captured: tuple[Any, ...] = ()
+    check_sizes: Callable[[list[int]], None] | None = None
+
+    @staticmethod
+    def of_program(program: Program) -> Interface:
+        return Interface(
+            program.signature,
+            program.sources,
+            program.results,
+            program.returns_tuple,
+            frozenset(written for written, _ in program.disjoint),
+            frozenset(other for _, other in program.disjoint),
+            frozenset(program.in_place),
+            tuple(program.conditions),
+            tuple(program.errors),
+            tuple(program.captured),
+        )
+
+    @staticmethod
+    def of_signature(signature: Signature, check_sizes: Callable[[list[int]], None]) -> Interface:
+        arrays = {number: slot for number, slot in enumerate(signature.slots) if isinstance(slot, Array)}
+        # IR that was traced with `out=` has arguments of these names in place of results.
+        outs = [number for number, slot in arrays.items() if slot.written and re.fullmatch(r"out\d*", slot.name)]
+        results = tuple(number for number, slot in arrays.items() if slot.result or number in outs)
+        sources = []
+        for number, slot in enumerate(signature.slots):
+            if isinstance(slot, Size):
+                sources.append(_source_of_size(slot, arrays))
+            elif isinstance(slot, Array) and slot.result:
+                sources.append(Source("result", results.index(number)))
+            else:
+                sources.append(Source("argument", _parameter_name(slot.name)))
+        used = frozenset(number for number, slot in arrays.items() if not slot.result)
+        written = frozenset(number for number in used if arrays[number].written)
+        return Interface(signature, tuple(sources), results, len(results) > 1, written, used, check_sizes=check_sizes)
+
+    def arrays(self) -> list[tuple[int, Array]]:
+        return [(number, slot) for number, slot in enumerate(self.signature.slots) if isinstance(slot, Array)]
+
+    def array(self, number: int) -> Array:
+        slot = self.signature.slots[number]
+        assert isinstance(slot, Array)
+        return slot
+
+    def size_equation(self, number: int) -> tuple[int, int]:
+        """The factor and the offset that make the size in this slot into the extent or stride that it is read from."""
+        kind, array, dimension = self.sources[number]
+        declared = self.array(int(array)).type
+        index = (declared.shape if kind == "extent" else declared.strides)[dimension or 0]
+        return next(iter(index.terms.values())), index.constant
+
+    def bind(self, call: Call) -> Binding:
+        """Raises an error that names the first operand that the code was not compiled for."""
+        slots = self.signature.slots
+        if call.outs is not None and len(call.outs) != len(self.results):
+            raise InvalidValue(
+                f"out has {len(call.outs)} arrays, but {self.signature.name} has {len(self.results)} results"
+            )
+        operands = [self._operand(source, call) for source in self.sources]
+        for slot, operand in zip(slots, operands):
+            if isinstance(slot, Array) and operand:
+                _check_kind(slot, operand)
+        binding = Binding(operands, {})
+        for number, slot in enumerate(slots):
+            if isinstance(slot, Size):
+                kind, array, dimension = self.sources[number]
+                given = binding.operand(int(array)).array
+                factor, offset = self.size_equation(number)
+                value = ((given.shape if kind == "extent" else given.strides)[dimension or 0] - offset) // factor
+                binding.sizes[slot.variable] = min(max(value, slot.variable.lo), slot.variable.hi)
+        for number, slot in self.arrays():
+            if operand := operands[number]:
+                _check_layout(slot.type, operand, binding.sizes)
+        for number, condition in enumerate(self.conditions):
+            if condition.evaluate(binding.sizes) < 0:
+                self.fail(number + 1)
+        if self.check_sizes and binding.sizes:
+            self.check_sizes(list(binding.sizes.values()))
+        return binding
+
+    def fail(self, status: int) -> NoReturn:
+        """Raises the error of a kernel that returned `status`."""
+        if status < 0:
+            raise OutOfMemory(f"{self.signature.name} cannot allocate its scratch memory")
+        error = self.errors[status - 1] if status <= len(self.errors) else InvalidValue
+        raise error(self.signature.messages[status - 1])
+
+    def _operand(self, source: Source, call: Call) -> Operand | None:
+        if source.kind == "captured":
+            return operand_of(self.captured[int(source.key)], "a captured constant")
+        if source.kind not in ("argument", "out", "result"):
+            return None
+        operand = call.operands.get(str(source.key)) if source.kind == "argument" else call.out(int(source.key))
+        if operand is None and source.kind != "result":
+            name = source.key if source.kind == "argument" else "out"
+            raise InvalidType(f"{name!r} is missing or None, but {self.signature.name} was compiled with it")
+        return operand
+
+
+def significant_strides(shape: Sequence[int], blocks: Sequence[Block]) -> list[int]:
+    """The dimensions whose stride takes part in some element's address."""
+    sizes = {block.axis: block.size for block in blocks}
+    return [axis for axis, extent in enumerate(shape) if extent > sizes.get(axis, 1)] if all(shape) else []
+
+
+def _parameter_name(name: str) -> str:
+    spelled = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in name)
+    return spelled if spelled.isidentifier() and not keyword.iskeyword(spelled) else f"_{spelled}"
+
+
+def _source_of_size(size: Size, arrays: dict[int, Array]) -> Source:
+    for kind in ("extent", "stride"):
+        for number, slot in arrays.items():
+            for dimension, index in enumerate(slot.type.shape if kind == "extent" else slot.type.strides):
+                if not slot.result and list(index.terms) == [size.variable]:
+                    return Source(kind, number, dimension)
+    raise InvalidValue(f"the size {size.name!r} is not the extent or stride of any argument, so a call cannot give it")
+
+
+def _check_kind(slot: Array, operand: Operand) -> None:
+    given, declared, name = operand.argument, slot.type, operand.name
+    if not isinstance(given, ArrayArgument):
+        raise InvalidType(f"{name!r} is a scalar, but the code was compiled for an array")
+    if given.dtype != declared.dtype:
+        raise InvalidType(f"{name!r} has the type {given.dtype}, but the code was compiled for {declared.dtype}")
+    if len(given.shape) != len(declared.shape):
+        raise InvalidValue(f"{name!r} has the shape {given.shape}, but the code was compiled for {declared.shape}")
+    if [(block.axis, block.size) for block in given.blocks] != [(block.axis, block.size) for block in declared.blocks]:
+        raise InvalidValue(
+            f"{name!r} is {_blocking(given)}, but the code was compiled for one that is {_blocking(declared)}"
+        )
+    if slot.constant and not given.constant:
+        raise InvalidType(f"{name!r} must be a lw.constant, as it was when the code was compiled")
+    if slot.bound is not None and (given.bound is None or given.bound > slot.bound):
+        raise InvalidValue(
+            f"the code was compiled for a {name!r} that is a lw.constant of int8 within ±{slot.bound}, and this one "
+            "is not; compile it with this one"
+        )
+
+
+def _check_layout(declared: ArrayType, operand: Operand, sizes: dict[Var, int]) -> None:
+    given, name = operand.array, operand.name
+    shape = tuple(extent.evaluate(sizes) for extent in declared.shape)
+    if given.shape != shape:
+        where = f", here {shape}" if shape != declared.shape else ""
+        raise InvalidValue(
+            f"{name!r} has the shape {given.shape}, but the code was compiled for {declared.shape}{where}"
+        )
+    strides = tuple(stride.evaluate(sizes) for stride in declared.strides)
+    if any(given.strides[axis] != strides[axis] for axis in significant_strides(shape, given.blocks)):
+        raise InvalidValue(f"{name!r} has the strides {given.strides}, but the code was compiled for {strides}")
+    for block, wanted in zip(given.blocks, declared.blocks):
+        if block.stride != wanted.stride and block.size > 1 and all(shape):
+            raise InvalidValue(
+                f"{name!r} has the stride {block.stride} in its blocks, but the code was compiled for {wanted.stride}"
+            )
+
+
+def _blocking(array: ArrayArgument | ArrayType) -> str:
+    return " and ".join(f"blocked by {block.size} on axis {block.axis}" for block in array.blocks) or "not blocked"

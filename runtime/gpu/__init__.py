@@ -1,0 +1,1 @@
+"""Finding devices, and launching kernels on them."""

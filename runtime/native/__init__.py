@@ -1,0 +1,1 @@
+"""The runtime's own machine code: threads and scratch memory."""
