@@ -8,7 +8,7 @@ from collections import Counter
 from lanewise.cli.loading import Job, load
 from lanewise.cli.terminal import columns, print_text
 from lanewise.compiled import Compiled
-from lanewise.explain.facts import Facts
+from lanewise.explain.facts import CodeFacts
 from lanewise.explain.words import counted, size
 from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidValue
@@ -48,7 +48,7 @@ def _tuned(job: Job, seconds: float) -> Compiled:
 def _against_limits(compiled: Compiled, job: Job, seconds: float) -> str:
     if job.kernel and job.kernel._options.dynamic:  # The same work, but with extents that can be counted.
         compiled = job.kernel.options(dynamic=False, schedule=None).compile(*job.args, **job.kwargs)
-    facts = Facts(compiled)
+    facts = CodeFacts(compiled)
     threads, moved = min(facts.threads, max(facts.shares, default=1)), facts.read + facts.written
     title = f"{compiled.name} on {compiled.target.name}: {duration(seconds)} a call"
     if facts.is_dynamic:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lanewise.backend import targets
 from lanewise.explain import instructions
-from lanewise.explain.facts import BOTH, CALL, MEMORY, Facts
+from lanewise.explain.facts import BOTH, CALL, MEMORY, CodeFacts
 from lanewise.explain.nests import Nest
 from lanewise.explain.words import listed
 from lanewise.ir.signature import Array
@@ -15,7 +15,7 @@ from lanewise.ir.signature import Array
 _MANY_SPILLS, _MANY_SHUFFLES, _FULL_ENOUGH = 0.05, 0.15, 0.7
 
 
-def advice(facts: Facts) -> list[str]:
+def advice(facts: CodeFacts) -> list[str]:
     if facts.limit == CALL:
         return ["Give it more work in each call, such as a whole batch, and pass `out=` so that it allocates nothing."]
     found = [*_target(facts), *(_hot_loop(facts, facts.hot_nest) if facts.hot_nest else ()), *_data(facts)]
@@ -30,13 +30,13 @@ def advice(facts: Facts) -> list[str]:
     return found
 
 
-def _target(facts: Facts) -> Iterator[str]:
+def _target(facts: CodeFacts) -> Iterator[str]:
     host = targets.host()
     if host.triple == facts.target.triple and host.vector_bytes > facts.target.vector_bytes:
         yield f"Use the target {host.name}: this CPU's vectors hold {host.vector_bytes} bytes."
 
 
-def _hot_loop(facts: Facts, nest: Nest) -> Iterator[str]:
+def _hot_loop(facts: CodeFacts, nest: Nest) -> Iterator[str]:
     total, vector = max(len(facts.hot.instructions), 1), nest.vector
     axes = [axis for each in (*nest.lineage(), *nest.walk()) for axis in each.axes]
     if facts.has_own_schedule and not any(each.vector for each in nest.walk()):
@@ -64,7 +64,7 @@ def _hot_loop(facts: Facts, nest: Nest) -> Iterator[str]:
         yield f"`{vector.name}` fills only {filled:.0%} of its lanes. Make a longer axis the last in memory."
 
 
-def _data(facts: Facts) -> Iterator[str]:
+def _data(facts: CodeFacts) -> Iterator[str]:
     arrays = [slot for slot in facts.slots if isinstance(slot, Array)]
     inputs = [array for array in arrays if not array.result and not array.written]
     packed = {step.arguments[0] for step in facts.compiled.schedule if step.kind == "pack"}

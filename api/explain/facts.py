@@ -39,7 +39,7 @@ def planned_stage(compiled: Compiled) -> str:
     return compiled.stages[compiled.stages.index("block") - 1]
 
 
-class Facts:
+class CodeFacts:
     def __init__(self, compiled: Compiled) -> None:
         self.compiled, self.target = compiled, compiled.target
         self.threads = compiled._threads or default_threads()

@@ -42,7 +42,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessSummary:
     """`gap` is the bytes from one lane's element to the next one's."""
 
     array: Array
@@ -71,7 +71,7 @@ class Nest:
     uneven: bool
     widest: int
     products: int  # How many of them one step of a dot product sums in each lane.
-    accesses: list[Access] = field(default_factory=list)
+    accesses: list[AccessSummary] = field(default_factory=list)
     children: list[Nest] = field(default_factory=list)
 
     @property
@@ -136,7 +136,9 @@ def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var])
             touched = volume(extent_of(axis) for axis in op.offset.variables if not is_size(axis)) * itemsize
             gap = stride(op.offset, vector.variable) if vector else 0
             scratch = isinstance(op.buffer.owner, ops.AllocOp)
-            nest.accesses.append(Access(op.array, not op.results, scratch, bool(op.guards), touched, gap, itemsize))
+            nest.accesses.append(
+                AccessSummary(op.array, not op.results, scratch, bool(op.guards), touched, gap, itemsize)
+            )
     return nest
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from lanewise.explain import instructions
 from lanewise.explain.advice import advice
-from lanewise.explain.facts import ARITHMETIC, BOTH, CALL, MEMORY, Facts
+from lanewise.explain.facts import ARITHMETIC, BOTH, CALL, MEMORY, CodeFacts
 from lanewise.explain.nests import Axis, Nest, line_of
 from lanewise.explain.words import counted, declarations, listed, place, size
 from lanewise.ir.dialect import ops
@@ -45,7 +45,7 @@ class Section:
 
 def explain(compiled: Compiled) -> str:
     lines = []
-    for section in gpu_sections(compiled) if compiled.target.is_gpu else sections(Facts(compiled)):
+    for section in gpu_sections(compiled) if compiled.target.is_gpu else sections(CodeFacts(compiled)):
         if not section.table and not section.sentences:
             continue
         lines.append(section.title)
@@ -64,7 +64,7 @@ def hot_loop_text(compiled: Compiled) -> str:
         raise InvalidValue(
             f"a hot loop is found only for CPU targets; the assembly shows the {compiled.target.name} code"
         )
-    rows = Facts(compiled).hot.rows
+    rows = CodeFacts(compiled).hot.rows
     column, told, lines = max((len(row.text) for row in rows), default=0), set(), []
     for row in rows:
         fact = row.text.partition(" ")[0], row.meaning
@@ -74,7 +74,7 @@ def hot_loop_text(compiled: Compiled) -> str:
     return "\n".join(lines)
 
 
-def sections(facts: Facts) -> list[Section]:
+def sections(facts: CodeFacts) -> list[Section]:
     return [
         Section(f"{facts.compiled.name} for {facts.target.name}", [_summary(facts)]),
         *_repeated_trace(facts.compiled),
@@ -131,13 +131,13 @@ def _wrapped(text: str, first: str, rest: str) -> list[str]:
     return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
 
 
-def _summary(facts: Facts) -> str:
+def _summary(facts: CodeFacts) -> str:
     assumed = " Estimates take each run-time extent as 1,024." * facts.is_dynamic
     work = f"A call runs about {_rounded(facts.work)} instructions and moves {size(facts.read + facts.written)}."
     return f"{_LIMITS[facts.limit]} {work}{assumed}"
 
 
-def _busiest_lines(facts: Facts) -> Iterator[tuple[str, str]]:
+def _busiest_lines(facts: CodeFacts) -> Iterator[tuple[str, str]]:
     for line, work in facts.work_by_line.most_common(3):
         if work > _NOTABLE_SHARE * facts.work:
             yield f"{work / facts.work:4.0%} {place(line)}", linecache.getline(*line).strip()
@@ -147,7 +147,7 @@ def _rounded(count: int) -> str:
     return f"{round(count, 2 - len(str(count))):,}"
 
 
-def _loop_table(facts: Facts) -> Iterator[tuple[str, str]]:
+def _loop_table(facts: CodeFacts) -> Iterator[tuple[str, str]]:
     def rows(nest: Nest, depth: int) -> Iterator[tuple[str, str]]:
         axes = [axis for axis in nest.axes if axis.extent != 1]
         shared = max((number for number, axis in enumerate(axes) if axis.plan.parallel), default=-1)
@@ -192,7 +192,7 @@ def _steps(axis: Axis) -> Iterator[str]:
         yield f"runs outside `{plan.sweep}`, so that whole rows are read, with its totals in scratch"
 
 
-def _loop_notes(facts: Facts) -> Iterator[str]:
+def _loop_notes(facts: CodeFacts) -> Iterator[str]:
     names = [axis.name for nest in facts.nests for axis in nest.axes if axis.extent != 1]
     if not names:
         yield "None."
@@ -209,7 +209,7 @@ def _loop_notes(facts: Facts) -> Iterator[str]:
         yield f"Steps that reach past the edges of {listed(edged)} are masked."
 
 
-def _hot_loop(facts: Facts) -> Iterator[str]:
+def _hot_loop(facts: CodeFacts) -> Iterator[str]:
     hot, count = facts.hot, len(facts.hot.instructions)
     kinds = facts.hot_kinds.most_common()
     mix = ", ".join(f"{n} {kind}" if kind in _PLURAL_KINDS else counted(n, kind) for kind, n in kinds)
@@ -236,7 +236,7 @@ def _hot_loop(facts: Facts) -> Iterator[str]:
                 yield f"Along `{nest.vector.name}`, {name} steps by {size(gap)}, so its vectors are pieced together."
 
 
-def _memory(facts: Facts) -> Iterator[str]:
+def _memory(facts: CodeFacts) -> Iterator[str]:
     yield f"It reads {size(facts.read)} and writes {size(facts.written)}, which {_CACHES[facts.cache_level]}."
     kinds = {
         "Prepared from constants in the first call only": [a for a, _ in facts.scratch if a.constant],
@@ -251,11 +251,11 @@ def _memory(facts: Facts) -> Iterator[str]:
         yield f"Packed, that is, copied into the order in which the tiles read: {listed(packed)}."
 
 
-def _uses_threads(facts: Facts) -> bool:
+def _uses_threads(facts: CodeFacts) -> bool:
     return bool(facts.shares) and facts.threads > 1 and (facts.is_dynamic or max(facts.shares) > 1)
 
 
-def _threads(facts: Facts) -> str:
+def _threads(facts: CodeFacts) -> str:
     most = max(facts.shares, default=1)
     if facts.is_dynamic and facts.shares:
         return f"Up to {facts.threads}, as many as the sizes of each call are worth."
@@ -266,7 +266,7 @@ def _threads(facts: Facts) -> str:
     return "1: the work is too small to repay waking another."
 
 
-def _scalar(facts: Facts) -> Iterator[str]:
+def _scalar(facts: CodeFacts) -> Iterator[str]:
     for nest in facts.nests:
         axes = [axis for axis in nest.axes if axis.extent != 1]
         if axes and not any(each.vector for each in nest.walk()) and not _inside_scalar(nest):
@@ -287,7 +287,7 @@ def _inside_scalar(nest: Nest) -> bool:
     return bool(outer) and not any(each.vector for each in outer[-1].walk())
 
 
-def _why_scalar(facts: Facts, nest: Nest) -> str:
+def _why_scalar(facts: CodeFacts, nest: Nest) -> str:
     if facts.has_own_schedule:
         return "the schedule has no `vectorize` step for it"
     if all(axis.size < 4 for each in nest.walk() for axis in each.axes):

@@ -12,7 +12,7 @@ from string import Template
 from typing import Any
 
 from lanewise.compiled import Compiled, from_ir
-from lanewise.explain.facts import Facts
+from lanewise.explain.facts import CodeFacts
 from lanewise.explain.report import Section, gpu_sections, sections
 from lanewise.explorer.panes import Panes
 from lanewise.explorer.source import Piece, pieces
@@ -31,7 +31,7 @@ def page(compiled: Compiled) -> str:
         ir_text = compiled.ir()
         options: dict[str, Any] = {"threads": compiled._threads, "schedule": compiled._variant.schedule}
         compiled = from_ir(ir_text, target=compiled.target.name, **options)
-    facts = None if compiled.target.is_gpu else Facts(compiled)
+    facts = None if compiled.target.is_gpu else CodeFacts(compiled)
     panes = Panes(compiled, facts)
     heading, *report = sections(facts) if facts else gpu_sections(compiled)
     source = [_source(piece, panes, facts) for piece in pieces(compiled._function, panes.lines, ir_text)]
@@ -56,7 +56,7 @@ def framed(compiled: Compiled) -> str:
     return f'<iframe sandbox="allow-scripts" title="{title}" style="{style}" srcdoc="{document}"></iframe>'
 
 
-def _source(piece: Piece, panes: Panes, facts: Facts | None) -> dict[str, Any]:
+def _source(piece: Piece, panes: Panes, facts: CodeFacts | None) -> dict[str, Any]:
     """A row is [line number, text, its number in the panes or -1, its share of the instructions that run]."""
     rows: list[list[Any]] = []
     for number, text in zip(piece.numbers, piece.texts):
@@ -66,7 +66,7 @@ def _source(piece: Piece, panes: Panes, facts: Facts | None) -> dict[str, Any]:
     return {"name": piece.name, "file": PurePath(piece.file).name, "rows": rows, "share": sum(row[3] for row in rows)}
 
 
-def _overview(report: list[Section], facts: Facts | None) -> str:
+def _overview(report: list[Section], facts: CodeFacts | None) -> str:
     """The advice comes first, and the lines' shares stand beside the source instead."""
     extras = {"Loops": _figures(facts), "Hot loop": _mnemonics(facts)} if facts else {}
     parts = []
@@ -85,7 +85,7 @@ def _overview(report: list[Section], facts: Facts | None) -> str:
     return "\n".join(parts)
 
 
-def _figures(facts: Facts) -> str:
+def _figures(facts: CodeFacts) -> str:
     """That of the hot loop first."""
     hot = facts.hot_nest.vector if facts.hot_nest else None
     owners = [nest for nest in facts.nests if nest.iterations and any(axis is nest.vector for axis in nest.axes)]
@@ -93,7 +93,7 @@ def _figures(facts: Facts) -> str:
     return "".join(map(figure, owners[:_MOST_FIGURES])) + _LEGEND * bool(owners)
 
 
-def _mnemonics(facts: Facts) -> str:
+def _mnemonics(facts: CodeFacts) -> str:
     by_meaning: dict[str, Counter[str]] = {}
     for row in facts.hot.instructions:
         by_meaning.setdefault(row.meaning, Counter())[row.text.removeprefix("{vex} ").partition(" ")[0]] += 1

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from lanewise.compiled import Compiled
-from lanewise.explain.facts import Facts
+from lanewise.explain.facts import CodeFacts
 from lanewise.explain.listing import Row, runs_of
 from lanewise.explain.nests import Line, line_of
 from lanewise.explain.words import summary_of_pass
@@ -26,7 +26,7 @@ _EXACT_PAIRS = 500_000
 class Panes:
     """`lines` numbers each source line that some row comes from. `facts` is None for a GPU."""
 
-    def __init__(self, compiled: Compiled, facts: Facts | None) -> None:
+    def __init__(self, compiled: Compiled, facts: CodeFacts | None) -> None:
         self.lines: dict[Line, int] = {}
         self.stages: list[dict[str, Any]] = []
         self._hot = facts.hot.op if facts else None

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from lanewise.compiled import Compiled
 from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.blocked import Blocked
-from lanewise.runtime.arrays.values import Operand
+from lanewise.runtime.arrays.values import CallOperand
 from lanewise.runtime.dispatch.parameters import Call
 from lanewise.runtime.native.cpython_layout import address_of
 from lanewise.timing import Stopwatch
@@ -34,7 +34,7 @@ class Sandbox:
         copies = _copies_of([each for each in written if each and each.on_host], on_host)
         self._pristine = [(copy, operand.data) for operand, copy in copies.items()]
 
-        def private(operand: Operand) -> Any:
+        def private(operand: CallOperand) -> Any:
             if operand not in copies:
                 return operand.data if operand.layout is None and not operand.array.constant else operand.given
             return (
@@ -81,9 +81,9 @@ class Sandbox:
             copy[...] = original
 
 
-def _copies_of(written: list[Operand], operands: list[Operand]) -> dict[Operand, np.ndarray]:
+def _copies_of(written: list[CallOperand], operands: list[CallOperand]) -> dict[CallOperand, np.ndarray]:
     """Copies with the same strides, place in a page and overlaps, since each of those decides speed or results."""
-    groups: list[tuple[int, int, list[Operand]]] = []
+    groups: list[tuple[int, int, list[CallOperand]]] = []
     for operand in sorted(operands, key=lambda each: byte_bounds(each.data)):
         start, stop = byte_bounds(operand.data)
         if groups and start < groups[-1][1]:

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from xdsl.ir import Block, SSAValue
 
 from lanewise.backend.cpu.memory import SCRATCH_ALIGNMENT, MemoryEmitter
-from lanewise.backend.llvm.writer import Value, bits_of, constant, type_text
+from lanewise.backend.llvm.writer import LlvmValue, bits_of, constant, type_text
 from lanewise.backend.targets import is_x86
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.dialect import ops
@@ -34,8 +34,8 @@ class CpuEmitter(MemoryEmitter):
     def __init__(self, kernel: ops.KernelOp, target: Target, lines: bool = False) -> None:
         super().__init__(kernel, target, lines)
         self.constant_bytes = ZERO
-        self._context = Value("ptr", 0, "%context")
-        self._exits: list[tuple[Value, str]] = []
+        self._context = LlvmValue("ptr", 0, "%context")
+        self._exits: list[tuple[LlvmValue, str]] = []
         self._checks = 0
 
     def run(self) -> str:
@@ -45,7 +45,7 @@ class CpuEmitter(MemoryEmitter):
             element = "i64" if isinstance(op, ops.SizeOp) else "ptr"
             if isinstance(op, ops.ScalarOp):
                 element, _ = self.shape(op.result.type)
-            self.values[op.result] = self._field(Value("ptr", 0, "%slots"), 8 * slot, element)
+            self.values[op.result] = self._field(LlvmValue("ptr", 0, "%slots"), 8 * slot, element)
         self._function_body(self.kernel.body, f"i32 @{self.symbol}(ptr %slots, ptr %context)")
         return self.module.text()
 
@@ -97,10 +97,10 @@ class CpuEmitter(MemoryEmitter):
         with nullcontext() if total.lo > 0 else self.function.when(self.indices.condition((total - 1,))):
             write()
 
-    def _outlined(self, op: ops.ParallelOp) -> tuple[Value, Value]:
+    def _outlined(self, op: ops.ParallelOp) -> tuple[LlvmValue, LlvmValue]:
         """The body as a function, and a closure filled with the outer values that it uses."""
         used = {value: self.values[value] for value in _operands(op.body, []) if value in self.values}
-        fields: dict[Value, int] = {}
+        fields: dict[LlvmValue, int] = {}
         size = 0
         for value in (self._context, *used.values()):
             if not value.is_constant and value not in fields:
@@ -113,13 +113,13 @@ class CpuEmitter(MemoryEmitter):
         outer = self.function, self.values, self.indices, self._context, self._exits
         symbol = f"{self.symbol}.{self.function.new_label('parallel')}"
         self.start_function(symbol)
-        loaded = {v: self._field(Value("ptr", 0, "%closure"), at, v.element, v.lanes) for v, at in fields.items()}
+        loaded = {v: self._field(LlvmValue("ptr", 0, "%closure"), at, v.element, v.lanes) for v, at in fields.items()}
         self.values.update((old, loaded.get(value, value._replace(depth=0))) for old, value in used.items())
-        self.values.update(zip(op.body.args, (Value("i64", 0, "%begin"), Value("i64", 0, "%end"))))
+        self.values.update(zip(op.body.args, (LlvmValue("i64", 0, "%begin"), LlvmValue("i64", 0, "%end"))))
         self._context, self._exits = loaded[self._context], []
         self._function_body(op.body, f"internal i32 @{symbol}(ptr %closure, i64 %begin, i64 %end)")
         self.function, self.values, self.indices, self._context, self._exits = outer
-        return Value("ptr", 0, f"@{symbol}"), closure
+        return LlvmValue("ptr", 0, f"@{symbol}"), closure
 
     def _function_body(self, body: Block, signature: str) -> None:
         function = self.function
@@ -147,7 +147,7 @@ class CpuEmitter(MemoryEmitter):
             f'"min-legal-vector-width"="{width}"'
         )
 
-    def _allocate(self, allocations: list[ops.AllocOp]) -> Value | None:
+    def _allocate(self, allocations: list[ops.AllocOp]) -> LlvmValue | None:
         """Places a function's scratch on entry, and returns the one heap block that holds what the stack cannot."""
         indices, stack, on_heap = self.indices, 0, []
         for op in sorted(allocations, key=lambda op: op.array.type.nbytes.hi):
@@ -176,7 +176,7 @@ class CpuEmitter(MemoryEmitter):
         self.values.update((op.result, indices.advanced(heap, offset)) for op, offset in zip(on_heap, offsets))
         return heap
 
-    def _saturated_size(self, layout: ArrayType) -> Value:
+    def _saturated_size(self, layout: ArrayType) -> LlvmValue:
         """In whole cache lines, at least one. The extents of broadcast arguments can multiply past 64 bits."""
         indices, size = self.indices, constant("i64", layout.itemsize)
         if layout.nbytes.hi < _NO_ALLOCATOR_HAS:
@@ -186,16 +186,16 @@ class CpuEmitter(MemoryEmitter):
         size = indices.intrinsic("umin", size, constant("i64", _NO_ALLOCATOR_HAS))
         return indices.binary("and", indices.binary("add", size, SCRATCH_ALIGNMENT), -SCRATCH_ALIGNMENT)
 
-    def _exit_unless(self, condition: Value, status: Value) -> None:
+    def _exit_unless(self, condition: LlvmValue, status: LlvmValue) -> None:
         passed = self.function.new_label("passed")
         self._exits.append((status, self.function.label))
         self.function.do(f"br {condition}, label %{passed}, label %exit")
         self.function.start_block(passed)
 
-    def _from_context(self, name: str) -> Value:
+    def _from_context(self, name: str) -> LlvmValue:
         return self._field(self._context, 8 * list(_CONTEXT).index(name), _CONTEXT[name])
 
-    def _field(self, record: Value, offset: int, element: str, lanes: int = 0) -> Value:
+    def _field(self, record: LlvmValue, offset: int, element: str, lanes: int = 0) -> LlvmValue:
         pointer = self.indices.address(record, Index.of(offset))
         return self.function.emit(element, lanes, f"load {type_text(element, lanes)}, {pointer}, align 8")
 

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 from lanewise.backend.llvm.emitter import Emitter
 from lanewise.backend.llvm.indices import fits
-from lanewise.backend.llvm.writer import Value, bits_of, constant, mangled, type_text
+from lanewise.backend.llvm.writer import LlvmValue, bits_of, constant, mangled, type_text
 from lanewise.backend.targets import is_x86
 from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidValue
@@ -22,7 +22,7 @@ SCRATCH_ALIGNMENT = 64
 class MemoryEmitter(Emitter):
     has_streamed = False
 
-    def emit_load(self, op: ops.LoadOp) -> Value:
+    def emit_load(self, op: ops.LoadOp) -> LlvmValue:
         element, lanes = self._memory_shape(op)
         base, offset, guards = self.values[op.buffer], op.offset, op.guards
         if not is_contiguous(op):
@@ -56,7 +56,7 @@ class MemoryEmitter(Emitter):
         else:
             self._do_if(whole, f"store {value}, {pointer}, align {_alignment(op)}")
 
-    def _move_mask(self, guards: Sequence[Index], element: str, lanes: int) -> Value:
+    def _move_mask(self, guards: Sequence[Index], element: str, lanes: int) -> LlvmValue:
         """Eight bytes move as sixteen, with the upper lanes off.
 
         LLVM 22 would clear those lanes with a `kmovb`, which it drops as a mere copy if it spills the mask.
@@ -66,7 +66,7 @@ class MemoryEmitter(Emitter):
             guards, lanes = [*(guard.substitute({lane(lanes): wide}) for guard in guards), lanes - 1 - wide], 16
         return self.mask(guards, lanes, bits_of(element))
 
-    def _stream(self, value: Value, pointer: Value) -> None:
+    def _stream(self, value: LlvmValue, pointer: LlvmValue) -> None:
         """The instruction needs an aligned address."""
         function, size = self.function, 1 << (bits_of(value.element) // 8 * (value.lanes or 1) - 1).bit_length()
         address = function.emit("i64", 0, f"ptrtoint {pointer} to i64")
@@ -100,7 +100,7 @@ class MemoryEmitter(Emitter):
             raise InvalidValue("memory holds a bool as i8, not as i1")
         return element, lanes
 
-    def _or_zeros(self, pointer: Value, guards: Sequence[Index], element: str, lanes: int) -> Value:
+    def _or_zeros(self, pointer: LlvmValue, guards: Sequence[Index], element: str, lanes: int) -> LlvmValue:
         """Reading zeros from elsewhere costs one conditional move, and leaves a tile in one basic block."""
         if not guards:
             return pointer
@@ -113,7 +113,7 @@ class MemoryEmitter(Emitter):
         with self.function.when(self.indices.condition(guards)) if guards else nullcontext():
             self.function.do(text)
 
-    def _gather(self, base: Value, offset: Index, guards: Sequence[Index], element: str, lanes: int) -> Value:
+    def _gather(self, base: LlvmValue, offset: Index, guards: Sequence[Index], element: str, lanes: int) -> LlvmValue:
         result = constant(element, 0, lanes)
         if self.target.has_opmasks and bits_of(element) >= 32:
             arguments = (self._pointers(base, offset, lanes), self.mask(guards, lanes, 32), result)
@@ -122,7 +122,7 @@ class MemoryEmitter(Emitter):
         if _needs_a_loop(guards, lanes):
             buffer = self._lane_buffer(result)
 
-            def load(own: Value, pointer: Value, own_guards: Sequence[Index]) -> None:
+            def load(own: LlvmValue, pointer: LlvmValue, own_guards: Sequence[Index]) -> None:
                 source = self._or_zeros(pointer, own_guards, element, 0)
                 self.function.do(f"store {self.function.emit(element, 0, f'load {element}, {source}, align 1')}, {own}")
 
@@ -134,7 +134,7 @@ class MemoryEmitter(Emitter):
             result = self.function.emit(element, lanes, f"insertelement {result}, {loaded}, i64 {number}")
         return result
 
-    def _scatter(self, base: Value, offset: Index, guards: Sequence[Index], value: Value) -> None:
+    def _scatter(self, base: LlvmValue, offset: Index, guards: Sequence[Index], value: LlvmValue) -> None:
         element, lanes = value.element, value.lanes
         # The scatter instructions are slower than plain stores, but they spare a branch for each lane.
         if self.target.has_opmasks and bits_of(element) >= 32 and any(map(is_dynamic, guards)):
@@ -144,7 +144,7 @@ class MemoryEmitter(Emitter):
             return
         if _needs_a_loop(guards, lanes):
 
-            def store(own: Value, pointer: Value, own_guards: Sequence[Index]) -> None:
+            def store(own: LlvmValue, pointer: LlvmValue, own_guards: Sequence[Index]) -> None:
                 stored = self.function.emit(element, 0, f"load {element}, {own}")
                 self._do_if(own_guards, f"store {stored}, {pointer}, align 1")
 
@@ -155,15 +155,15 @@ class MemoryEmitter(Emitter):
             stored = self.function.emit(element, 0, f"extractelement {value}, i64 {number}")
             self._do_if(own_guards, f"store {stored}, {pointer}, align 1")
 
-    def _pointers(self, base: Value, offset: Index, lanes: int) -> Value:
+    def _pointers(self, base: LlvmValue, offset: Index, lanes: int) -> LlvmValue:
         uniform, pattern, mixed = split_by_lane(offset)
         distances = self.indices.vector(pattern + mixed, lanes, 32 if fits(pattern + mixed, 32) else 64)
         # Beside its use, LLVM sees a base and a vector of offsets rather than a vector of addresses.
         return self.function.emit("ptr", lanes, f"getelementptr i8, {self.indices.address(base, uniform)}, {distances}")
 
     def _each_lane(
-        self, base: Value, offset: Index, guards: Sequence[Index], lanes: int
-    ) -> Iterator[tuple[int, Value, tuple[Index, ...]]]:
+        self, base: LlvmValue, offset: Index, guards: Sequence[Index], lanes: int
+    ) -> Iterator[tuple[int, LlvmValue, tuple[Index, ...]]]:
         step = offset.step(lane(lanes))
         pointer = None
         for number in range(lanes):
@@ -176,21 +176,21 @@ class MemoryEmitter(Emitter):
             if NEVER not in own_guards:
                 yield number, pointer, own_guards
 
-    def _lane_buffer(self, vector: Value) -> Value:
+    def _lane_buffer(self, vector: LlvmValue) -> LlvmValue:
         size = bits_of(vector.element) // 8 * vector.lanes
         return self.function.shared(("lanes", size), lambda: self.function.alloca(size))
 
     def _loop_over_lanes(
         self,
-        base: Value,
+        base: LlvmValue,
         offset: Index,
         guards: Sequence[Index],
-        vector: Value,
-        move: Callable[[Value, Value, Sequence[Index]], None],
+        vector: LlvmValue,
+        move: Callable[[LlvmValue, LlvmValue, Sequence[Index]], None],
     ) -> None:
         """`move` takes a lane's place in the lane buffer, its place in the array, and its guards."""
 
-        def body(counter: Value, _: list[Value]) -> list[Value]:
+        def body(counter: LlvmValue, _: list[LlvmValue]) -> list[LlvmValue]:
             number = Var.ranging("lane", 0, vector.lanes, value=counter).index
             self.values[counter] = counter
             own = self.indices.address(self._lane_buffer(vector), number * (bits_of(vector.element) // 8))
@@ -201,7 +201,7 @@ class MemoryEmitter(Emitter):
             constant("i64", 0), constant("i64", vector.lanes), (), body, never_empty=True, innermost=True
         )
 
-    def _masked_call(self, result: str, callee: str, arguments: Sequence[Value]) -> str:
+    def _masked_call(self, result: str, callee: str, arguments: Sequence[LlvmValue]) -> str:
         """Without an `align` on its pointers, LLVM would take the vector's natural alignment."""
         self.function.call_text(result, callee, arguments)
         texts = (f"{a.type} align 1 {a.name}" if a.element == "ptr" else str(a) for a in arguments)

@@ -15,12 +15,12 @@ from lanewise.backend.gpu.plan import PREPARE, Launch, Plan
 from lanewise.backend.gpu.spirv import spirv_of
 from lanewise.backend.llvm.compiler import assembly_of
 from lanewise.backend.llvm.emitter import Emitter
-from lanewise.backend.llvm.writer import Value, bits_of, constant
+from lanewise.backend.llvm.writer import LlvmValue, bits_of, constant
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, maximum
 from lanewise.ir.target import Target
 
-_CELLS = Value("ptr", 0, "%cells")
+_CELLS = LlvmValue("ptr", 0, "%cells")
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class HostEmitter(Emitter):
     def has_instruction(self, function: str) -> bool:
         return True  # The passes chose for the device. Where the host has no instruction, its C library serves.
 
-    def emit_size(self, op: ops.Op) -> Value:
+    def emit_size(self, op: ops.Op) -> LlvmValue:
         element = self._element(op.result)
         return self.function.emit(element, 0, f"load {element}, {self._address(self._cell_of[op.result])}")
 
@@ -90,7 +90,7 @@ class HostEmitter(Emitter):
 
     emit_result = emit_argument
 
-    def emit_derive(self, op: ops.DeriveOp) -> Value:
+    def emit_derive(self, op: ops.DeriveOp) -> LlvmValue:
         return self.indices.scalar(op.index)
 
     def emit_alloc(self, op: ops.AllocOp) -> None:
@@ -122,14 +122,14 @@ class HostEmitter(Emitter):
         groups = self._new_cell(self.indices.scalar(maximum(op.count, 0)))
         self.launches[op] = Launch(f"{self.symbol}_{len(self.launches)}", op.items, groups, parameters, local)
 
-    def _new_cell(self, value: Value) -> int:
+    def _new_cell(self, value: LlvmValue) -> int:
         if value.element == "i1":
             value = self.function.emit("i8", 0, f"zext {value} to i8")
         self.function.do(f"store {value}, {self._address(self.cells)}")
         self.cells += 1
         return self.cells - 1
 
-    def _address(self, cell: int) -> Value:
+    def _address(self, cell: int) -> LlvmValue:
         return self.indices.address(_CELLS, Index.of(8 * cell))
 
     def _element(self, value: SSAValue) -> str:

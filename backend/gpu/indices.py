@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lanewise.backend.llvm.indices import Indices, fits
-from lanewise.backend.llvm.writer import Value, constant
+from lanewise.backend.llvm.writer import LlvmValue, constant
 from lanewise.ir.index import Atom, Compound, Index
 
 
 class GpuIndices(Indices):
     """Divides and compares in 32 bits wherever the bounds allow."""
 
-    def _tests(self, guard: Index) -> list[Value]:
+    def _tests(self, guard: Index) -> list[LlvmValue]:
         return [self._holds(part) for part in _conjuncts(guard)]
 
-    def _holds(self, guard: Index) -> Value:
+    def _holds(self, guard: Index) -> LlvmValue:
         if guard.terms and all(factor < 0 for factor in guard.terms.values()):
             predicate, varying, limit = "sle", -Index(guard.terms, 0), guard.constant
         else:
@@ -23,11 +23,11 @@ class GpuIndices(Indices):
         is_small = fits(varying, 32) and fits(Index.of(limit), 32)
         return self.compare(predicate, self._operand(varying, 0, 32 if is_small else 64), limit)
 
-    def _compound(self, atom: Atom, lanes: int) -> Value:
+    def _compound(self, atom: Atom, lanes: int) -> LlvmValue:
         value = super()._compound(atom, lanes)
         return value if value.element == "i64" else self.cast("sext" if atom.lo < 0 else "zext", value, "i64", 0)
 
-    def _operand(self, index: Index, lanes: int, bits: int) -> Value:
+    def _operand(self, index: Index, lanes: int, bits: int) -> LlvmValue:
         if bits == 64:
             return self.scalar(index)
         if not index.terms:
@@ -35,7 +35,7 @@ class GpuIndices(Indices):
         total = self._sum([(self._low_half(atom), factor) for atom, factor in index.terms.items()])
         return self.binary("add", total, index.constant) if index.constant else total
 
-    def _low_half(self, atom: Atom) -> Value:
+    def _low_half(self, atom: Atom) -> LlvmValue:
         value = super()._compound(atom, 0) if isinstance(atom, Compound) else self.values[atom.value]
         return self.resized(value, 32)
 

@@ -12,7 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from lanewise.backend.gpu.indices import GpuIndices
 from lanewise.backend.llvm.emitter import Emitter
-from lanewise.backend.llvm.writer import Value, bits_of, constant
+from lanewise.backend.llvm.writer import LlvmValue, bits_of, constant
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Index
@@ -62,7 +62,7 @@ class GpuEmitter(Emitter):
     def add_launch(self, launch: ops.LaunchOp, symbol: str) -> None:
         self.start_function(symbol)
         self.indices = GpuIndices(self.function, self.values)
-        self._parameters: list[Value] = []
+        self._parameters: list[LlvmValue] = []
         self._passes_through_device_memory = _passes_through_device_memory(launch)
         for value in _outer_values(launch):
             if isinstance(value.owner, arith.ConstantOp):
@@ -80,7 +80,7 @@ class GpuEmitter(Emitter):
         attributes = self.group_size(launch.items)
         self.function.finish(f"{self.convention} void @{symbol}({parameters}) convergent nounwind {attributes}")
 
-    def group_and_item(self) -> tuple[Value, Value]:
+    def group_and_item(self) -> tuple[LlvmValue, LlvmValue]:
         raise NotImplementedError
 
     def group_size(self, items: int) -> str:
@@ -90,17 +90,17 @@ class GpuEmitter(Emitter):
     def barrier(self, orders_device_memory: bool) -> None:
         raise NotImplementedError
 
-    def local_memory(self, size: int) -> Value:
+    def local_memory(self, size: int) -> LlvmValue:
         raise NotImplementedError
 
-    def array_parameter(self) -> Value:
+    def array_parameter(self) -> LlvmValue:
         return self.parameter(GLOBAL)
 
-    def parameter(self, element: str) -> Value:
-        self._parameters.append(Value(element, 0, f"%p{len(self._parameters)}"))
+    def parameter(self, element: str) -> LlvmValue:
+        self._parameters.append(LlvmValue(element, 0, f"%p{len(self._parameters)}"))
         return self._parameters[-1]
 
-    def _received(self, value: SSAValue) -> Value:
+    def _received(self, value: SSAValue) -> LlvmValue:
         if value.type == types.ARRAY:
             return self.array_parameter()
         if value.type == i1:
@@ -120,10 +120,10 @@ class GpuEmitter(Emitter):
         if op.next_op:
             self.barrier(self._passes_through_device_memory)
 
-    def _is_among_first(self, count: int) -> Value:
+    def _is_among_first(self, count: int) -> LlvmValue:
         return self.indices.compare("ult", self.indices.resized(self._item, 32), count)
 
-    def emit_for(self, op: ops.ForOp) -> list[Value]:
+    def emit_for(self, op: ops.ForOp) -> list[LlvmValue]:
         """A loop of one trip or none is a branch. A driver's compiler cannot tell, and would unroll it."""
         start, stop = op.bounds
         if not always(start + 1 - stop, effort=4):
@@ -132,12 +132,14 @@ class GpuEmitter(Emitter):
         self.values.update(zip(op.body.args, (self.indices.scalar(start), *initial), strict=True))
         return self._where([stop - start - 1], lambda: self.emit_body(op.body), initial)
 
-    def emit_load(self, op: ops.LoadOp) -> list[Value]:
+    def emit_load(self, op: ops.LoadOp) -> list[LlvmValue]:
         element, _ = self.shape(op.result.type)
         text = f"load {element}, {self._place(op, element)}"
         return self._where(op.guards, lambda: [self.function.emit(element, 0, text)], [constant(element, 0)])
 
-    def _where(self, guards: Sequence[Index], body: Callable[[], list[Value]], otherwise: list[Value]) -> list[Value]:
+    def _where(
+        self, guards: Sequence[Index], body: Callable[[], list[LlvmValue]], otherwise: list[LlvmValue]
+    ) -> list[LlvmValue]:
         if not guards:
             return body()
         function = self.function
@@ -160,14 +162,14 @@ class GpuEmitter(Emitter):
         is_aligned = size <= op.array.type.itemsize and _is_multiple(op.offset, size)
         return f"{self.indices.address(self.values[op.buffer], op.offset)}, align {size if is_aligned else 1}"
 
-    def emit_function(self, op: Operation) -> Value:
+    def emit_function(self, op: Operation) -> LlvmValue:
         name = function_of(op) or ""
         if name in _LOGICAL and op.results[0].type == i1:
             left, right = (self.values[operand] for operand in op.operands)
             return self.function.emit("i1", 0, f"{_LOGICAL[name]} {left}, {right.name}")
         return self.refuse(op) if name.startswith("x86.") else super().emit_function(op)
 
-    def call(self, result: str, callee: str, arguments: Sequence[Value] = (), convention: str = "") -> str:
+    def call(self, result: str, callee: str, arguments: Sequence[LlvmValue] = (), convention: str = "") -> str:
         """The text of a call that LLVM must not move across control flow."""
         parameters = ", ".join(argument.type for argument in arguments)
         self.module.globals[callee] = f"declare {convention}{result} @{callee}({parameters}) convergent nounwind"
@@ -177,7 +179,7 @@ class GpuEmitter(Emitter):
 class SpirvEmitter(GpuEmitter):
     convention = "spir_kernel"
 
-    def group_and_item(self) -> tuple[Value, Value]:
+    def group_and_item(self) -> tuple[LlvmValue, LlvmValue]:
         calls = (self._builtin("i64", name, 0) for name in ("_Z12get_group_idj", "_Z12get_local_idj"))
         group, item = (self.function.emit("i64", 0, call) for call in calls)
         return group, item
@@ -189,15 +191,15 @@ class SpirvEmitter(GpuEmitter):
         local_fence, global_fence = 1, 2
         self.function.do(self._builtin("void", "_Z7barrierj", local_fence | global_fence * orders_device_memory))
 
-    def local_memory(self, size: int) -> Value:
+    def local_memory(self, size: int) -> LlvmValue:
         """The last parameter. PoCL would share a variable of the module among groups that run at the same time."""
         return self.parameter(LOCAL)
 
-    def array_parameter(self) -> Value:
+    def array_parameter(self) -> LlvmValue:
         """OpenCL passes whole buffers, so the place of element zero comes after each."""
         return self.indices.advanced(self.parameter(GLOBAL), self.parameter("i64"))
 
-    def emit_function(self, op: Operation) -> Value:
+    def emit_function(self, op: Operation) -> LlvmValue:
         name = function_of(op)
         if name == "extui":
             # LLVM would fold a truncation before it into an `and` of mismatched widths.
@@ -219,7 +221,7 @@ class SpirvEmitter(GpuEmitter):
 class PtxEmitter(GpuEmitter):
     convention = "ptx_kernel"
 
-    def group_and_item(self) -> tuple[Value, Value]:
+    def group_and_item(self) -> tuple[LlvmValue, LlvmValue]:
         calls = (self.function.call_text("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x", ()) for name in ("ctaid", "tid"))
         group, item = (self.indices.cast("zext", self.function.emit("i32", 0, call), "i64", 0) for call in calls)
         return group, item
@@ -231,10 +233,10 @@ class PtxEmitter(GpuEmitter):
         """PTX's barrier orders all memory among the items of a group."""
         self.function.do(self.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", [constant("i32", 0)]))
 
-    def local_memory(self, size: int) -> Value:
+    def local_memory(self, size: int) -> LlvmValue:
         name = f"@{self.function.symbol}_local"
         self.module.globals[name] = f"{name} = internal addrspace(3) global [{size} x i8] undef, align 8"
-        return Value(LOCAL, 0, name)
+        return LlvmValue(LOCAL, 0, name)
 
 
 def _is_multiple(offset: Index, size: int) -> bool:

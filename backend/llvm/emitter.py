@@ -18,8 +18,8 @@ from lanewise.backend.cpu import x86
 from lanewise.backend.llvm.indices import Indices
 from lanewise.backend.llvm.writer import (
     Function,
+    LlvmValue,
     Module,
-    Value,
     bits_of,
     constant,
     mangled,
@@ -60,7 +60,7 @@ class Emitter:
         self.kernel, self.target = kernel, target
         self.symbol = symbol_for(kernel.label)
         self.module = Module(target.triple, lines)
-        self._emitters: dict[type, Callable[[Any], Value | Sequence[Value] | None]] = {}
+        self._emitters: dict[type, Callable[[Any], LlvmValue | Sequence[LlvmValue] | None]] = {}
         self._shapes: dict[int, tuple[str, int, Attribute]] = {}
         self._intrinsics: dict[Hashable, x86.Intrinsic] = {}
         self.start_function(self.symbol)
@@ -68,7 +68,7 @@ class Emitter:
     def start_function(self, symbol: str) -> None:
         """Writes into a new function from here on. It knows no values yet."""
         self.function = Function(self.module, symbol)
-        self.values: dict[Any, Value] = {}
+        self.values: dict[Any, LlvmValue] = {}
         self.indices = Indices(self.function, self.values)
 
     def shape(self, value_type: Attribute) -> tuple[str, int]:
@@ -80,7 +80,7 @@ class Emitter:
             known = self._shapes[id(value_type)] = (element, types.lanes(value_type), value_type)
         return known[:2]
 
-    def emit_body(self, block: Block) -> list[Value]:
+    def emit_body(self, block: Block) -> list[LlvmValue]:
         """Writes the ops of a body and returns what it yields."""
         for op in block.ops:
             if isinstance(op, ops.YieldOp):
@@ -97,27 +97,27 @@ class Emitter:
             at = op.location
             self.function.locate((at.filename.data, at.line.data) if isinstance(at, FileLineColLoc) else None)
         results = emitter(op)
-        if isinstance(results, Value):
+        if isinstance(results, LlvmValue):
             self.values[op.results[0]] = results
         elif results:
             self.values.update(zip(op.results, results, strict=True))
 
-    def refuse(self, op: Operation) -> Value:
+    def refuse(self, op: Operation) -> LlvmValue:
         what = f"{function_of(op)} to {op.results[0].type}" if function_of(op) else op.name
         raise InvalidValue(f"the target {self.target.name} has no code for {what}: the passes must lower it first")
 
-    def mask(self, guards: Sequence[Index], lanes: int, bits: int) -> Value:
+    def mask(self, guards: Sequence[Index], lanes: int, bits: int) -> LlvmValue:
         """A vector of `i1` that says where the guards hold, to be used on lanes of `bits`."""
         if self.target.has_opmasks:
             return self.function.shared((tuple(guards), lanes), lambda: self.indices.opmask(guards, lanes))
         return self.indices.compared_mask(guards, lanes, bits)
 
-    def with_lanes(self, vector: Value, lanes: int) -> Value:
+    def with_lanes(self, vector: LlvmValue, lanes: int) -> LlvmValue:
         """Its first `lanes`, followed by any values if it has fewer."""
         picks = [number if number < vector.lanes else -1 for number in range(lanes)]
         return vector if lanes == vector.lanes else self._shuffle(vector, vector, picks)
 
-    def fenced(self, vector: Value) -> Value:
+    def fenced(self, vector: LlvmValue) -> LlvmValue:
         """The same vector, but LLVM cannot fold what computes it into what uses it. This costs no instruction."""
         element, lanes = vector[:2]
         per_double = 64 // bits_of(element)
@@ -128,7 +128,7 @@ class Emitter:
         call = self.function.call_text(hidden.type, f"llvm.arithmetic.fence.{mangled('double', doubles)}", [hidden])
         return self._bitcast(self.function.emit("double", doubles, call), (element, lanes))
 
-    def emit_constant(self, op: arith.ConstantOp) -> Value:
+    def emit_constant(self, op: arith.ConstantOp) -> LlvmValue:
         result = op.results[0]
         element, lanes = self.shape(result.type)
         number = constant_of(result)
@@ -139,7 +139,7 @@ class Emitter:
             numbers = stored.view(f"i{stored.itemsize}").tolist()
         return constant(element, numbers[0], lanes) if len(numbers) == 1 else table(element, numbers)
 
-    def emit_function(self, op: Operation) -> Value:
+    def emit_function(self, op: Operation) -> LlvmValue:
         name = function_of(op) or ""
         operands = [self.values[operand] for operand in op.operands]
         element, lanes = self.shape(op.results[0].type)
@@ -175,7 +175,7 @@ class Emitter:
             return self.target.has_fma
         return function not in _ROUNDINGS or not is_x86(self.target) or "sse4.1" in self.target.features
 
-    def emit_shuffle(self, op: vector.ShuffleOp) -> Value:
+    def emit_shuffle(self, op: vector.ShuffleOp) -> LlvmValue:
         first, second = (self.values[operand] for operand in op.operands)
         mask = shuffle_mask(op)
         lanes = first.lanes
@@ -186,27 +186,27 @@ class Emitter:
         shifted = self._shuffle(self._bitcast(first, ("i32", lanes)), self._bitcast(second, ("i32", lanes)), mask)
         return self._bitcast(self.fenced(shifted), ("float", lanes))
 
-    def emit_extract(self, op: vector.ExtractOp) -> Value:
+    def emit_extract(self, op: vector.ExtractOp) -> LlvmValue:
         source = self.values[op.operands[0]]
         return self.function.emit(source.element, 0, f"extractelement {source}, i64 {extracted_lane(op)}")
 
-    def emit_index(self, op: ops.IndexOp) -> Value:
+    def emit_index(self, op: ops.IndexOp) -> LlvmValue:
         index, bits, lanes = op.index, types.bits(op.result.type), types.lanes(op.result.type)
         if lanes:
             return self.indices.vector(index, lanes, bits)
         return self.indices.resized(self.indices.scalar(index), bits)
 
-    def emit_test(self, op: ops.TestOp) -> Value:
+    def emit_test(self, op: ops.TestOp) -> LlvmValue:
         lanes = types.lanes(op.result.type)
         if not lanes:
             return self.indices.condition(op.guards)
         filling_a_register = 8 * self.target.vector_bytes // (1 << (lanes - 1).bit_length())
         return self.mask(op.guards, lanes, min(max(filling_a_register, 8), 64))
 
-    def emit_for(self, op: ops.ForOp) -> list[Value]:
+    def emit_for(self, op: ops.ForOp) -> list[LlvmValue]:
         start, stop = op.bounds
 
-        def body(counter: Value, carried: list[Value]) -> list[Value]:
+        def body(counter: LlvmValue, carried: list[LlvmValue]) -> list[LlvmValue]:
             self.values.update(zip(op.body.args, (counter, *carried), strict=True))
             return self.emit_body(op.body)
 
@@ -215,12 +215,12 @@ class Emitter:
         innermost = not any(inner.regions for inner in op.body.ops)
         return self.function.loop(*bounds, initial, body, always(stop - start - 1, effort=4), innermost)
 
-    def _shuffle(self, first: Value, second: Value, mask: Sequence[int]) -> Value:
+    def _shuffle(self, first: LlvmValue, second: LlvmValue, mask: Sequence[int]) -> LlvmValue:
         picks = ("i32 " + ", i32 ".join(map(str, mask))).replace("-1", "poison")
         text = f"shufflevector {first}, {second}, <{len(mask)} x i32> <{picks}>"
         return self.function.emit(first.element, len(mask), text)
 
-    def _x86(self, op: Operation, name: str, operands: list[Value]) -> Value:
+    def _x86(self, op: Operation, name: str, operands: list[LlvmValue]) -> LlvmValue:
         key = (name, self.shape(op.results[0].type), *(operand[:2] for operand in operands))
         if key not in self._intrinsics:
             self._intrinsics[key] = x86.intrinsic(name, op.operand_types, op.results[0].type, self.target)
@@ -228,11 +228,11 @@ class Emitter:
         arguments = [self._bitcast(value, _parsed(text)) for value, text in zip(operands, intrinsic.parameters)]
         for argument in intrinsic.extra:
             kind, _, number = argument.rpartition(" ")
-            arguments.append(Value(*_parsed(kind), number))
+            arguments.append(LlvmValue(*_parsed(kind), number))
         call = self.function.call_text(intrinsic.result, intrinsic.name, arguments)
         return self._bitcast(self.function.emit(*_parsed(intrinsic.result), call), self.shape(op.results[0].type))
 
-    def _half_conversion(self, op: Operation, source: Value) -> Value:
+    def _half_conversion(self, op: Operation, source: LlvmValue) -> LlvmValue:
         """Any other narrow conversion would call a helper that the process may lack."""
         small, wide = sorted((types.element(value.type) for value in (*op.operands, *op.results)), key=types.bits)
         if not is_native(self.target, small, wide):
@@ -244,7 +244,7 @@ class Emitter:
         half = self._bitcast(source, (element, lanes))
         return self.function.emit("float", lanes, f"fpext {half} to {type_text('float', lanes)}")
 
-    def _bitcast(self, value: Value, shape: tuple[str, int]) -> Value:
+    def _bitcast(self, value: LlvmValue, shape: tuple[str, int]) -> LlvmValue:
         return value if value[:2] == shape else self.function.emit(*shape, f"bitcast {value} to {type_text(*shape)}")
 
 

@@ -17,7 +17,7 @@ _ADDRESS_SCALES = ("2", "4", "8")
 _MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
 
-class Value(NamedTuple):
+class LlvmValue(NamedTuple):
     """A register or a constant. `depth` counts the regions around its definition."""
 
     element: str
@@ -52,13 +52,13 @@ def mangled(element: str, lanes: int) -> str:
     return f"v{lanes}" * bool(lanes) + _MANGLED.get(element, element)
 
 
-def constant(element: str, number: int | float, lanes: int = 0) -> Value:
+def constant(element: str, number: int | float, lanes: int = 0) -> LlvmValue:
     text = _literal(element, number)
-    return Value(element, lanes, f"splat ({element} {text})" if lanes else text)
+    return LlvmValue(element, lanes, f"splat ({element} {text})" if lanes else text)
 
 
-def table(element: str, numbers: Sequence[int | float]) -> Value:
-    return Value(element, len(numbers), f"<{', '.join(f'{element} {_literal(element, n)}' for n in numbers)}>")
+def table(element: str, numbers: Sequence[int | float]) -> LlvmValue:
+    return LlvmValue(element, len(numbers), f"<{', '.join(f'{element} {_literal(element, n)}' for n in numbers)}>")
 
 
 def _literal(element: str, number: int | float) -> str:
@@ -123,7 +123,7 @@ class _Region:
     floor: int
     lines: list[str] = field(default_factory=list)
     keys: list[Hashable] = field(default_factory=list)
-    inductions: dict[Value, tuple[Value, Value]] = field(default_factory=dict)  # Each one's start and step.
+    inductions: dict[LlvmValue, tuple[LlvmValue, LlvmValue]] = field(default_factory=dict)  # Each one's start and step.
 
 
 class Function:
@@ -133,7 +133,7 @@ class Function:
         self.module, self.symbol = module, symbol
         self._regions = [_Region("entry", 0)]
         self._allocas: list[str] = []
-        self._known: dict[Hashable, Value] = {}
+        self._known: dict[Hashable, LlvmValue] = {}
         self._numbers = itertools.count()
         self._subprogram = module.subprogram(symbol) if module.lines else ""
         self._debug = ""
@@ -157,18 +157,18 @@ class Function:
     def do(self, text: str) -> None:
         self._regions[-1].lines.append(f"  {text}{self._debug}")
 
-    def emit(self, element: str, lanes: int, text: str, depth: int | None = None) -> Value:
+    def emit(self, element: str, lanes: int, text: str, depth: int | None = None) -> LlvmValue:
         depth = len(self._regions) - 1 if depth is None else depth
         name = f"%v{next(self._numbers)}"
         self._regions[depth].lines.append(f"  {name} = {text}{self._debug}")
-        return Value(element, lanes, name, depth)
+        return LlvmValue(element, lanes, name, depth)
 
-    def hoisted(self, element: str, lanes: int, text: str, *operands: Value) -> Value:
+    def hoisted(self, element: str, lanes: int, text: str, *operands: LlvmValue) -> LlvmValue:
         """An instruction that cannot trap, written once and outside every loop that its operands allow."""
         depth = max(self._regions[-1].floor, *(operand.depth for operand in operands), 0)
         return self.shared(text, lambda: self.emit(element, lanes, text, depth))
 
-    def shared(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def shared(self, key: Hashable, make: Callable[[], LlvmValue]) -> LlvmValue:
         """`make()`, or what it gave for `key` before, if that is still in scope."""
         value = self._known.get(key)
         if value is None:
@@ -176,14 +176,14 @@ class Function:
             self._regions[value.depth].keys.append(key)
         return value
 
-    def product(self, left: Value, right: Value) -> Value:
+    def product(self, left: LlvmValue, right: LlvmValue) -> LlvmValue:
         """In an innermost loop, a multiple of the counter is a counter of its own: an add replaces the multiply."""
         inner, outer = (left, right) if left.depth >= right.depth else (right, left)
         inductions = self._regions[inner.depth].inductions
         if inner not in inductions or outer.depth == inner.depth or outer.name in _ADDRESS_SCALES:
             return self.hoisted(left.element, left.lanes, f"mul {left}, {right.name}", left, right)
 
-        def induction() -> Value:
+        def induction() -> LlvmValue:
             value = inner._replace(name=f"%v{next(self._numbers)}")
             start, step = (self._product_before(inner.depth, part, outer) for part in inductions[inner])
             inductions[value] = start, step
@@ -191,21 +191,21 @@ class Function:
 
         return self.shared((inner, outer), induction)
 
-    def _product_before(self, depth: int, left: Value, right: Value) -> Value:
+    def _product_before(self, depth: int, left: LlvmValue, right: LlvmValue) -> LlvmValue:
         if left.is_constant and right.is_constant:
             return constant(left.element, int(left.name) * int(right.name))
         return self.emit(left.element, 0, f"mul {left}, {right.name}", depth - 1)
 
-    def call_text(self, result: str, callee: str, arguments: Sequence[Value]) -> str:
+    def call_text(self, result: str, callee: str, arguments: Sequence[LlvmValue]) -> str:
         """The text of a call, whose callee this declares."""
         if callee not in self.module.globals:
             self.module.globals[callee] = f"declare {result} @{callee}({', '.join(a.type for a in arguments)})"
         return f"call {result} @{callee}({', '.join(map(str, arguments))})"
 
-    def alloca(self, size: int) -> Value:
+    def alloca(self, size: int) -> LlvmValue:
         name = f"%stack{len(self._allocas)}"
         self._allocas.append(f"  {name} = alloca [{size} x i8], align 64")
-        return Value("ptr", 0, name)
+        return LlvmValue("ptr", 0, name)
 
     def new_label(self, hint: str) -> str:
         return f"{hint}{next(self._numbers)}"
@@ -215,7 +215,7 @@ class Function:
         self._regions[-1].label = label
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: LlvmValue) -> Iterator[None]:
         """What is written inside runs only if `condition` holds, and nothing is hoisted out of it."""
         then, after = self.new_label("then"), self.new_label("after")
         self._regions.append(_Region(then, len(self._regions), [f"{then}:"]))
@@ -228,13 +228,13 @@ class Function:
 
     def loop(
         self,
-        start: Value,
-        stop: Value,
-        initial: Sequence[Value],
-        body: Callable[[Value, list[Value]], Sequence[Value]],
+        start: LlvmValue,
+        stop: LlvmValue,
+        initial: Sequence[LlvmValue],
+        body: Callable[[LlvmValue, list[LlvmValue]], Sequence[LlvmValue]],
         never_empty: bool = False,
         innermost: bool = False,
-    ) -> list[Value]:
+    ) -> list[LlvmValue]:
         """Counts from `start` up to `stop`. `body` maps the counter and the carried values to the next ones."""
         head, after, before, debug = self.new_label("loop"), self.new_label("done"), self.label, self._debug
         depth = len(self._regions)
@@ -259,7 +259,7 @@ class Function:
         self.do(f"br {again}, label %{head}, label %{after}")
         self._close()
 
-        def phi(first: Value, last: Value) -> str:
+        def phi(first: LlvmValue, last: LlvmValue) -> str:
             return f"phi {first.type} [{first.name}, %{before}], [{last.name}, %{region.label}]"
 
         if never_empty:

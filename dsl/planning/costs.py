@@ -23,7 +23,7 @@ _COSTS |= dict.fromkeys(WIDENING, 0)
 _TYPICAL_SIZE = 1000
 
 
-class Facts(NamedTuple):
+class NodeFacts(NamedTuple):
     """A node can be computed just before any statement numbered from `earliest` to `latest`."""
 
     cost: float
@@ -31,18 +31,18 @@ class Facts(NamedTuple):
     latest: float
 
 
-def facts_of(graph: Graph, nodes: Sequence[Node]) -> dict[Node, Facts]:
-    facts: dict[Node, Facts] = {}
+def facts_of(graph: Graph, nodes: Sequence[Node]) -> dict[Node, NodeFacts]:
+    facts: dict[Node, NodeFacts] = {}
     for node in nodes:
         if node.kind == "read":
             writes = graph.writes_to(node.detail.buffer)
             following = bisect.bisect_left(writes, node.detail.time)
-            facts[node] = Facts(1, node.detail.time, writes[following] if following < len(writes) else math.inf)
+            facts[node] = NodeFacts(1, node.detail.time, writes[following] if following < len(writes) else math.inf)
         elif not node.operands or node.invariant:
-            facts[node] = Facts(0, 0, math.inf)
+            facts[node] = NodeFacts(0, 0, math.inf)
         else:
             known = [facts[operand] for operand in node.operands]
-            facts[node] = Facts(_cost(node, facts), max(f.earliest for f in known), min(f.latest for f in known))
+            facts[node] = NodeFacts(_cost(node, facts), max(f.earliest for f in known), min(f.latest for f in known))
     return facts
 
 
@@ -53,7 +53,7 @@ def is_approximate(node: Node) -> bool:
     return node.kind == "apply" and node.detail in _APPROXIMATE
 
 
-def _cost(node: Node, facts: dict[Node, Facts]) -> float:
+def _cost(node: Node, facts: dict[Node, NodeFacts]) -> float:
     if node.kind == "reduce":
         return math.inf
     if node.kind == "substitute":

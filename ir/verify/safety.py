@@ -67,7 +67,7 @@ def _magnitude(index: Index, reach: Mapping[Var, int]) -> int:
 
 
 @dataclass(frozen=True)
-class _Access:
+class _PlacedAccess:
     """`axes` are the variables around the op, outermost first, and `facts` hold wherever it touches memory."""
 
     op: ops.AccessOp
@@ -85,9 +85,9 @@ class _Checker:
         self._depth_of: dict[SSAValue, int] = {}
         self._reducing = 0
 
-    def body(self, owner: ops.Op, axes: tuple[Var, ...], facts: list[Index]) -> list[_Access]:
+    def body(self, owner: ops.Op, axes: tuple[Var, ...], facts: list[Index]) -> list[_PlacedAccess]:
         """Checks the body of `owner`, and gives its accesses to written arrays."""
-        accesses: list[_Access] = []
+        accesses: list[_PlacedAccess] = []
         for op in owner.body.ops:
             if problem := self._form(op) or self._indices(op, facts):
                 raise InvalidOp(op, problem)
@@ -98,14 +98,14 @@ class _Checker:
             elif isinstance(op, ops.ArrayOp):
                 self._depth_of[op.result] = len(axes)
             elif isinstance(op, ops.AccessOp):
-                access = _Access(op, axes, [*op.guards, *facts])
+                access = _PlacedAccess(op, axes, [*op.guards, *facts])
                 _check_bounds(access)
                 accesses += [access] * op.array.written
             elif isinstance(op, ops.BandOp):
                 accesses += self._band(op, axes, facts)
         return accesses
 
-    def _band(self, op: ops.BandOp, axes: tuple[Var, ...], facts: list[Index]) -> list[_Access]:
+    def _band(self, op: ops.BandOp, axes: tuple[Var, ...], facts: list[Index]) -> list[_PlacedAccess]:
         if len(axes) + len(op.variables) > MAX_AXES:
             raise InvalidOp(op, f"axes nest more than {MAX_AXES} deep")
         ranges = [extent - 1 - variable.index for variable, extent in zip(op.variables, op.extents)]
@@ -195,7 +195,7 @@ def _is_dense(layout: ArrayType) -> bool:
     return not axes
 
 
-def _check_bounds(access: _Access) -> None:
+def _check_bounds(access: _PlacedAccess) -> None:
     array = access.op.array
     for axis, (index, extent) in enumerate(zip(access.op.position, array.type.shape)):
         for goal, where in ((index, "below 0"), (extent - 1 - index, f"past the extent {extent}")):
@@ -204,7 +204,7 @@ def _check_bounds(access: _Access) -> None:
                 raise InvalidOp(access.op, f"the index {index} on axis {axis} of {array.name} can go {where}; {advice}")
 
 
-def _check_independent(write: _Access, other: _Access, depth: int) -> None:
+def _check_independent(write: _PlacedAccess, other: _PlacedAccess, depth: int) -> None:
     """Raises if the two can meet at one element in different iterations of the axis at `depth`."""
     axis = write.axes[depth]
     pairs = list(zip(write.op.position, other.op.position))

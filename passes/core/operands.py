@@ -34,7 +34,7 @@ class Places:
 
 
 @dataclass(frozen=True)
-class Operand:
+class ReductionOperand:
     """`value` is computed, by `sources`, from `buffer` alone. Each of its elements is used `reuse` times.
 
     One that a window comes by several times has `places`: it is packed once for each, in the array's own order.
@@ -65,7 +65,7 @@ def reuse_of(op: Operation, axes: frozenset[Var]) -> int:
     return volume(extent_of(axis) for axis in enclosing_axes(op) if axis not in axes)
 
 
-def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[Operand]:
+def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[ReductionOperand]:
     source: dict[SSAValue, SSAValue] = {}
     for op in reduction.body.ops:
         if isinstance(op, ops.LoadOp):
@@ -92,11 +92,13 @@ def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[Operand]:
             reuse = int(reuse * overlap)
         else:
             places = None
-        operands.append(Operand(buffer, value, axes_of[value], tuple(slice_of(value, reduction)), reuse, places))
+        operands.append(
+            ReductionOperand(buffer, value, axes_of[value], tuple(slice_of(value, reduction)), reuse, places)
+        )
     return operands
 
 
-def packable_by_blocks(loop: ops.LoopOp, axes_of: Dependence) -> list[tuple[ops.ReduceOp, Operand]]:
+def packable_by_blocks(loop: ops.LoopOp, axes_of: Dependence) -> list[tuple[ops.ReduceOp, ReductionOperand]]:
     """Those that an outermost nest can pack a part of at a time. A copy in the array's own order is made whole."""
     reductions = [] if isinstance(loop.parent_op(), ops.BandOp) else within(loop, ops.ReduceOp)
     found = ((reduction, operand) for reduction in reductions for operand in operands_of(reduction, axes_of))

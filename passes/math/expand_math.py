@@ -19,7 +19,7 @@ from lanewise.passes.core.size_limit import check_size
 from lanewise.passes.math.expansions.casts import lacks_long_casts
 from lanewise.passes.math.expansions.rounding import lacks_rounding
 from lanewise.passes.math.expansions.table import CASTS, EXPANSIONS
-from lanewise.passes.math.expansions.value import Value, has_extrema
+from lanewise.passes.math.expansions.value import Expr, has_extrema
 
 _FEW_FUNCTIONS = 200
 
@@ -38,7 +38,7 @@ def needs_expansion(op: Operation, target: Target) -> bool:
     return function in EXPANSIONS or function in CASTS
 
 
-def _expand(op: Operation, operands: Sequence[Value]) -> SSAValue:
+def _expand(op: Operation, operands: Sequence[Expr]) -> SSAValue:
     function = function_of(op) or ""
     if function in CASTS:
         return CASTS[function](*operands, types.element(op.results[0].type)).ssa
@@ -50,7 +50,7 @@ def _expanded_size(op: Operation, target: Target) -> int:
     b, inputs = Builder(), Block(arg_types=op.operand_types).args
     known = map(constant_of, op.operands)
     values = [value if number is None else b.constant(number, value.type) for value, number in zip(inputs, known)]
-    _expand(op, [Value(b, target, value) for value in values])
+    _expand(op, [Expr(b, target, value) for value in values])
     return sum(not each.results or constant_of(each.results[0]) is None for each in b.block.ops)
 
 
@@ -70,7 +70,7 @@ class _Expander(Rebuilder):
     def visit_function(self, op: Operation) -> SSAValue:
         if not needs_expansion(op, self.target):
             return super().visit_function(op)
-        return _expand(op, [Value(self.b, self.target, operand) for operand in self.all_values(op.operands)])
+        return _expand(op, [Expr(self.b, self.target, operand) for operand in self.all_values(op.operands)])
 
 
 @dataclass(frozen=True)

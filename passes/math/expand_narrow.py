@@ -16,7 +16,7 @@ from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.target import Target
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.math.expansions.narrow import is_native, narrow, widen
-from lanewise.passes.math.expansions.value import Value
+from lanewise.passes.math.expansions.value import Expr
 
 
 def needs_expansion(op: Operation, target: Target) -> bool:
@@ -31,7 +31,7 @@ class _Expander(Rebuilder):
         if not needs_expansion(op, self.target):
             return super().visit_function(op)
         convert = widen if function_of(op) == "extf" else narrow
-        return convert(Value(self.b, self.target, self.values[op.operands[0]]), types.element(op.results[0].type)).ssa
+        return convert(Expr(self.b, self.target, self.values[op.operands[0]]), types.element(op.results[0].type)).ssa
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from lanewise.passes.core.editing import Editor, blocks_in, replace
 from lanewise.passes.core.rebuild import KernelPass
 from lanewise.passes.memory.vectors.lanes import LaneTables, is_contiguous, itemsize
 from lanewise.passes.memory.vectors.pieces import lower_by_block
-from lanewise.passes.memory.vectors.runs import Access, Cover, Run, cover, implies, run_offset, shuffle_lanes
+from lanewise.passes.memory.vectors.runs import Cover, LaneAccess, Run, cover, implies, run_offset, shuffle_lanes
 from lanewise.passes.memory.vectors.shifts import apply_before_shifting
 from lanewise.passes.memory.vectors.shuffles import Picks, arrange
 from lanewise.passes.memory.vectors.siblings import sibling_loads, sibling_stores
@@ -35,7 +35,9 @@ class LowerAccesses(KernelPass):
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
         tables = LaneTables()
         for block in blocks_in(kernel.body):
-            groups = [[Access(op, tables) for op in group] for group in (*sibling_loads(block), *sibling_stores(block))]
+            groups = [
+                [LaneAccess(op, tables) for op in group] for group in (*sibling_loads(block), *sibling_stores(block))
+            ]
             for accesses in groups:
                 _lower(accesses, kernel.target)
             if shifts := [one.lowered for accesses in groups for one in accesses if one.lowered and one.has_neighbours]:
@@ -43,7 +45,7 @@ class LowerAccesses(KernelPass):
         return None
 
 
-def _lower(accesses: list[Access], target: Target) -> None:
+def _lower(accesses: list[LaneAccess], target: Target) -> None:
     op = accesses[0].op
     covered = cover(accesses, target)
     if covered is not None:
@@ -51,7 +53,7 @@ def _lower(accesses: list[Access], target: Target) -> None:
     elif len(accesses) == 1:
         lower_by_block(op, target)
     else:
-        families: dict[object, list[Access]] = {}
+        families: dict[object, list[LaneAccess]] = {}
         for access in accesses:
             if not is_contiguous(access.op):
                 families.setdefault(access.op.offset - access.op.offset.constant, []).append(access)
@@ -60,9 +62,9 @@ def _lower(accesses: list[Access], target: Target) -> None:
             _lower(part, target)
 
 
-def _lower_loads(accesses: Sequence[Access], covered: Cover, width: int) -> None:
+def _lower_loads(accesses: Sequence[LaneAccess], covered: Cover, width: int) -> None:
     """Loads that take the same runs are built together, where the first of them stood."""
-    batches: dict[frozenset[Run], list[Access]] = {}
+    batches: dict[frozenset[Run], list[LaneAccess]] = {}
     for access in accesses:
         runs = frozenset(covered[element[:2]].run for element in access.elements if element)
         batches.setdefault(runs, []).append(access)
@@ -108,7 +110,7 @@ def _load(b: Builder, op: ops.AccessOp, run: Run) -> SSAValue:
     return b.load(op.buffer, run_offset(run, itemsize(op)), value_type, run.guards)
 
 
-def _lower_stores(accesses: Sequence[Access], covered: Cover, width: int) -> None:
+def _lower_stores(accesses: Sequence[LaneAccess], covered: Cover, width: int) -> None:
     """The runs are stored where the last sibling stood."""
     last = accesses[-1].op
     outputs: dict[Run, Picks] = {}

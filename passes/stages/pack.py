@@ -21,7 +21,7 @@ from lanewise.ir.signature import Array
 from lanewise.passes.core.analysis import dependence, enclosing_axes, within
 from lanewise.passes.core.costs import wants_many_streams
 from lanewise.passes.core.levels import tiles_per_step
-from lanewise.passes.core.operands import Operand, Places, operands_of, packable_by_blocks
+from lanewise.passes.core.operands import Places, ReductionOperand, operands_of, packable_by_blocks
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.staging import Staging, Window
 from lanewise.passes.schedule.apply_schedule import Replanner
@@ -74,7 +74,7 @@ class _Packer(Staging):
 
         self.b.loop(outer, [ceil_divide(extent, span) for (*_, extent), span in zip(leading, spans)], one_block)
 
-    def _pack(self, reduction: ops.ReduceOp, operand: Operand) -> None:
+    def _pack(self, reduction: ops.ReduceOp, operand: ReductionOperand) -> None:
         if operand.places:
             self._in_array_order(operand, operand.places)
         else:
@@ -82,7 +82,7 @@ class _Packer(Staging):
         if isinstance(last := self.b.block.last_op, ops.LoopOp):
             self.copies.append(last)
 
-    def _in_array_order(self, operand: Operand, places: Places) -> None:
+    def _in_array_order(self, operand: ReductionOperand, places: Places) -> None:
         load, value, count = places.load, operand.value, self.index(places.count)
         layout = ArrayType.dense(types.dtype_of(value.type), [count])
         scratch = self.b.alloc(Array(f"{operand.name}_packed", layout))
@@ -101,7 +101,7 @@ class _Packer(Staging):
         self.b.loop([AxisPlan("d0")], [count], fill)
         self.replaced[value] = fetch
 
-    def _in_tile_order(self, reduction: ops.ReduceOp, operand: Operand) -> None:
+    def _in_tile_order(self, reduction: ops.ReduceOp, operand: ReductionOperand) -> None:
         around = [axis for axis in enclosing_axes(reduction) if axis in operand.axes]
         reduced = [axis for axis in reduction.variables if axis in operand.axes]
         vector = next((axis for axis in around if self.plans[axis].lanes > 1), None)
@@ -109,7 +109,7 @@ class _Packer(Staging):
         panel = (vector, self._panel_width(operand, self.plans[vector]), len(around)) if vector else None
         self.stage(f"{operand.name}_packed", operand.value, around + reduced, panel)
 
-    def _panel_width(self, operand: Operand, plan: AxisPlan) -> int:
+    def _panel_width(self, operand: ReductionOperand, plan: AxisPlan) -> int:
         """A whole tile, or one vector where each of a tile's vectors should be a stream of its own."""
         array = ops.array_of(operand.buffer)
         is_read_once = array.constant and operand.reuse <= 2

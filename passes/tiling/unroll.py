@@ -20,7 +20,7 @@ from lanewise.passes.core.analysis import unrolled_size
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.core.size_limit import check_size
 from lanewise.passes.math.expansions.table import EXPANSIONS
-from lanewise.passes.math.expansions.value import Value
+from lanewise.passes.math.expansions.value import Expr
 
 # Copies are woven together this many at a time: enough to hide latency, few enough to stay in registers.
 _WOVEN = 4
@@ -102,7 +102,7 @@ class _Unroller(Rebuilder):
         half = len(parts) // 2
         halves = self._combine(combiner, parts[:half]), self._combine(combiner, parts[half:])
         if self.target and combiner in EXPANSIONS:  # `expand-math` has already run.
-            return EXPANSIONS[combiner](*(Value(self.b, self.target, part) for part in halves)).ssa
+            return EXPANSIONS[combiner](*(Expr(self.b, self.target, part) for part in halves)).ssa
         return self.b.apply(combiner, *halves)
 
     def _loop(self, op: ops.ForOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidValue
 from lanewise.runtime.arrays import memory
-from lanewise.runtime.arrays.values import Operand
+from lanewise.runtime.arrays.values import CallOperand
 from lanewise.runtime.dispatch.bytecode import REGISTERS, TooLong
 from lanewise.runtime.dispatch.interface import Binding, Interface, significant_strides
 from lanewise.runtime.native.cpython_layout import address_of
@@ -60,7 +60,7 @@ def _rivals(interface: Interface, first: int, second: int) -> tuple[int, int] | 
     return None
 
 
-def check_no_self_overlap(operand: Operand) -> None:
+def check_no_self_overlap(operand: CallOperand) -> None:
     reach = ITEMSIZE[operand.array.dtype]
     for extent, stride in sorted(_steps(operand), key=lambda step: abs(step[1])):
         if abs(stride) < reach:
@@ -88,28 +88,28 @@ def detached(interface: Interface, binding: Binding, pairs: list[tuple[int, int]
     return Binding(operands, binding.sizes)
 
 
-def same_elements(a: Operand, b: Operand) -> bool:
+def same_elements(a: CallOperand, b: CallOperand) -> bool:
     x, y = a.array, b.array
     return (
         (a.address, x.shape, x.blocks, ITEMSIZE[x.dtype]) == (b.address, y.shape, y.blocks, ITEMSIZE[y.dtype])
     ) and all(x.strides[axis] == y.strides[axis] for axis in significant_strides(x.shape, x.blocks))
 
 
-def ranges_meet(a: Operand, b: Operand) -> bool:
+def ranges_meet(a: CallOperand, b: CallOperand) -> bool:
     if not all(a.array.shape + b.array.shape):
         return False
     (a_start, a_stop), (b_start, b_stop) = extent_in_memory(a), extent_in_memory(b)
     return a_start < b_stop and b_start < a_stop
 
 
-def extent_in_memory(operand: Operand) -> tuple[int, int]:
+def extent_in_memory(operand: CallOperand) -> tuple[int, int]:
     """The address of the first byte, and of the one after the last."""
     reaches = [(extent - 1) * stride for extent, stride in _steps(operand)]
     stop = operand.address + sum(max(reach, 0) for reach in reaches) + ITEMSIZE[operand.array.dtype]
     return operand.address + sum(min(reach, 0) for reach in reaches), stop
 
 
-def _steps(operand: Operand) -> list[tuple[int, int]]:
+def _steps(operand: CallOperand) -> list[tuple[int, int]]:
     """The extent and stride of each physical dimension that moves the address."""
     array = operand.array
     if not all(array.shape):
@@ -120,7 +120,7 @@ def _steps(operand: Operand) -> list[tuple[int, int]]:
     return [step for step in steps if step[0] > 1]
 
 
-def _share_memory(a: Operand, b: Operand) -> bool:
+def _share_memory(a: CallOperand, b: CallOperand) -> bool:
     if a.data is None or b.data is None or a.on_host != b.on_host or not ranges_meet(a, b):
         return False
     return not a.on_host or np.may_share_memory(a.data, b.data, _MAX_WORK)  # type: ignore[arg-type]

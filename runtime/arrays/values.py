@@ -92,7 +92,7 @@ class Spec:
 
 
 @dataclass(frozen=True, eq=False)
-class Operand:
+class CallOperand:
     """`given` is what the caller passed. `data` is a scalar, the physical NumPy array, a device's array or None."""
 
     name: str
@@ -116,30 +116,30 @@ class Operand:
         return isinstance(self.argument, ArrayArgument) and self.data is not None and not self.on_host
 
 
-def operand_of(value: Any, name: str) -> Operand:
+def operand_of(value: Any, name: str) -> CallOperand:
     if isinstance(value, np.generic):
         check_arithmetic(value, name, value.dtype.type, "{}.item()")
-        return Operand(name, ScalarArgument(_dtype_name(value, name)), value, value)
+        return CallOperand(name, ScalarArgument(_dtype_name(value, name)), value, value)
     if isinstance(value, int | float):
         base = bool if isinstance(value, bool) else int if isinstance(value, int) else float
         check_arithmetic(value, name, base, base.__name__ + "({})")
-        return Operand(name, ScalarArgument(_weak_dtype(value, name), weak=True), value, value)
+        return CallOperand(name, ScalarArgument(_weak_dtype(value, name), weak=True), value, value)
     if isinstance(value, Constant):
         return replace(operand_of(value._value, name), argument=value._description, given=value)
     if isinstance(value, Blocked):
         data = as_ndarray(value._memory, name)
-        return Operand(name, value._argument(), value, data, address_of(data), value._layout)
+        return CallOperand(name, value._argument(), value, data, address_of(data), value._layout)
     if isinstance(value, Spec):
-        return Operand(name, value._description, value, None)
+        return CallOperand(name, value._description, value, None)
     if not isinstance(value, np.ndarray) and (found := devices.describe(value, name)):
-        return Operand(name, found[0], value, value, found[1])
+        return CallOperand(name, found[0], value, value, found[1])
     data = as_ndarray(value, name)
-    return Operand(
+    return CallOperand(
         name, ArrayArgument(_dtype_name(data, name), data.shape, data.strides), value, data, address_of(data)
     )
 
 
-def scalar_as(operand: Operand, dtype: str) -> np.generic:
+def scalar_as(operand: CallOperand, dtype: str) -> np.generic:
     """The scalar as the kernel stores it. A Python number takes any type that can hold its kind of value."""
     value, stored = operand.data, DTYPES[dtype]
     if not isinstance(operand.argument, ScalarArgument):
@@ -156,7 +156,7 @@ def scalar_as(operand: Operand, dtype: str) -> np.generic:
     return stored.type(value)
 
 
-def check_writable(operand: Operand) -> None:
+def check_writable(operand: CallOperand) -> None:
     if isinstance(operand.given, Constant) or operand.array.constant:
         raise InvalidValue(f"{operand.name!r} is a lw.constant, but the kernel writes to it")
     if isinstance(operand.data, dlpack.Copy):

@@ -18,7 +18,7 @@ from lanewise.ir.index import Index, IndexLike, Var, combine, maximum, minimum
 from lanewise.ir.signature import Scalar, Size
 from lanewise.runtime.arrays import overlap
 from lanewise.runtime.arrays.blocked import Blocked, Layout
-from lanewise.runtime.arrays.values import Constant, Operand, scalar_as
+from lanewise.runtime.arrays.values import CallOperand, Constant, scalar_as
 from lanewise.runtime.cache.counters import TRACES_IN_PROGRESS
 from lanewise.runtime.dispatch import entry_results, slots
 from lanewise.runtime.dispatch.bytecode import ANY, ARGUMENTS, KEYWORDS, Assembler, Operation, Value
@@ -177,7 +177,7 @@ class EntryBuilder:
         else:
             raise Unsupported
 
-    def _scalar(self, instance: Value, operand: Operand, dtype: str) -> Value:
+    def _scalar(self, instance: Value, operand: CallOperand, dtype: str) -> Value:
         code, kind = self.code, type(operand.given)
         if isinstance(instance, int):
             return int.from_bytes(scalar_as(operand, dtype).tobytes(), "little")
@@ -199,7 +199,7 @@ class EntryBuilder:
         double = value if isinstance(operand.given, float) else code.compute(Operation.TO_DOUBLE, value)
         return double if dtype == "float64" else code.compute(Operation.TO_FLOAT, double)
 
-    def _check_constant(self, number: int, instance: Value, operand: Operand) -> None:
+    def _check_constant(self, number: int, instance: Value, operand: CallOperand) -> None:
         """The entry serves this one constant, whose packed form it holds."""
         if not isinstance(instance, int):
             self.code.expect_type(instance, Constant)
@@ -212,7 +212,7 @@ class EntryBuilder:
             self._pending += [(self._binding.sizes[variable], variable.index) for variable in index.variables]
         self._learn_sizes(number, given.shape, given.strides)
 
-    def _check_blocked(self, number: int, instance: Value, operand: Operand, layout: Layout) -> None:
+    def _check_blocked(self, number: int, instance: Value, operand: CallOperand, layout: Layout) -> None:
         code = self.code
         code.expect_type(instance, type(operand.given))
         code.expect(instance, cpython_layout.slot_offset(Blocked, "_layout"), code.keep(layout))
@@ -226,7 +226,9 @@ class EntryBuilder:
             self._pending.append((extents[axis], self._interface.array(number).type.shape[axis]))
         self._learn_sizes(number, extents, strides)
 
-    def _check_array(self, number: int, array: Value, kind: type, operand: Operand) -> tuple[list[Value], list[Value]]:
+    def _check_array(
+        self, number: int, array: Value, kind: type, operand: CallOperand
+    ) -> tuple[list[Value], list[Value]]:
         """Returns its extents and strides."""
         code, slot, data = self.code, self._interface.array(number), operand.data
         shape, strides = slots.physical(slot.type, operand.layout)

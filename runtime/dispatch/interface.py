@@ -14,7 +14,7 @@ from lanewise.ir.arrays import ArrayType, Block
 from lanewise.ir.errors import InvalidType, InvalidValue, OutOfMemory
 from lanewise.ir.index import Index, Var
 from lanewise.ir.signature import Array, Signature, Size
-from lanewise.runtime.arrays.values import Operand, operand_of
+from lanewise.runtime.arrays.values import CallOperand, operand_of
 from lanewise.runtime.dispatch.parameters import Call
 
 
@@ -22,10 +22,10 @@ from lanewise.runtime.dispatch.parameters import Call
 class Binding:
     """`operands` is parallel to the slots, with None for a size and for a result that is yet to be allocated."""
 
-    operands: list[Operand | None]
+    operands: list[CallOperand | None]
     sizes: dict[Var, int]
 
-    def operand(self, slot: int) -> Operand:
+    def operand(self, slot: int) -> CallOperand:
         operand = self.operands[slot]
         assert operand is not None
         return operand
@@ -135,7 +135,7 @@ class Interface:
         error = self.errors[status - 1] if status <= len(self.errors) else InvalidValue
         raise error(self.signature.messages[status - 1])
 
-    def _operand(self, source: Source, call: Call) -> Operand | None:
+    def _operand(self, source: Source, call: Call) -> CallOperand | None:
         if source.kind == "captured":
             return operand_of(self.captured[int(source.key)], "a captured constant")
         if source.kind not in ("argument", "out", "result"):
@@ -167,7 +167,7 @@ def _source_of_size(size: Size, arrays: dict[int, Array]) -> Source:
     raise InvalidValue(f"the size {size.name!r} is not the extent or stride of any argument, so a call cannot give it")
 
 
-def _check_kind(slot: Array, operand: Operand) -> None:
+def _check_kind(slot: Array, operand: CallOperand) -> None:
     given, declared, name = operand.argument, slot.type, operand.name
     if not isinstance(given, ArrayArgument):
         raise InvalidType(f"{name!r} is a scalar, but the code was compiled for an array")
@@ -188,7 +188,7 @@ def _check_kind(slot: Array, operand: Operand) -> None:
         )
 
 
-def _check_layout(declared: ArrayType, operand: Operand, sizes: dict[Var, int]) -> None:
+def _check_layout(declared: ArrayType, operand: CallOperand, sizes: dict[Var, int]) -> None:
     given, name = operand.array, operand.name
     shape = tuple(extent.evaluate(sizes) for extent in declared.shape)
     if given.shape != shape:

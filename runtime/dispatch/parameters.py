@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise.dsl.arguments import ArrayArgument
 from lanewise.ir.errors import InvalidType
-from lanewise.runtime.arrays.values import Operand, operand_of
+from lanewise.runtime.arrays.values import CallOperand, operand_of
 
 Place = int | str  # An argument's position, or its keyword.
 
@@ -24,11 +24,11 @@ class Call:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     places: Mapping[str, Place]
-    operands: Mapping[str, Operand | None]
+    operands: Mapping[str, CallOperand | None]
     static: Mapping[str, Any]
-    outs: tuple[Operand | None, ...] | None
+    outs: tuple[CallOperand | None, ...] | None
 
-    def out(self, position: int) -> Operand | None:
+    def out(self, position: int) -> CallOperand | None:
         return self.outs[position] if self.outs and position < len(self.outs) else None
 
 
@@ -83,7 +83,7 @@ class Parameters:
         return places, run_time, compile_time
 
 
-def _outputs(out: Any) -> tuple[Operand | None, ...] | None:
+def _outputs(out: Any) -> tuple[CallOperand | None, ...] | None:
     if out is None:
         return None
     if not isinstance(out, tuple):
@@ -91,7 +91,7 @@ def _outputs(out: Any) -> tuple[Operand | None, ...] | None:
     return tuple(None if item is None else _output(item, f"out[{number}]") for number, item in enumerate(out))
 
 
-def _output(value: Any, name: str) -> Operand:
+def _output(value: Any, name: str) -> CallOperand:
     operand = None if isinstance(value, list) else operand_of(value, name)
     if operand is None or not isinstance(operand.argument, ArrayArgument):
         raise InvalidType(

@@ -11,14 +11,14 @@ from lanewise.ir.dialect import types
 from lanewise.ir.target import Target
 from lanewise.passes.math.expansions.floats import bits_of
 from lanewise.passes.math.expansions.rounding import trunc
-from lanewise.passes.math.expansions.value import Value, where
+from lanewise.passes.math.expansions.value import Expr, where
 
 
 def lacks_long_casts(target: Target, lanes: int) -> bool:
     return lanes > 0 and target.triple.startswith("x86") and "avx512dq" not in target.features
 
 
-def to_float(whole: Value, to: Attribute, signed: bool) -> Value:
+def to_float(whole: Expr, to: Attribute, signed: bool) -> Expr:
     if whole.width < 64 or not lacks_long_casts(whole.target, whole.lanes):
         return whole.apply("sitofp" if signed else "uitofp", to=to)
     if to == f32:
@@ -32,7 +32,7 @@ def to_float(whole: Value, to: Attribute, signed: bool) -> Value:
     return high - (2.0**84 + signed * 2.0**63 + 2.0**52) + low
 
 
-def to_integer(x: Value, width: int, signed: bool) -> Value:
+def to_integer(x: Expr, width: int, signed: bool) -> Expr:
     """Truncates a float that is known to fit."""
     if width < 32:
         return x.apply("fptosi", to=i32).resized(width)
@@ -45,7 +45,7 @@ def to_integer(x: Value, width: int, signed: bool) -> Value:
     return (high.bits << 32) + (low.bitcast(i64) - bits_of(rounder, 64))
 
 
-def saturate(x: Value, to: Attribute, signed: bool) -> Value:
+def saturate(x: Expr, to: Attribute, signed: bool) -> Expr:
     """Truncates, gives the nearest integer to what does not fit, and 0 to NaN."""
     width = types.bits(to)
     lowest, highest = (-(2 ** (width - 1)), 2 ** (width - 1) - 1) if signed else (0, 2**width - 1)
@@ -60,7 +60,7 @@ def saturate(x: Value, to: Attribute, signed: bool) -> Value:
     return where(too_large, highest, to_integer(where(too_large, 0, inside), width, signed))
 
 
-def _saturate_on_x86(x: Value, width: int, lowest: int, highest: int) -> Value:
+def _saturate_on_x86(x: Expr, width: int, lowest: int, highest: int) -> Expr:
     """The conversion gives 0x80000000 for NaN and for overflow, which saves one side of the clamp.
 
     LLVM merges the integer clamps here into the instruction that narrows.
@@ -79,7 +79,7 @@ def _saturate_on_x86(x: Value, width: int, lowest: int, highest: int) -> Value:
     return (where(x.is_nan, 0, whole) if lowest else whole).resized(width)
 
 
-def _unrounded(x: Value) -> tuple[Value, str]:
+def _unrounded(x: Expr) -> tuple[Expr, str]:
     """What to convert and with which instruction, since one of them rounds by itself."""
     if (terms := x.made_by("addf")) and 0 in (terms[0].known, terms[1].known):
         x = terms[terms[0].known == 0]
@@ -88,7 +88,7 @@ def _unrounded(x: Value) -> tuple[Value, str]:
     return x, "x86.cvttps2dq"
 
 
-def _without_floor_at_zero(x: Value) -> Value:
+def _without_floor_at_zero(x: Expr) -> Expr:
     """Undoes `at_least(0)`, which an unsigned cast repeats. A factor shared by all lanes takes it instead."""
     if (choice := x.made_by("select")) and choice[1].known == 0:
         compared = choice[0].made_by("cmpf.ogt")

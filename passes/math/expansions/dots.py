@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import i16, i32
 
-from lanewise.passes.math.expansions.value import Value, fma
+from lanewise.passes.math.expansions.value import Expr, fma
 
 
-def _field(word: Value, start: int, width: int, signed: bool) -> Value:
+def _field(word: Expr, start: int, width: int, signed: bool) -> Expr:
     return (word << word.width - width - start).apply("shrsi" if signed else "shrui", word.width - width)
 
 
-def dot_u8s8(total: Value, a: Value, b: Value) -> Value:
+def dot_u8s8(total: Expr, a: Expr, b: Expr) -> Expr:
     if total.has("x86.dpbusd"):
         return total.x86("x86.dpbusd", a, b)
     if total.has("x86.pmaddwd"):
@@ -24,14 +24,14 @@ def dot_u8s8(total: Value, a: Value, b: Value) -> Value:
     return total
 
 
-def dot_u8s8_small(total: Value, a: Value, b: Value) -> Value:
+def dot_u8s8_small(total: Expr, a: Expr, b: Expr) -> Expr:
     """No sum of two neighbouring products leaves 16 bits, so `pmaddubsw` does not saturate."""
     if total.has("x86.dpbusd") or not total.has("x86.pmaddubsw"):
         return dot_u8s8(total, a, b)
     return total + a.x86("x86.pmaddubsw", b).x86("x86.pmaddwd", a.constant(0x00010001))
 
 
-def dot_s16(total: Value, a: Value, b: Value) -> Value:
+def dot_s16(total: Expr, a: Expr, b: Expr) -> Expr:
     if total.has("x86.dpwssd"):
         return total.x86("x86.dpwssd", a, b)
     if total.has("x86.pmaddwd"):
@@ -41,7 +41,7 @@ def dot_s16(total: Value, a: Value, b: Value) -> Value:
     return total
 
 
-def dot_bf16(total: Value, a: Value, b: Value) -> Value:
+def dot_bf16(total: Expr, a: Expr, b: Expr) -> Expr:
     if total.has("x86.dpbf16ps"):
         return total.x86("x86.dpbf16ps", a, b)
     total = fma((a & -65536).as_float, (b & -65536).as_float, total)

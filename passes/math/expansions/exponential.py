@@ -6,43 +6,43 @@ from fractions import Fraction
 
 from lanewise.passes.math.expansions.coefficients import EXP2, EXP_STEP, EXPM1
 from lanewise.passes.math.expansions.floats import LN2, LOG2E, ln2_parts, power_of_two, split
-from lanewise.passes.math.expansions.value import Operand, Value, fma, polynomial, where
+from lanewise.passes.math.expansions.value import Expr, Operand, fma, polynomial, where
 
 _STEPS = 32
 _POWERS_OF_TWO = tuple(2 ** (step / _STEPS) for step in range(_STEPS))
 _EXP2_STEP = tuple(coefficient * float(LN2) ** (power + 1) for power, coefficient in enumerate(EXP_STEP[32]))
 
 
-def _limit(x: Value) -> float:
+def _limit(x: Expr) -> float:
     """A power of two beyond which, either way, a result is zero or infinite."""
     return x.format.bias + x.format.fraction_bits + 2
 
 
-def _nearest(x: Value, factor: Operand | None, offset: float) -> tuple[Value, Value]:
+def _nearest(x: Expr, factor: Operand | None, offset: float) -> tuple[Expr, Expr]:
     """`x * factor + offset`, whose rounding the offset's size decides, and that less the offset."""
     shifted = x + offset if factor is None else fma(x, factor, offset)
     return shifted, shifted - offset
 
 
-def _less_multiple_of_ln2(x: Value, count: Value) -> Value:
+def _less_multiple_of_ln2(x: Expr, count: Expr) -> Expr:
     high, low = split(LN2, x.format.fraction_bits + 1) if x.target.has_fma else ln2_parts(x.width)
     return fma(count, -low, fma(count, -high, x))
 
 
-def _scaled(x: Value, shifted: Value) -> Value:
+def _scaled(x: Expr, shifted: Expr) -> Expr:
     """`x * 2**n`, where `shifted` holds `n + 2 * bias`. Two factors reach the subnormals, and round only once."""
     fraction_bits = x.format.fraction_bits
     half = shifted.bits >> 1 << fraction_bits
     return x * half.as_float * ((shifted.bits << fraction_bits) - half).as_float
 
 
-def _from_table(shifted: Value, count: Value, rest: Value, coefficients: tuple[float, ...]) -> Value:
+def _from_table(shifted: Expr, count: Expr, rest: Expr, coefficients: tuple[float, ...]) -> Expr:
     """`scalef` gives 0 or infinity for an infinite `count` even though `rest` is then NaN."""
     step = shifted.lookup(_POWERS_OF_TWO)
     return fma(step * rest, polynomial(rest, coefficients), step).x86("x86.scalef", count)
 
 
-def exp(x: Value) -> Value:
+def exp(x: Expr) -> Expr:
     if not x.has_avx512:
         return exp_of_sum(x, None)
     # A huge `x` needs no clamp: the quadratic is positive everywhere, so `scalef` overflows.
@@ -51,7 +51,7 @@ def exp(x: Value) -> Value:
     return _from_table(shifted, count, _less_multiple_of_ln2(x, count), EXP_STEP[32])
 
 
-def exp_of_sum(x: Value, correction: Value | None) -> Value:
+def exp_of_sum(x: Expr, correction: Expr | None) -> Expr:
     """`exp(x + correction)` for a tiny correction, within about one unit in the last place."""
     limit = _limit(x) * float(LN2)
     x = x.at_least(-limit).at_most(limit)
@@ -62,7 +62,7 @@ def exp_of_sum(x: Value, correction: Value | None) -> Value:
     return _scaled(polynomial(rest, (1, 1, *EXPM1[x.width])), shifted)
 
 
-def exp2(x: Value) -> Value:
+def exp2(x: Expr) -> Expr:
     if x.has_avx512:
         shifted, count = _nearest(x, None, x.format.rounder / _STEPS)
         return _from_table(shifted, count, x - count, _EXP2_STEP)
@@ -71,13 +71,13 @@ def exp2(x: Value) -> Value:
     return _scaled(polynomial(x - count, (1, *EXP2[x.width])), shifted)
 
 
-def exp2_of_normal(x: Value) -> Value:
+def exp2_of_normal(x: Expr) -> Expr:
     """`2**x` where that is known to be a normal number."""
     shifted, count = _nearest(x, None, x.format.rounder + x.format.bias)
     return polynomial(x - count, (1, *EXP2[x.width])) * power_of_two(shifted.bits)
 
 
-def scale_by_power(excess: Value, whole: Value, factor: float) -> Value:
+def scale_by_power(excess: Expr, whole: Expr, factor: float) -> Expr:
     """`(1 + excess) * 2**(factor * whole)` for an exponent `whole`, keeping every bit of the product."""
     _, count = _nearest(whole, factor, whole.format.rounder)
     if whole.target.has_fma:
@@ -93,14 +93,14 @@ def scale_by_power(excess: Value, whole: Value, factor: float) -> Value:
     return _scaled(near_one, count.at_least(-limit).at_most(limit) + (whole.format.rounder + 2 * whole.format.bias))
 
 
-def _expm1_parts(x: Value, bias: int) -> tuple[Value, Value]:
+def _expm1_parts(x: Expr, bias: int) -> tuple[Expr, Expr]:
     """`exp(r) - 1` and the float with the exponent field `n + bias`, for `x = n log(2) + r`."""
     shifted, count = _nearest(x, LOG2E, x.format.rounder + bias)
     rest = _less_multiple_of_ln2(x, count)
     return fma(rest * rest, polynomial(rest, EXPM1[x.width]), rest), power_of_two(shifted.bits)
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Expr) -> Expr:
     fraction_bits, bias = x.format
     clamped = x.at_least(-fraction_bits).at_most((bias + 1.25) * float(LN2))
     # Half of the scale, because all of it overflows just before the result does.
@@ -108,14 +108,14 @@ def expm1(x: Value) -> Value:
     return where(abs(x) < 2.0 ** -(fraction_bits + 2), x, fma(half, excess, half - 0.5) * 2)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Expr) -> Expr:
     size = abs(x).at_most(x.format.fraction_bits / 2)
     excess, scale = _expm1_parts(size + size, x.format.bias)
     grown = fma(scale, excess, scale - 1)
     return (grown / (grown + 2)).apply("copysign", x)
 
 
-def sigmoid(x: Value) -> Value:
+def sigmoid(x: Expr) -> Expr:
     """From `exp(-|x|)`, which cannot overflow, so that subnormal results survive."""
     small = exp(-abs(x))
     return where(x < 0, small, 1) / (small + 1)

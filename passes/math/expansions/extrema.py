@@ -7,18 +7,18 @@ from collections.abc import Callable
 
 from xdsl.ir import Block
 
-from lanewise.passes.math.expansions.value import Value, has_extrema, where
+from lanewise.passes.math.expansions.value import Expr, has_extrema, where
 
 
-def maximumf(a: Value, b: Value) -> Value:
-    return a.apply("maximumf", b) if has_extrema(a.target, a.width) else _extreme(a, b, Value.at_least)
+def maximumf(a: Expr, b: Expr) -> Expr:
+    return a.apply("maximumf", b) if has_extrema(a.target, a.width) else _extreme(a, b, Expr.at_least)
 
 
-def minimumf(a: Value, b: Value) -> Value:
-    return a.apply("minimumf", b) if has_extrema(a.target, a.width) else _extreme(a, b, Value.at_most)
+def minimumf(a: Expr, b: Expr) -> Expr:
+    return a.apply("minimumf", b) if has_extrema(a.target, a.width) else _extreme(a, b, Expr.at_most)
 
 
-def _extreme(a: Value, b: Value, bounded: Callable[[Value, Value], Value]) -> Value:
+def _extreme(a: Expr, b: Expr, bounded: Callable[[Expr, Expr], Expr]) -> Expr:
     """The instruction keeps a NaN in one operand, and the other takes a test."""
     for kept, bound in ((a, b), (b, a)):
         if bound.known is not None and not math.isnan(bound.known):

@@ -6,7 +6,7 @@ import math
 import struct
 from fractions import Fraction
 
-from lanewise.passes.math.expansions.value import Value, fma, where
+from lanewise.passes.math.expansions.value import Expr, fma, where
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436")
 LOG2E = float(1 / LN2)
@@ -36,19 +36,19 @@ def ln2_parts(width: int) -> tuple[float, float]:
     return split(LN2, 15 if width == 32 else 41)
 
 
-def power_of_two(biased: Value) -> Value:
+def power_of_two(biased: Expr) -> Expr:
     """The float whose exponent field is the low bits of an integer."""
     return (biased << biased.format.fraction_bits).as_float
 
 
-def small_to_float(whole: Value) -> Value:
+def small_to_float(whole: Expr) -> Expr:
     """A signed integer of under 22 bits as a float of its width."""
     if whole.width == 32:
         return whole.apply("sitofp", to=whole.as_float.element)
     return (whole + bits_of(whole.format.rounder, 64)).as_float - whole.format.rounder
 
 
-def decompose(x: Value) -> tuple[Value, Value]:
+def decompose(x: Expr) -> tuple[Expr, Expr]:
     """`m` in [3/4, 3/2) and a whole `e` for which a finite, positive `x` is `m * 2**e`."""
     if x.has_avx512:
         significand = x.x86("x86.getmant")
@@ -61,7 +61,7 @@ def decompose(x: Value) -> tuple[Value, Value]:
     return significand, small_to_float(moved >> fraction_bits) - where(tiny, x.constant(bias + fraction_bits), bias)
 
 
-def with_edges(result: Value, x: Value, zero: float, infinity: float, minus_infinity: float = math.nan) -> Value:
+def with_edges(result: Expr, x: Expr, zero: float, infinity: float, minus_infinity: float = math.nan) -> Expr:
     """`result` for a finite, positive `x`, these answers at its edges, and NaN for any other."""
     if x.has_avx512:
         answers = {"zero": zero, "inf": infinity, "-inf": minus_infinity}
@@ -71,18 +71,18 @@ def with_edges(result: Value, x: Value, zero: float, infinity: float, minus_infi
     return where((abs(x) if minus_infinity == infinity else x).equals(math.inf), infinity, result)
 
 
-def fix_up(result: Value, x: Value, answers: dict[str, str]) -> Value:
+def fix_up(result: Expr, x: Expr, answers: dict[str, str]) -> Expr:
     table = sum(_FIXUP_ANSWERS[answers.get(kind, "nan")] << shift for kind, shift in _FIXUP_CLASSES.items())
     return result.x86("x86.fixupimm", x, x.bits.constant(table))
 
 
-def ordered_sum(large: Value, small: Value) -> tuple[Value, Value]:
+def ordered_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
     """The rounded sum and its error. `large` is zero or has the larger exponent."""
     total = large + small
     return total, small - (total - large)
 
 
-def exact_product(a: Value, b: Value) -> tuple[Value, Value]:
+def exact_product(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """The rounded product and its error."""
     product = a * b
     if a.target.has_fma:

@@ -10,30 +10,30 @@ from xdsl.ir import SSAValue
 from lanewise.ir.index import Index
 from lanewise.passes.math.expansions.casts import to_float, to_integer
 from lanewise.passes.math.expansions.power import by_squaring
-from lanewise.passes.math.expansions.value import Value, where
+from lanewise.passes.math.expansions.value import Expr, where
 
 
-def shift_left(x: Value, count: Value) -> Value:
+def shift_left(x: Expr, count: Expr) -> Expr:
     return _shift_or_zero(x, count, "shli")
 
 
-def shift_right_unsigned(x: Value, count: Value) -> Value:
+def shift_right_unsigned(x: Expr, count: Expr) -> Expr:
     return _shift_or_zero(x, count, "shrui")
 
 
-def shift_right_signed(x: Value, count: Value) -> Value:
+def shift_right_signed(x: Expr, count: Expr) -> Expr:
     if count.known is not None:
         return x.apply("shrsi", count if 0 <= count.known < x.width else x.width - 1)
     return x.apply("shrsi", count.apply("minui", x.width - 1))
 
 
-def _shift_or_zero(x: Value, count: Value, shift: str) -> Value:
+def _shift_or_zero(x: Expr, count: Expr, shift: str) -> Expr:
     if count.known is not None:
         return x.apply(shift, count) if 0 <= count.known < x.width else x.constant(0)
     return where(count.apply("cmpi.ult", x.width), x.apply(shift, count & x.width - 1), 0)
 
 
-def floor_divide(a: Value, b: Value, signed: bool) -> Value:
+def floor_divide(a: Expr, b: Expr, signed: bool) -> Expr:
     """Gives 0 for a divisor of 0."""
     divisor = None if b.known is None else int(b.known) if signed else int(b.known) % 2**b.width
     if divisor is not None and divisor > 0 and divisor.bit_count() == 1:
@@ -50,14 +50,14 @@ def floor_divide(a: Value, b: Value, signed: bool) -> Value:
     return _quotient(abs(a) + unlike, size) ^ unlike
 
 
-def modulo(a: Value, b: Value, signed: bool) -> Value:
+def modulo(a: Expr, b: Expr, signed: bool) -> Expr:
     """Has the sign of the divisor, and is 0 for a divisor of 0."""
     if b.known is not None and b.known > 0 and int(b.known).bit_count() == 1:
         return a & b.known - 1
     return where(b.equals(0), 0, a - floor_divide(a, b, signed) * b)
 
 
-def _quotient(a: Value, b: Value) -> Value:
+def _quotient(a: Expr, b: Expr) -> Expr:
     """Unsigned, and `b` is not 0. Vectors have no integer division, but LLVM multiplies for a short constant."""
     if not a.lanes or (b.known is not None and a.width < 64):
         return a.apply("divui", b)
@@ -74,7 +74,7 @@ def _quotient(a: Value, b: Value) -> Value:
     return where(a.apply("cmpi.uge", b), quotient + 1, quotient)
 
 
-def integer_power(base: Value, exponent: Value, signed: bool) -> Value:
+def integer_power(base: Expr, exponent: Expr, signed: bool) -> Expr:
     """Wraps. A negative exponent gives the true power truncated, and 0 for a base of 0."""
     if exponent.known is not None:
         result = by_squaring(base, int(exponent.known) % 2**base.width)

@@ -16,10 +16,10 @@ from lanewise.passes.math.expansions.floats import (
     split,
     with_edges,
 )
-from lanewise.passes.math.expansions.value import Value, fma, polynomial, where
+from lanewise.passes.math.expansions.value import Expr, fma, polynomial, where
 
 
-def _log_near_one(significand: Value) -> Value:
+def _log_near_one(significand: Expr) -> Expr:
     excess = significand - 1
     s = excess / (significand + 1)
     square = s * s
@@ -27,17 +27,17 @@ def _log_near_one(significand: Value) -> Value:
     return fma(s, fma(square, polynomial(square, LOG[s.width]), -excess), excess)
 
 
-def log(x: Value) -> Value:
+def log(x: Expr) -> Expr:
     significand, exponent = decompose(x)
     return with_edges(fma(exponent, float(LN2), _log_near_one(significand)), x, -math.inf, math.inf)
 
 
-def log2(x: Value) -> Value:
+def log2(x: Expr) -> Expr:
     significand, exponent = decompose(x)
     return with_edges(fma(_log_near_one(significand), LOG2E, exponent), x, -math.inf, math.inf)
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Expr) -> Expr:
     total = x + 1
     significand, exponent = decompose(total)
     lost = (x - (total - 1)) / total
@@ -45,7 +45,7 @@ def log1p(x: Value) -> Value:
     return where(x.equals(0), x, result)
 
 
-def long_log(x: Value) -> tuple[Value, Value]:
+def long_log(x: Expr) -> tuple[Expr, Expr]:
     """The logarithm of a finite, positive number as a sum of two floats, with about eleven bits to spare."""
     significand, exponent = decompose(x)
     excess = significand - 1

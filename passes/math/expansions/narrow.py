@@ -10,7 +10,7 @@ from xdsl.ir import Attribute
 from lanewise.ir.dialect import types
 from lanewise.ir.target import Target
 from lanewise.passes.math.expansions.floats import bits_of
-from lanewise.passes.math.expansions.value import Format, Value, where
+from lanewise.passes.math.expansions.value import Expr, Format, where
 
 
 class Narrow(NamedTuple):
@@ -38,7 +38,7 @@ def is_native(target: Target, narrow: Attribute, wide: Attribute) -> bool:
     )
 
 
-def widen(x: Value, to: Attribute) -> Value:
+def widen(x: Expr, to: Attribute) -> Expr:
     if to == f64:
         return widen(x, f32).apply("extf", to=f64)
     if is_native(x.target, x.element, to):
@@ -62,22 +62,22 @@ def widen(x: Value, to: Attribute) -> Value:
     return (where(size < overflow, result, special) | code & _SIGN).as_float
 
 
-def narrow(x: Value, to: Attribute) -> Value:
+def narrow(x: Expr, to: Attribute) -> Expr:
     """Rounds once, to nearest with ties to even."""
     code = _to_bfloat16(x) if (x.element, to) == (f32, bf16) else _to_small_exponent(x, to)
     return code.resized(types.bits(to)).bitcast(to)
 
 
-def _rounded_up(bits: Value, dropped: int, offset: int = 0) -> Value:
+def _rounded_up(bits: Expr, dropped: int, offset: int = 0) -> Expr:
     """Adds what makes cutting off the low bits round to nearest even."""
     return bits + (offset + (1 << dropped - 1) - 1) + (bits >> dropped & 1)
 
 
-def _to_bfloat16(x: Value) -> Value:
+def _to_bfloat16(x: Expr) -> Expr:
     return where(x.is_nan, x.bits & _SIGN | _QUIET_NAN, _rounded_up(x.bits, 16)) >> 16
 
 
-def _to_small_exponent(x: Value, to: Attribute) -> Value:
+def _to_small_exponent(x: Expr, to: Attribute) -> Expr:
     small, overflow, nan = _NARROW[to]
     size, dropped = abs(x), x.format.fraction_bits - small.fraction_bits
     normal = _rounded_up(size.bits, dropped, small.bias - x.format.bias << x.format.fraction_bits) >> dropped

@@ -12,16 +12,16 @@ from lanewise.passes.math.expansions.exponential import exp_of_sum, scale_by_pow
 from lanewise.passes.math.expansions.floats import decompose, exact_product, fix_up, rounded, with_edges
 from lanewise.passes.math.expansions.logarithm import long_log
 from lanewise.passes.math.expansions.rounding import roundeven
-from lanewise.passes.math.expansions.value import Value, fma, polynomial, where
+from lanewise.passes.math.expansions.value import Expr, fma, polynomial, where
 
 
-def rsqrt(x: Value) -> Value:
+def rsqrt(x: Expr) -> Expr:
     if x.has_avx512:
         return fix_up(_refined_rsqrt(x), x, {"zero": "signed inf", "inf": "0.0"})
     return 1 / x.apply("sqrt")
 
 
-def powf(x: Value, y: Value) -> Value:
+def powf(x: Expr, y: Expr) -> Expr:
     if y.known is None or not math.isfinite(y.known):
         return _any_power(x, y)
     exponent = rounded(y.known, x.width)
@@ -42,21 +42,21 @@ def powf(x: Value, y: Value) -> Value:
     return with_edges(result, x, at_zero, at_infinity, at_infinity)
 
 
-def by_squaring(x: Value, exponent: int) -> Value:
+def by_squaring(x: Expr, exponent: int) -> Expr:
     if exponent < 2:
         return x if exponent else x.constant(1)
     root = by_squaring(x, exponent // 2)
     return root * root * x if exponent % 2 else root * root
 
 
-def _stepped(start: Value, x: Value, steps: int) -> Value:
+def _stepped(start: Expr, x: Expr, steps: int) -> Expr:
     """`start * x**steps`, a factor at a time so that nothing overflows before the result does."""
     for _ in range(abs(steps)):
         start = start * x if steps > 0 else start / x
     return start
 
 
-def _whole_power(x: Value, exponent: int) -> Value:
+def _whole_power(x: Expr, exponent: int) -> Expr:
     # Each operation errs by up to a unit in the last place, and the last by half of one.
     if 0 <= exponent <= 5:
         return by_squaring(x, exponent)
@@ -68,12 +68,12 @@ def _whole_power(x: Value, exponent: int) -> Value:
     return _any_power(x, x.constant(exponent))
 
 
-def _refined_rsqrt(x: Value) -> Value:
+def _refined_rsqrt(x: Expr) -> Expr:
     estimate = x.x86("x86.rsqrt14")
     return fma(estimate * 0.5, fma(-(x * estimate), estimate, 1), estimate)
 
 
-def _refined_three_quarters(x: Value) -> Value:
+def _refined_three_quarters(x: Expr) -> Expr:
     """`x**-0.75` by one Newton step on the cube of an estimate of `x**-0.25`. No product leaves the normal range."""
     inverse_root = x.x86("x86.rsqrt14")
     estimate = inverse_root * inverse_root.x86("x86.rsqrt14")
@@ -81,7 +81,7 @@ def _refined_three_quarters(x: Value) -> Value:
     return fma(cube * 0.75, fma(-(x * estimate), cube, 1), cube)
 
 
-def _three_quarters_from_root(x: Value) -> Value:
+def _three_quarters_from_root(x: Expr) -> Expr:
     """`x**-0.75` for any `x` but -inf, with one use of the divider in place of three.
 
     The estimate has 12 bits, so its correction takes two terms. It cannot take a subnormal, but no root is one.
@@ -93,7 +93,7 @@ def _three_quarters_from_root(x: Value) -> Value:
     return fma(cube, error * fma(error, 21 / 32, 0.75), cube)
 
 
-def _from_roots(x: Value, exponent: float) -> Value:
+def _from_roots(x: Expr, exponent: float) -> Expr:
     """A multiple of a quarter, for a finite, positive `x`."""
     whole, fraction = math.floor(exponent), exponent % 1
     if x.has_avx512 and -2 < exponent < 0 and fraction != 0.75:
@@ -107,7 +107,7 @@ def _from_roots(x: Value, exponent: float) -> Value:
     return _stepped(x / root, x, whole) if exponent > 0 else _stepped(1 / root, x, whole + 1)
 
 
-def _fractional_power(x: Value, exponent: float) -> Value:
+def _fractional_power(x: Expr, exponent: float) -> Expr:
     """`m**exponent * 2**(e * exponent)`, which needs no logarithm."""
     significand, scale = decompose(x)
     excess = significand - 1
@@ -131,13 +131,13 @@ def _binomial(exponent: float) -> tuple[float, ...]:
     return tuple(coefficients.tolist())
 
 
-def _positive_power(x: Value, y: Value) -> Value:
+def _positive_power(x: Expr, y: Expr) -> Expr:
     high, low = long_log(x)
     product, product_low = exact_product(y, high)
     return exp_of_sum(product, fma(y, low, product_low))
 
 
-def _any_power(x: Value, y: Value) -> Value:
+def _any_power(x: Expr, y: Expr) -> Expr:
     size = abs(x)
     edge = size.equals(0) | size.equals(math.inf)
     result = where(edge, where((size < 1) ^ (y > 0), x.constant(math.inf), 0), _positive_power(size, y))

@@ -7,15 +7,15 @@ import math
 from lanewise.passes.math.expansions.casts import to_float, to_integer
 from lanewise.passes.math.expansions.floats import power_of_two
 from lanewise.passes.math.expansions.rounding import floor, roundeven
-from lanewise.passes.math.expansions.value import Value, where
+from lanewise.passes.math.expansions.value import Expr, where
 
 
-def modf(a: Value, b: Value) -> Value:
+def modf(a: Expr, b: Expr) -> Expr:
     rest = _fmod(a, b)
     return where(rest.equals(0), rest.apply("copysign", b), where(_overshoots(rest, b), rest + b, rest))
 
 
-def floordivf(a: Value, b: Value) -> Value:
+def floordivf(a: Expr, b: Expr) -> Expr:
     rest, ratio = _fmod(a, b), a / b
     quotient = (a - rest) / b
     quotient = where(_overshoots(rest, b), quotient - 1, quotient)
@@ -24,18 +24,18 @@ def floordivf(a: Value, b: Value) -> Value:
     return where(b.equals(0), ratio, where(quotient.equals(0), quotient.apply("copysign", ratio), whole))
 
 
-def _overshoots(rest: Value, b: Value) -> Value:
+def _overshoots(rest: Expr, b: Expr) -> Expr:
     return rest.differs(0) & ((rest < 0) ^ (b < 0))
 
 
-def _fields(size: Value) -> tuple[Value, Value]:
+def _fields(size: Expr) -> tuple[Expr, Expr]:
     """The significand as an integer, and the exponent field, which is 1 for a subnormal."""
     fraction_bits = size.format.fraction_bits
     exponent = (size.bits >> fraction_bits).apply("maxsi", 1)
     return size.bits - (exponent - 1 << fraction_bits), exponent
 
 
-def _fmod(a: Value, b: Value) -> Value:
+def _fmod(a: Expr, b: Expr) -> Expr:
     """For significands `m` and `n` whose exponents are `d` apart, this is `m * 2**d mod n`.
 
     Squaring reaches any `2**d mod n` in a few steps, where long division would take a loop of unknown length.
@@ -47,14 +47,14 @@ def _fmod(a: Value, b: Value) -> Value:
     modulus, b_exponent = _fields(where(divides, abs(b), 1))
     inverse = 1 / to_float(modulus, a.element, signed=True)
 
-    def real(whole: Value) -> Value:
+    def real(whole: Expr) -> Expr:
         return to_float(whole, a.element, signed=True)
 
-    def reduced(wrapped: Value, estimate: Value) -> Value:
+    def reduced(wrapped: Expr, estimate: Expr) -> Expr:
         """The integers wrap, but the estimate of their true value is so near that the remainder fits."""
         return wrapped - to_integer(roundeven(estimate * inverse), a.width, signed=True) * modulus
 
-    def product(x: Value, y: Value) -> Value:
+    def product(x: Expr, y: Expr) -> Expr:
         near = reduced(x * y, real(x) * real(y))
         return reduced(near, real(near))
 

@@ -1,6 +1,6 @@
 """Every function that `expand-math` replaces, with its expansion.
 
-An expansion takes the operands as `Value`s, scalars or vectors of any length, and builds only what the emitter
+An expansion takes the operands as `Expr`s, scalars or vectors of any length, and builds only what the emitter
 translates directly. Those in `CASTS` also take the element type of the result.
 """
 
@@ -24,7 +24,7 @@ from lanewise.passes.math.expansions import (
     value,
 )
 
-Expansion = Callable[..., value.Value]
+Expansion = Callable[..., value.Expr]
 
 EXPANSIONS: dict[str, Expansion] = {
     "exp": exponential.exp,

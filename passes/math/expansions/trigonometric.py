@@ -7,25 +7,25 @@ from functools import cache
 
 from lanewise.passes.math.expansions.casts import to_float
 from lanewise.passes.math.expansions.coefficients import SIN_PI
-from lanewise.passes.math.expansions.value import Value, fma, polynomial, where
+from lanewise.passes.math.expansions.value import Expr, fma, polynomial, where
 
 _PRECISION = 1400
 # Below two to this power, sin(x) rounds to x and cos(x) to 1.
 _NEGLIGIBLE = {32: -13, 64: -27}
 
 
-def sin(x: Value) -> Value:
+def sin(x: Expr) -> Expr:
     result = _sine_of_turns(x, *_turns(x))
     result = (result.bits ^ (x.bits & 1 << x.width - 1)).as_float
     return _with_edges(result, x, x)
 
 
-def cos(x: Value) -> Value:
+def cos(x: Expr) -> Expr:
     high, low = _turns(x)
     return _with_edges(_sine_of_turns(x, high + (1 << x.width - 2), low), x, x.constant(1))
 
 
-def _with_edges(result: Value, x: Value, near_zero: Value) -> Value:
+def _with_edges(result: Expr, x: Expr, near_zero: Expr) -> Expr:
     return where(abs(x) < 2.0 ** _NEGLIGIBLE[x.width], near_zero, where(abs(x) < math.inf, result, math.nan))
 
 
@@ -40,7 +40,7 @@ def _turns_per_radian() -> int:
     return (one << _PRECISION) // (32 * arccot(5) - 8 * arccot(239))
 
 
-def _turns(x: Value) -> tuple[Value, Value]:
+def _turns(x: Expr) -> tuple[Expr, Expr]:
     """The fraction of `|x| / (2 pi)` in two words. The bits of `1 / (2 pi)` that give whole turns are skipped."""
     width, (fraction_bits, bias) = x.width, x.format
     bits, lowest = abs(x).bits, _NEGLIGIBLE[width]
@@ -66,7 +66,7 @@ def _turns(x: Value) -> tuple[Value, Value]:
     return significand * first + _high_product(significand, second) + carry, low
 
 
-def _high_product(a: Value, b: Value) -> Value:
+def _high_product(a: Expr, b: Expr) -> Expr:
     """The upper word of an unsigned product. The top bit of `a` is clear."""
     if a.width == 32:
         return (a.resized(64) * b.resized(64) >> 32).resized(32)
@@ -75,7 +75,7 @@ def _high_product(a: Value, b: Value) -> Value:
     return (a >> 32) * (b >> 32) + (cross >> 32) + ((a >> 32) * (b & mask) + (cross & mask) >> 32)
 
 
-def _sine_of_turns(x: Value, high: Value, low: Value) -> Value:
+def _sine_of_turns(x: Expr, high: Expr, low: Expr) -> Expr:
     width = x.width
     # Both words become signed, so that a small angle of either sign suffers no cancellation.
     high += low >> width - 1

@@ -39,7 +39,7 @@ def has_extrema(target: Target, width: int) -> bool:
     return target.triple.startswith(("aarch64", "arm64")) or (target.cuda_architecture >= 80 and width == 32)
 
 
-class Value:
+class Expr:
     """A scalar or a vector. The operators read integers as signed; `>>` shifts zeros in."""
 
     __slots__ = ("b", "ssa", "target")
@@ -68,24 +68,24 @@ class Value:
         """The value of a constant."""
         return constant_of(self.ssa)
 
-    def wrap(self, ssa: SSAValue) -> Value:
-        return Value(self.b, self.target, ssa)
+    def wrap(self, ssa: SSAValue) -> Expr:
+        return Expr(self.b, self.target, ssa)
 
-    def constant(self, number: float) -> Value:
+    def constant(self, number: float) -> Expr:
         return self.wrap(self.b.constant(number, self.ssa.type))
 
-    def like(self, operand: Operand) -> Value:
-        return operand if isinstance(operand, Value) else self.constant(operand)
+    def like(self, operand: Operand) -> Expr:
+        return operand if isinstance(operand, Expr) else self.constant(operand)
 
-    def made_by(self, *functions: str) -> list[Value]:
+    def made_by(self, *functions: str) -> list[Expr]:
         """The operands, if one of these functions computed the value."""
         return [self.wrap(operand) for operand in operands_if(self.ssa, *functions)]
 
-    def apply(self, function: str, *others: Operand, to: Attribute | None = None) -> Value:
-        operands: list[Any] = [other.ssa if isinstance(other, Value) else other for other in others]
+    def apply(self, function: str, *others: Operand, to: Attribute | None = None) -> Expr:
+        operands: list[Any] = [other.ssa if isinstance(other, Expr) else other for other in others]
         return self.wrap(self.b.apply(function, self.ssa, *operands, to=to))
 
-    def bitcast(self, element: Attribute) -> Value:
+    def bitcast(self, element: Attribute) -> Expr:
         """The same bits, in as many lanes of `element` as they fill."""
         if types.bits(element) == self.width:
             return self.apply("bitcast", to=element)
@@ -93,14 +93,14 @@ class Value:
         return self.wrap(self.b.raw("bitcast", (self.ssa,), types.vector(element, lanes)))
 
     @property
-    def bits(self) -> Value:
+    def bits(self) -> Expr:
         return self.bitcast(types.INTEGER[self.width])
 
     @property
-    def as_float(self) -> Value:
+    def as_float(self) -> Expr:
         return self.bitcast(types.STORAGE[f"float{self.width}"])
 
-    def resized(self, width: int, signed: bool = False) -> Value:
+    def resized(self, width: int, signed: bool = False) -> Expr:
         if width == self.width:
             return self
         function = "trunci" if width < self.width else "extsi" if signed else "extui"
@@ -117,126 +117,126 @@ class Value:
     def _lengths(self, instruction: str) -> list[int]:
         return [lanes for lanes in (4, 8, 16) if has_instruction(self.target, instruction, lanes)]
 
-    def x86(self, instruction: str, *others: Value, to: Attribute | None = None) -> Value:
+    def x86(self, instruction: str, *others: Expr, to: Attribute | None = None) -> Expr:
         """An `x86.*` function on a vector of any length, padded or cut to one that the target has."""
         lengths = self._lengths(instruction)
         length = next((each for each in lengths if each >= self.lanes), lengths[-1])
         result_type = types.vector(to or self.element, length)
         return self._joined([self.b.raw(instruction, piece, result_type) for piece in self._cut(length, others)])
 
-    def lookup(self, table: Sequence[float]) -> Value:
+    def lookup(self, table: Sequence[float]) -> Expr:
         """The entries of a table of 32 float32 that the low five bits choose. Needs `has_avx512`."""
         low, high = self.b.table(table[:16], f32), self.b.table(table[16:], f32)
         pieces = self.bits._cut(16, ())
         return self._joined([self.b.raw("x86.permute2", (low, index, high), low.type) for (index,) in pieces])
 
-    def _cut(self, length: int, others: Sequence[Value]) -> list[list[SSAValue]]:
+    def _cut(self, length: int, others: Sequence[Expr]) -> list[list[SSAValue]]:
         masks = [[(start + i) % self.lanes for i in range(length)] for start in range(0, self.lanes, length)]
         return [[self.b.shuffle(value.ssa, value.ssa, mask) for value in (self, *others)] for mask in masks]
 
-    def _joined(self, pieces: list[SSAValue]) -> Value:
+    def _joined(self, pieces: list[SSAValue]) -> Expr:
         while len(pieces) > 1:
             both = range(2 * types.lanes(pieces[0].type))
             pieces = [self.b.shuffle(low, high, both) for low, high in zip(pieces[::2], pieces[1::2])]
         return self.wrap(self.b.shuffle(pieces[0], pieces[0], range(self.lanes)))
 
-    def _either(self, on_floats: str, on_integers: str, *others: Operand) -> Value:
+    def _either(self, on_floats: str, on_integers: str, *others: Operand) -> Expr:
         return self.apply(on_floats if types.is_float(self.ssa.type) else on_integers, *others)
 
-    def __add__(self, other: Operand) -> Value:
+    def __add__(self, other: Operand) -> Expr:
         return self._either("addf", "addi", other)
 
-    def __sub__(self, other: Operand) -> Value:
+    def __sub__(self, other: Operand) -> Expr:
         return self._either("subf", "subi", other)
 
-    def __rsub__(self, other: float) -> Value:
+    def __rsub__(self, other: float) -> Expr:
         return self.constant(other) - self
 
-    def __mul__(self, other: Operand) -> Value:
+    def __mul__(self, other: Operand) -> Expr:
         return self._either("mulf", "muli", other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __truediv__(self, other: Operand) -> Value:
+    def __truediv__(self, other: Operand) -> Expr:
         return self.apply("divf", other)
 
-    def __rtruediv__(self, other: float) -> Value:
+    def __rtruediv__(self, other: float) -> Expr:
         return self.constant(other) / self
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Expr:
         return self.apply("negf") if types.is_float(self.ssa.type) else 0 - self
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> Expr:
         return self._either("absf", "absi")
 
-    def __and__(self, other: Operand) -> Value:
+    def __and__(self, other: Operand) -> Expr:
         return self.apply("andi", other)
 
-    def __or__(self, other: Operand) -> Value:
+    def __or__(self, other: Operand) -> Expr:
         return self.apply("ori", other)
 
-    def __xor__(self, other: Operand) -> Value:
+    def __xor__(self, other: Operand) -> Expr:
         return self.apply("xori", other)
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Expr:
         return self ^ -1
 
-    def __lshift__(self, other: Operand) -> Value:
+    def __lshift__(self, other: Operand) -> Expr:
         return self.apply("shli", other)
 
-    def __rshift__(self, other: Operand) -> Value:
+    def __rshift__(self, other: Operand) -> Expr:
         return self.apply("shrui", other)
 
-    def __lt__(self, other: Operand) -> Value:
+    def __lt__(self, other: Operand) -> Expr:
         return self._either("cmpf.olt", "cmpi.slt", other)
 
-    def __gt__(self, other: Operand) -> Value:
+    def __gt__(self, other: Operand) -> Expr:
         return self._either("cmpf.ogt", "cmpi.sgt", other)
 
-    def __ge__(self, other: Operand) -> Value:
+    def __ge__(self, other: Operand) -> Expr:
         return self._either("cmpf.oge", "cmpi.sge", other)
 
-    def equals(self, other: Operand) -> Value:
+    def equals(self, other: Operand) -> Expr:
         return self._either("cmpf.oeq", "cmpi.eq", other)
 
-    def differs(self, other: Operand) -> Value:
+    def differs(self, other: Operand) -> Expr:
         return self._either("cmpf.une", "cmpi.ne", other)
 
     @property
-    def is_nan(self) -> Value:
+    def is_nan(self) -> Expr:
         return self.apply("cmpf.uno", self)
 
-    def at_least(self, bound: Operand) -> Value:
+    def at_least(self, bound: Operand) -> Expr:
         """Keeps a NaN in `self`. In this operand order it is one `maxps`."""
         if self._is_plain_bound(bound):
             return self.apply("maximumf", bound)
         return where(self.like(bound) > self, bound, self)
 
-    def at_most(self, bound: Operand) -> Value:
+    def at_most(self, bound: Operand) -> Expr:
         """Keeps a NaN in `self`. In this operand order it is one `minps`."""
         if self._is_plain_bound(bound):
             return self.apply("minimumf", bound)
         return where(self.like(bound) < self, bound, self)
 
     def _is_plain_bound(self, bound: Operand) -> bool:
-        """Only a `Value` can be NaN, which a bound must not pass on."""
-        return not isinstance(bound, Value) and has_extrema(self.target, self.width)
+        """Only a `Expr` can be NaN, which a bound must not pass on."""
+        return not isinstance(bound, Expr) and has_extrema(self.target, self.width)
 
 
-Operand = Value | float
+Operand = Expr | float
 
 
-def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
-    """At least one of the two choices is a `Value`."""
+def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    """At least one of the two choices is a `Expr`."""
     return condition.apply("select", chosen, otherwise)
 
 
-def fma(a: Value, b: Operand, c: Operand) -> Value:
+def fma(a: Expr, b: Operand, c: Operand) -> Expr:
     """`a * b + c`, rounded once where the target can and otherwise twice."""
     return a.apply("fma", b, c) if a.target.has_fma else a * b + c
 
 
-def polynomial(x: Value, coefficients: Sequence[Operand]) -> Value:
+def polynomial(x: Expr, coefficients: Sequence[Operand]) -> Expr:
     """By Horner's rule. The constant term comes first."""
     total = coefficients[-1]
     for coefficient in coefficients[-2::-1]:

@@ -39,7 +39,7 @@ class Element(NamedTuple):
     bounds: Bounds
 
 
-class Access:
+class LaneAccess:
     """What each lane of a load or store touches: an `Element`, or None where a guard is known to fail.
 
     If the lanes lie far apart, each has a row of its own, which it shares with that lane of the siblings.
@@ -88,7 +88,7 @@ def shuffle_lanes(op: ops.AccessOp, target: Target) -> int:
     return min(max(power_of_two_from(types.lanes(op.value.type)), CHUNK_BYTES // size), target.vector_bytes // size)
 
 
-def cover(accesses: Sequence[Access], target: Target) -> Cover | None:
+def cover(accesses: Sequence[LaneAccess], target: Target) -> Cover | None:
     """None if the runs cannot be masked, or would be too short to beat moving each element alone."""
     op = accesses[0].op
     elements = [element for access in accesses for element in access.elements if element]

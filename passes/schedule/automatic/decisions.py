@@ -15,7 +15,7 @@ from lanewise.passes.schedule.automatic.loops import (
     pack_by_blocks,
     share_among_threads,
 )
-from lanewise.passes.schedule.automatic.nest import Facts, Nest
+from lanewise.passes.schedule.automatic.nest import KernelFacts, Nest
 from lanewise.passes.schedule.automatic.rows import sweep_rows
 from lanewise.passes.schedule.automatic.tiles import choose_tiles
 from lanewise.passes.schedule.automatic.vectors import choose_vectors
@@ -34,7 +34,7 @@ def _choose_loops(root: Nest) -> None:
 
 
 def plan_statements(kernel: ops.KernelOp, statements: Iterable[ops.BandOp], names: Mapping[Var, str]) -> Plans:
-    facts = Facts(kernel.target, dependence(kernel), constant_arrays(kernel), bounding_axes(kernel), names)
+    facts = KernelFacts(kernel.target, dependence(kernel), constant_arrays(kernel), bounding_axes(kernel), names)
     plans: Plans = {}
     for statement in statements:
         root = Nest(statement, facts)

@@ -26,7 +26,7 @@ from lanewise.passes.core.analysis import (
     stride,
 )
 from lanewise.passes.core.costs import arithmetic_cycles
-from lanewise.passes.core.operands import Dependence, Operand, operands_of
+from lanewise.passes.core.operands import Dependence, ReductionOperand, operands_of
 
 # In cycles of `Nest.code_size`: past these, more copies cost compile time and gain nothing.
 PLAIN_CODE, TILE_CODE = 160, 1200
@@ -51,7 +51,7 @@ def ceil(value: int, divisor: int) -> int:
 
 
 @dataclass(frozen=True)
-class Facts:
+class KernelFacts:
     """What holds for the whole kernel. `rigid` axes cannot be tiled, and `names` are those that a schedule uses."""
 
     target: Target
@@ -62,7 +62,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessPattern:
     """`strides` are in bytes. An axis in `private` has its own copy of the array.
 
     Along the axes in `uneven` the offset also jumps, between the blocks that start at `reach`.
@@ -76,11 +76,11 @@ class Access:
     reach: frozenset[int] = frozenset((0,))
 
     @staticmethod
-    def of(op: ops.AccessOp) -> Access:
+    def of(op: ops.AccessOp) -> AccessPattern:
         offset, around = op.offset, enclosing_axes(op)
         assert isinstance(op.buffer.owner, Operation)
         axes = [axis for axis in around if axis in offset.variables]
-        return Access(
+        return AccessPattern(
             types.itemsize(op.value.type),
             {axis: stride(offset, axis) for axis in axes},
             not op.results,
@@ -124,7 +124,7 @@ def _reach(offset: Index, uneven: list[Var]) -> frozenset[int]:
 class Body:
     """The work of one iteration, leaving out inner nests. `arithmetic` is in cycles, by the axes it changes with."""
 
-    accesses: list[Access] = field(default_factory=list)
+    accesses: list[AccessPattern] = field(default_factory=list)
     arithmetic: dict[frozenset[Var], float] = field(default_factory=dict)
 
     @property
@@ -135,13 +135,13 @@ class Body:
 class Nest:
     """One loop or reduction with those inside it. `plans` holds the choices so far, outermost axis first."""
 
-    def __init__(self, op: ops.BandOp, facts: Facts, parent: Nest | None = None) -> None:
+    def __init__(self, op: ops.BandOp, facts: KernelFacts, parent: Nest | None = None) -> None:
         self.op, self.facts, self.parent = op, facts, parent
         self.plans = {axis: AxisPlan(facts.names.get(axis, axis.name)) for axis in op.variables}
         self.axes = [axis for axis in op.variables if axis.hi > 0]
         self.around: list[Var] = [*parent.around, *parent.axes] if parent else []
         self.reduces = isinstance(op, ops.ReduceOp)
-        self.accesses = {inner: Access.of(inner) for inner in op.body.ops if isinstance(inner, ops.AccessOp)}
+        self.accesses = {inner: AccessPattern.of(inner) for inner in op.body.ops if isinstance(inner, ops.AccessOp)}
         self.sums_products = isinstance(op, ops.ReduceOp) and is_contraction(op, facts.axes_of)
         # Whatever its arithmetic, a reduction whose operands serve different results gains from a register tile.
         served = {a.axes.difference(self.axes) for a in self.accesses.values() if not a.axes.isdisjoint(self.axes)}
@@ -152,7 +152,7 @@ class Nest:
         self.body = self.body_with([], None)
         self.access_cycles = [1.0] * len(self.body.accesses)  # Of each access, once the vector axis is known.
 
-    def body_with(self, packed: list[Operand], vector: Var | None) -> Body:
+    def body_with(self, packed: list[ReductionOperand], vector: Var | None) -> Body:
         """The body once these operands are each one contiguous load."""
         body, gone = Body(), {source for operand in packed for source in operand.sources}
         for op in self.op.body.ops:
@@ -170,14 +170,14 @@ class Nest:
         for operand in packed:
             size = step = types.itemsize(operand.value.type)
             if places := operand.places:
-                own = Access.of(places.load)
+                own = AccessPattern.of(places.load)
                 strides = {axis: distance // places.step * size for axis, distance in own.strides.items()}
                 body.accesses.append(replace(own, size=size, strides=strides))
                 continue
             strides = {}
             for axis in sorted(operand.axes, key=lambda axis: (axis is not vector, -axis.serial)):
                 strides[axis], step = step, step * extent(axis)
-            body.accesses.append(Access(size, strides))
+            body.accesses.append(AccessPattern(size, strides))
         return body
 
     def walk(self) -> Iterator[Nest]:

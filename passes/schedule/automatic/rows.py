@@ -12,7 +12,7 @@ from lanewise.passes.core.sweeps import obstacle_to_sweeping
 from lanewise.passes.schedule.automatic.nest import (
     PLAIN_CODE,
     TILE_CODE,
-    Access,
+    AccessPattern,
     Nest,
     copies_within,
     extent,
@@ -62,7 +62,7 @@ def _is_plain_reduction(root: Nest, nest: Nest) -> bool:
     return not any(isinstance(op, ops.ReduceOp) for op in slice_of(nest.op.result, root.op)[:-1])
 
 
-def _is_slow_by_columns(root: Nest, access: Access, down: Var) -> bool:
+def _is_slow_by_columns(root: Nest, access: AccessPattern, down: Var) -> bool:
     pitch, target = abs(access.strides.get(down, 0)), root.facts.target
     shares_few_sets = math.gcd(pitch, PAGE) >= PAGE // 4
     return pitch > LINE and access.footprint > (target.l1 if shares_few_sets else 2 * target.l2)

@@ -9,8 +9,8 @@ from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Var
 from lanewise.passes.core.costs import LINE, UNCACHED, fetch_cycles, least_load_cycles
-from lanewise.passes.core.operands import WORTH_COPYING, Operand
-from lanewise.passes.schedule.automatic.nest import Access, Body, Nest, ceil, extent, is_static
+from lanewise.passes.core.operands import WORTH_COPYING, ReductionOperand
+from lanewise.passes.schedule.automatic.nest import AccessPattern, Body, Nest, ceil, extent, is_static
 
 _FEWEST_LANES = 4
 TRANSPOSED_COPIES = 16
@@ -39,7 +39,7 @@ def choose_vectors(nest: Nest) -> None:
                 inner.choose(inner.op.variables[-1], packs=tuple(dict.fromkeys(operand.name for operand in packed)))
 
 
-def crossing_axis(access: Access, vector: Var, nest: Nest) -> Var | None:
+def crossing_axis(access: AccessPattern, vector: Var, nest: Nest) -> Var | None:
     """For an access that is not contiguous along the lanes, the axis whose copies would make it a transpose."""
     if vector not in access.strides or access.is_contiguous(vector) or abs(access.strides[vector]) <= access.size:
         return None
@@ -108,7 +108,7 @@ def _feeding_cycles(nest: Nest, body: Body, vector: Var, lanes: int) -> float:
     return loads * max(fetching, least_load_cycles(target) * (1 + straddles))
 
 
-def _packing_cycles(nest: Nest, operand: Operand, vector: Var) -> float:
+def _packing_cycles(nest: Nest, operand: ReductionOperand, vector: Var) -> float:
     """For each vector. A transpose costs most once it and its copy have left the second cache."""
     accesses = _loads(nest, operand)
     if vector not in operand.axes:
@@ -118,7 +118,7 @@ def _packing_cycles(nest: Nest, operand: Operand, vector: Var) -> float:
     return 40 if 2 * max(access.footprint for access in accesses) > nest.facts.target.l2 else 12
 
 
-def _access_cycles(access: Access, vector: Var, lanes: int, nest: Nest) -> float:
+def _access_cycles(access: AccessPattern, vector: Var, lanes: int, nest: Nest) -> float:
     if vector not in access.axes:
         return 0.6
     if access.is_contiguous(vector):
@@ -136,28 +136,28 @@ def _access_cycles(access: Access, vector: Var, lanes: int, nest: Nest) -> float
     return cycles * (1.3 if access.stores else 1)
 
 
-def _worth_packing(nest: Nest, vector: Var) -> list[Operand]:
+def _worth_packing(nest: Nest, vector: Var) -> list[ReductionOperand]:
     names = {operand.name for operand in nest.packable if _pays(nest, operand, vector)}
     return [operand for operand in nest.packable if operand.name in names]
 
 
-def _loads(nest: Nest, operand: Operand) -> list[Access]:
+def _loads(nest: Nest, operand: ReductionOperand) -> list[AccessPattern]:
     return [nest.accesses[op] for op in operand.sources if isinstance(op, ops.LoadOp)]
 
 
-def _span(nest: Nest, accesses: list[Access]) -> int:
+def _span(nest: Nest, accesses: list[AccessPattern]) -> int:
     """The bytes from a reduction's first term to its last. Rows that lie apart cost cache sets and pages."""
     return max(sum(abs(access.strides.get(axis, 0)) * extent(axis) for axis in nest.axes) for access in accesses)
 
 
-def _is_read_by_columns(nest: Nest, operand: Operand) -> bool:
+def _is_read_by_columns(nest: Nest, operand: ReductionOperand) -> bool:
     """Whether a tile takes a few elements from each of so many lines that they are gone before the next tile."""
     accesses = _loads(nest, operand)
     steps = [abs(step) for access in accesses for axis, step in access.strides.items() if axis in nest.axes]
     return min(steps, default=0) >= LINE and _span(nest, accesses) > nest.facts.target.l2
 
 
-def _pays(nest: Nest, operand: Operand, vector: Var) -> bool:
+def _pays(nest: Nest, operand: ReductionOperand, vector: Var) -> bool:
     constant = operand.buffer in nest.facts.constants
     if not constant and operand.reuse < WORTH_COPYING:
         return False
