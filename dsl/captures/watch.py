@@ -44,23 +44,30 @@ class _Watcher:
         self._hook = self._on_call
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], static: Mapping[str, Any]) -> Any:
-        here = sys._getframe()
-        here.f_trace_opcodes = True  # 3.12 reports opcodes only if some frame has asked before `settrace`.
-        here.f_trace_opcodes = False
+        # 3.12 reports opcodes only if some frame has asked before `settrace`. This one never runs.
+        idle: Any = (None for _ in ())
+        idle.gi_frame.f_trace_opcodes = True
+        idle.gi_frame.f_trace_opcodes = False
         sys.settrace(self._hook)
         try:
             result = function(*args, **static)
         finally:
             if (hook := sys.gettrace()) is not self._hook:
                 self.reads.give_up("was interrupted by a debugger")
+            self._release_frames()
             sys.settrace(self._other if hook is self._hook or hook is None else hook)
-            self._shadows.clear()
-            self._hooks.clear()
-            self._current = None
         if self._refusal:  # The kernel caught it.
             raise self._refusal
         self.reads.escape(result)
         return result
+
+    def _release_frames(self) -> None:
+        """3.12 crashes if a frame asks for opcodes in a thread with no hook, while another thread has one."""
+        for frame in self._shadows:
+            frame.f_trace_opcodes = False
+        self._shadows.clear()
+        self._hooks.clear()
+        self._current = None
 
     def _line(self) -> Line | None:
         frame = self._current
@@ -95,8 +102,9 @@ class _Watcher:
         if event == "opcode":
             try:
                 shadow.step()
-            except Error as error:
-                self._refusal = error
+            except BaseException as error:  # Python removes a hook that raises.
+                self._refusal = error if isinstance(error, Error) else None
+                self._release_frames()
                 raise
             return self._on_event
         if theirs := self._hooks[frame]:
