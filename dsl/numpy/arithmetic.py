@@ -1,161 +1,18 @@
-"""NumPy's elementwise functions and reductions, on terms. To add a function, add a row to `UFUNCS`."""
+"""NumPy's elementwise functions and reductions, on terms."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, common_type, computed_as, integer_range, kind, ufunc_types
 from lanewise.dsl.graph.nodes import AxisVar, Node, Reduce
 from lanewise.dsl.graph.recording import active
+from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS, LOGICAL, UFUNCS, Rule, op
 from lanewise.dsl.tracing.terms import Term, fits, holds_index, literal, narrowed, operand, stored, zero
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import Index, product
-
-# The name of an IR function, or a formula of the operands' type and nodes.
-Rule = str | Callable[..., Node]
-
-
-def _op(function: str, *operands: Node | float) -> Node:
-    """An IR function whose result, and any Python number among its operands, has the type of its last node."""
-    graph = active()
-    dtype = next(node.dtype for node in reversed(operands) if isinstance(node, Node))
-    plain = float if kind(dtype) == "f" else int
-    nodes = [node if isinstance(node, Node) else graph.constant(plain(node), dtype) for node in operands]
-    return graph.apply(function, "bool" if function.startswith("cmp") else dtype, *nodes)
-
-
-def _same(x: Node) -> Node:
-    return x
-
-
-def _always(answer: bool) -> Rule:
-    return lambda x: active().constant(int(answer), "bool")
-
-
-def _float_power(x: Node, y: Node) -> Node:
-    # These are the exponents that NumPy, too, hands to another function.
-    shortcuts: dict[Any, Callable[[], Node]] = {
-        -1: lambda: _op("divf", 1, x),
-        0.5: lambda: _op("sqrt", x),
-        1: lambda: x,
-        2: lambda: _op("mulf", x, x),
-    }
-    return shortcuts[y.detail]() if y.kind == "constant" and y.detail in shortcuts else _op("powf", x, y)
-
-
-def _integer_power(x: Node, y: Node, sign: str) -> Node:
-    graph, message = active(), "integers to negative integer powers are not allowed; convert the base with astype"
-    if y.kind != "constant":
-        if y.invariant and sign == "s":
-            graph.check(_op("cmpi.sge", y, 0), message)
-        return _op(f"ipow.{sign}", x, y)
-    if y.detail < 0:
-        raise InvalidValue(message)
-    result = x if y.detail else graph.constant(1, x.dtype)
-    for bit in f"{y.detail:b}"[1:]:
-        result = _op("muli", result, result)
-        result = _op("muli", result, x) if bit == "1" else result
-    return result
-
-
-def _float_sign(x: Node) -> Node:
-    unit = _op("copysign", 1, x)
-    return _op("select", _op("cmpf.one", x, 0), unit, _op("absf", x))
-
-
-def _integer_reciprocal(x: Node) -> Node:
-    return _op("select", _op("cmpi.ule", _op("addi", x, 1), 2), x, 0)
-
-
-def _ignoring_nan(function: str) -> Rule:
-    def rule(x: Node, y: Node) -> Node:
-        result = _op("select", _op("cmpf.uno", y, y), x, _op(function, x, y))
-        return _op("select", _op("cmpf.uno", x, x), y, result)
-
-    return rule
-
-
-def _logaddexp(x: Node, y: Node) -> Node:
-    # Equal infinities would give NaN for their distance.
-    distance = _op("select", _op("cmpf.oeq", x, y), 0, _op("absf", _op("subf", x, y)))
-    return _op("addf", _op("maximumf", x, y), _op("log1p", _op("exp", _op("negf", distance))))
-
-
-def _comparison(relation: str) -> dict[str, Rule]:
-    if relation in ("eq", "ne"):
-        return {"f": "cmpf.oeq" if relation == "eq" else "cmpf.une", "iub": f"cmpi.{relation}"}
-    return {"f": f"cmpf.o{relation}", "i": f"cmpi.s{relation}", "ub": f"cmpi.u{relation}"}
-
-
-COMPARISONS: dict[Any, str] = {
-    np.equal: "eq",
-    np.not_equal: "ne",
-    np.less: "lt",
-    np.less_equal: "le",
-    np.greater: "gt",
-    np.greater_equal: "ge",
-}
-_LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
-PREDICATES = (*COMPARISONS, *_LOGICAL, np.isnan, np.isinf, np.isfinite)
-_FLOAT_FUNCTIONS = ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sin", "cos", "copysign")
-BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
-APPROXIMATE = (np.exp, np.exp2, np.expm1, np.log, np.log2, np.log1p, np.logaddexp, np.tanh, np.sin, np.cos)
-
-# For each ufunc, a rule for each kind of operand: float, signed, unsigned and bool.
-UFUNCS: dict[Any, dict[str, Rule]] = {
-    np.add: {"f": "addf", "iu": "addi", "b": "ori"},
-    np.subtract: {"f": "subf", "iu": "subi"},
-    np.multiply: {"f": "mulf", "iu": "muli", "b": "andi"},
-    np.divide: {"f": "divf"},
-    np.floor_divide: {"f": "floordivf", "i": "floordiv.s", "u": "floordiv.u"},
-    np.remainder: {"f": "modf", "i": "mod.s", "u": "mod.u"},
-    np.power: {
-        "f": _float_power,
-        "i": lambda x, y: _integer_power(x, y, "s"),
-        "u": lambda x, y: _integer_power(x, y, "u"),
-    },
-    np.negative: {"f": "negf", "iu": lambda x: _op("subi", 0, x)},
-    np.positive: {"fiub": _same},
-    np.absolute: {"f": "absf", "i": "absi", "ub": _same},
-    np.fabs: {"f": "absf"},
-    np.sign: {
-        "f": _float_sign,
-        "i": lambda x: _op("maxsi", _op("minsi", x, 1), -1),
-        "u": lambda x: _op("minui", x, 1),
-    },
-    np.square: {"f": lambda x: _op("mulf", x, x), "iu": lambda x: _op("muli", x, x)},
-    np.reciprocal: {
-        "f": lambda x: _op("divf", 1, x),
-        "i": _integer_reciprocal,
-        "u": lambda x: _op("select", _op("cmpi.eq", x, 1), x, 0),
-    },
-    np.maximum: {"f": "maximumf", "i": "maxsi", "u": "maxui", "b": "ori"},
-    np.minimum: {"f": "minimumf", "i": "minsi", "u": "minui", "b": "andi"},
-    np.fmax: {"f": _ignoring_nan("maximumf"), "i": "maxsi", "u": "maxui", "b": "ori"},
-    np.fmin: {"f": _ignoring_nan("minimumf"), "i": "minsi", "u": "minui", "b": "andi"},
-    **{getattr(np, name): {"f": name} for name in _FLOAT_FUNCTIONS},
-    np.logaddexp: {"f": _logaddexp},
-    **{getattr(np, name): {"f": name, "iub": _same} for name in ("floor", "ceil", "trunc")},
-    np.rint: {"f": "roundeven"},
-    np.isnan: {"f": lambda x: _op("cmpf.uno", x, x), "iub": _always(False)},
-    np.isinf: {"f": lambda x: _op("cmpf.oeq", _op("absf", x), math.inf), "iub": _always(False)},
-    np.isfinite: {"f": lambda x: _op("cmpf.olt", _op("absf", x), math.inf), "iub": _always(True)},
-    np.bitwise_and: {"iub": "andi"},
-    np.bitwise_or: {"iub": "ori"},
-    np.bitwise_xor: {"iub": "xori"},
-    np.invert: {"iub": lambda x: _op("xori", x, 1 if x.dtype == "bool" else -1)},
-    np.left_shift: {"iu": "shl.any"},
-    np.right_shift: {"i": "shr.s", "u": "shr.u"},
-    np.logical_and: {"b": "andi"},
-    np.logical_or: {"b": "ori"},
-    np.logical_xor: {"b": "xori"},
-    np.logical_not: {"b": lambda x: _op("xori", x, 1)},
-    **{ufunc: _comparison(relation) for ufunc, relation in COMPARISONS.items()},
-}
 
 
 def _rule(ufunc: np.ufunc, dtype: str) -> Rule:
@@ -167,13 +24,13 @@ def _rule(ufunc: np.ufunc, dtype: str) -> Rule:
 
 def _run(ufunc: np.ufunc, dtype: str, *nodes: Node) -> Node:
     rule = _rule(ufunc, dtype)
-    return _op(rule, *nodes) if isinstance(rule, str) else rule(*nodes)
+    return op(rule, *nodes) if isinstance(rule, str) else rule(*nodes)
 
 
 def call(ufunc: np.ufunc, *terms: Term) -> Term:
     if ufunc in COMPARISONS and all(kind(term.dtype) != "f" for term in terms):
         return Term(_compare_integers(ufunc, *terms), "bool")
-    if ufunc in _LOGICAL:
+    if ufunc in LOGICAL:
         return Term(_run(ufunc, "bool", *(operand(term, "bool") for term in terms)), "bool")
     *taken, given = ufunc_types(ufunc, tuple(term.typing for term in terms))
     nodes = list(map(operand, terms, taken))
@@ -228,7 +85,7 @@ def _compare_integers(ufunc: np.ufunc, a: Term, b: Term) -> Node:
     if a.affine is not None and b.affine is not None and abs((a.affine - b.affine).constant) < 2**48:
         gap = a.affine - b.affine
         guards = {"lt": (-gap - 1,), "le": (-gap,), "gt": (gap - 1,), "ge": (gap,)}.get(relation, (gap, -gap))
-        return _op("xori", graph.test(guards), 1) if relation == "ne" else graph.test(guards)
+        return op("xori", graph.test(guards), 1) if relation == "ne" else graph.test(guards)
     for scalar, other, flip in ((b, a, 1), (a, b, -1)):
         if not scalar.weak or scalar.dtype == "bool" or other.dtype == "bool":
             continue
@@ -241,20 +98,20 @@ def _compare_integers(ufunc: np.ufunc, a: Term, b: Term) -> Node:
             cast = operand(scalar._replace(weak=False), other.dtype)
             inside = _run(ufunc, other.dtype, *(other.node, cast)[::flip])
             outside = _run(ufunc, scalar.dtype, *(zero(scalar.dtype), scalar.node)[::flip])
-            return _op("select", fits(scalar, other.dtype), inside, outside)
+            return op("select", fits(scalar, other.dtype), inside, outside)
     left, right, _ = ufunc_types(ufunc, ((a.dtype, False), (b.dtype, False)))
     x, y = operand(a, left), operand(b, right)
     if left == right:
         return _run(ufunc, left, x, y)
     signed, when_negative = (x, ufunc(-1, 0)) if left == "int64" else (y, ufunc(0, -1))
-    return _op("select", _op("cmpi.slt", signed, 0), int(when_negative), _run(ufunc, "uint64", x, y))
+    return op("select", op("cmpi.slt", signed, 0), int(when_negative), _run(ufunc, "uint64", x, y))
 
 
 def special(function: str, term: Term) -> Term:
     """`erf`, `sigmoid` or `rsqrt`. Each is typed like `np.exp`, but leaves a Python scalar weak."""
     dtype = ufunc_types(np.exp, (term.typing,))[0]
     dtype = "float64" if term.weak else dtype
-    return Term(_op(function, operand(term, dtype)), dtype, term.weak)
+    return Term(op(function, operand(term, dtype)), dtype, term.weak)
 
 
 def astype(term: Term, dtype: str) -> Term:
@@ -277,7 +134,7 @@ def where(condition: Term, a: Term, b: Term) -> Term:
         a, b = (
             astype(term, dtype) if term.typing == ("float64", True) and term.node.invariant else term for term in (a, b)
         )
-    return Term(_op("select", operand(condition, "bool"), operand(a, dtype), operand(b, dtype)), dtype)
+    return Term(op("select", operand(condition, "bool"), operand(a, dtype), operand(b, dtype)), dtype)
 
 
 def clip(x: Term, low: Term | None, high: Term | None) -> Term:
@@ -304,7 +161,7 @@ def average(total: Term, count: Term) -> Term:
     """Unlike a Python scalar, the count is not rounded to a narrow float."""
     if total.dtype not in NARROW_FLOATS:
         return call(np.divide, total, count)
-    return Term(_op("divf", operand(total, "float32"), operand(count, "float32")), total.dtype)
+    return Term(op("divf", operand(total, "float32"), operand(count, "float32")), total.dtype)
 
 
 _COMBINING = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}

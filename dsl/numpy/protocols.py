@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, casts_same_kind, common_type, kind, name_of
 from lanewise.dsl.graph.recording import ACTIVE
-from lanewise.dsl.numpy import arithmetic, assignment, indexing, new_arrays, python_numbers, reductions, shapes
+from lanewise.dsl.numpy import arithmetic, assignment, indexing, new_arrays, python_numbers, reductions, shapes, ufuncs
 from lanewise.dsl.tracing import extent_formulas
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import elementwise, traced, whole
@@ -72,7 +72,7 @@ def _is_exact(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
     dtypes = [_typing(thing)[0] for thing in operands]
     if ufunc is np.power:
         return not any(kind(dtype) == "f" for dtype in dtypes)
-    return ufunc not in arithmetic.APPROXIMATE and NARROW_FLOATS.isdisjoint(dtypes)
+    return ufunc not in ufuncs.APPROXIMATE and NARROW_FLOATS.isdisjoint(dtypes)
 
 
 def to_integer(builtin: Callable[[Any], int], rounding: np.ufunc, scalar: Value) -> Any:
@@ -100,7 +100,7 @@ def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
     name = f"np.{function.__name__}"
     if method == "reduce" and function in _REDUCING_UFUNCS:
         return _call(f"{name}.reduce", _REDUCTIONS[_REDUCING_UFUNCS[function]], inputs, {"axis": 0, **options})
-    if method != "__call__" or (function not in arithmetic.UFUNCS and function not in (np.matmul, np.divmod)):
+    if method != "__call__" or (function not in ufuncs.UFUNCS and function not in (np.matmul, np.divmod)):
         raise _unsupported(name if method == "__call__" else f"{name}.{method}")
     out, dtype = options.pop("out", (None,))[0], options.pop("dtype", None)
     if options or (function is np.divmod and out is not None):
@@ -121,7 +121,7 @@ def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
 
 def _operands_for(function: np.ufunc, inputs: Sequence[Any], dtype: str) -> Sequence[Any]:
     """A ufunc's `dtype=` is that of its result, so it converts the operands only if they share that type."""
-    if function in arithmetic.PREDICATES:
+    if function in ufuncs.PREDICATES:
         if dtype != "bool":
             raise InvalidType(f"np.{function.__name__} gives bool, not {dtype}; convert its result with astype")
         return inputs

@@ -15,7 +15,8 @@ import numpy as np
 
 from lanewise.dsl.dtypes import integer_range, kind
 from lanewise.dsl.graph.recording import active
-from lanewise.dsl.numpy.arithmetic import BITWISE, COMPARISONS, as_number, astype, call, operate, where
+from lanewise.dsl.numpy.arithmetic import as_number, astype, call, operate, where
+from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS
 from lanewise.dsl.tracing.terms import Term, literal, operand
 from lanewise.ir.errors import IntegerOverflow, InvalidType, InvalidValue
 from lanewise.ir.index import Index, product

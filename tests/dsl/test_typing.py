@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 
 import lanewise as lw
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, kind
-from lanewise.dsl.numpy.arithmetic import UFUNCS
+from lanewise.dsl.numpy.ufuncs import UFUNCS
 from support.language import WIDE_TYPES, assert_same, check, ir_of, sample
 
 BINARY = [ufunc for ufunc in UFUNCS if ufunc.nin == 2]
