@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidType
+from lanewise.ir.numpy_types import DTYPES, as_dtype
 
-DTYPES: dict[str, np.dtype] = {name: np.dtype(getattr(ml_dtypes, name, name)) for name in ITEMSIZE}
 NARROW_FLOATS = frozenset(("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16"))
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _KINDS = {name: "f" if "float" in name else name[0] for name in DTYPES}
 
 # An operand's type, and whether it is weak: that of a Python scalar.
@@ -23,12 +21,22 @@ Typing = tuple[str, bool]
 
 def name_of(dtype: Any) -> str:
     try:
-        resolved = np.dtype(dtype)
+        resolved = as_dtype(dtype)
     except (TypeError, ValueError):
         raise InvalidType(f"{dtype!r} is not a data type") from None
-    if resolved not in _NAMES:
-        raise InvalidType(f"the type {resolved} is not supported; the supported types are {', '.join(DTYPES)}")
-    return _NAMES[resolved]
+    try:
+        return _name(resolved)
+    except KeyError:
+        raise InvalidType(
+            f"the type {resolved} is not supported; the supported types are {', '.join(DTYPES)}"
+        ) from None
+
+
+@cache
+def _name(dtype: np.dtype) -> str:
+    if DTYPES[dtype.name] != dtype:  # The other byte order has the same name.
+        raise KeyError(dtype)
+    return dtype.name
 
 
 def kind(dtype: str) -> str:
@@ -56,7 +64,7 @@ def ufunc_types(ufunc: np.ufunc, operands: tuple[Typing, ...]) -> tuple[str, ...
         operands = tuple((dtype, False) for dtype, _ in operands)
     given = [type(_example(dtype)) if weak and dtype != "bool" else DTYPES[dtype] for dtype, weak in operands]
     try:
-        return tuple(_NAMES[dtype] for dtype in ufunc.resolve_dtypes((*given, None)))
+        return tuple(_name(dtype) for dtype in ufunc.resolve_dtypes((*given, None)))
     except (TypeError, KeyError):
         hint = "; use ~ or ^ on booleans" if ufunc in (np.negative, np.subtract) else ""
         raise InvalidType(f"np.{ufunc.__name__} is not defined for {_listed(operands)}{hint}") from None
@@ -65,7 +73,7 @@ def ufunc_types(ufunc: np.ufunc, operands: tuple[Typing, ...]) -> tuple[str, ...
 @cache
 def common_type(operands: tuple[Typing, ...]) -> str:
     try:
-        return _NAMES[np.result_type(*(_example(dtype) if weak else DTYPES[dtype] for dtype, weak in operands))]
+        return _name(np.result_type(*(_example(dtype) if weak else DTYPES[dtype] for dtype, weak in operands)))
     except (TypeError, KeyError):
         # ml_dtypes leaves some pairs without a common type, though its ufuncs widen them.
         strong = tuple((computed_as(dtype), weak) for dtype, weak in operands)

@@ -9,6 +9,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.dsl.tracing.traced import Traced
 from lanewise.ir.errors import InvalidType, InvalidValue
+from lanewise.ir.numpy_types import as_dtype
 
 FLOATS = ("float32", "float64", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
 
@@ -19,12 +20,12 @@ def rank(value: Any) -> int:
 
 def cast(value: Any, dtype: Any) -> Any:
     """`astype` that also takes the plain number that a calling kernel may pass."""
-    return value.astype(dtype) if hasattr(value, "astype") else np.dtype(dtype).type(value)
+    return value.astype(dtype) if hasattr(value, "astype") else as_dtype(dtype).type(value)
 
 
 def check_type(name: str, dtype: Any, allowed: Sequence[str]) -> None:
     try:
-        given = np.dtype(dtype).name
+        given = as_dtype(dtype).name
     except TypeError:
         given = repr(dtype)
     if given not in allowed:

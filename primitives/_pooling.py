@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import lanewise as lw
+from lanewise.ir.numpy_types import float_limits
 from lanewise.primitives._checks import FLOATS, check_array, check_pair
 from lanewise.primitives._types import Array, Pair
 from lanewise.primitives._windows import slide
@@ -24,8 +24,8 @@ def _pool(x: Any, fold: Any, fill: Any, size: Any, stride: Any, padding: Any) ->
 def _lowest(dtype: np.dtype) -> Any:
     if dtype.kind in "biu":
         return False if dtype.kind == "b" else np.iinfo(dtype).min
-    has_infinity = dtype != ml_dtypes.float8_e4m3fn
-    return -np.inf if has_infinity else float(ml_dtypes.finfo(dtype).min)
+    has_infinity = dtype.name != "float8_e4m3fn"
+    return -np.inf if has_infinity else float(float_limits(dtype).min)
 
 
 @lw.kernel

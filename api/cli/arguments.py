@@ -12,15 +12,15 @@ import numpy as np
 import lanewise as lw
 from lanewise.cli.terminal import did_you_mean
 from lanewise.dsl.dtypes import DTYPES
-from lanewise.ir.arrays import ArrayType
+from lanewise.ir.arrays import ITEMSIZE, ArrayType
 from lanewise.ir.errors import Error, InvalidValue
 from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.blocked import Layout
 
 TYPES = {
     **{
-        f"{name[0]}{dtype.itemsize * 8}": name
-        for name, dtype in DTYPES.items()
+        f"{name[0]}{size * 8}": name
+        for name, size in ITEMSIZE.items()
         if re.fullmatch(r"[a-z]+\d+", name) and name[0] != "b"
     },
     "bf16": "bfloat16",

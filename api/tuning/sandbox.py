@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from lanewise.compiled import Compiled
+from lanewise.ir.numpy_types import float_limits
 from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.blocked import Blocked
 from lanewise.runtime.arrays.values import CallOperand
@@ -110,7 +110,7 @@ def _close(found: np.ndarray, expected: np.ndarray) -> bool:
         return True
     if expected.dtype.kind in "biu":
         return False
-    rounding = float(ml_dtypes.finfo(expected.dtype).eps)
+    rounding = float(float_limits(expected.dtype).eps)
     tolerance = 2 * rounding + (1e-10 if expected.dtype == np.float64 else 1e-4)
     with np.errstate(all="ignore"):
         found, expected = found.astype(np.float64), expected.astype(np.float64)

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import FileLineColLoc, f16, f32, f64
@@ -33,6 +32,7 @@ from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index
 from lanewise.ir.index.bounds import always
+from lanewise.ir.numpy_types import DTYPES
 from lanewise.ir.target import Target
 from lanewise.passes.math.expansions.narrow import is_native
 
@@ -134,8 +134,7 @@ class Emitter:
         number = constant_of(result)
         numbers = list(table_of(result) or ()) if number is None else [number]
         if (scalar := types.element(result.type)) in types.NARROW_FLOATS:
-            name = types.dtype_of(scalar)
-            stored = np.array(numbers).astype(getattr(ml_dtypes, name, name))
+            stored = np.array(numbers).astype(DTYPES[types.dtype_of(scalar)])
             numbers = stored.view(f"i{stored.itemsize}").tolist()
         return constant(element, numbers[0], lanes) if len(numbers) == 1 else table(element, numbers)
 

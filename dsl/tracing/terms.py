@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,6 @@ from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import IntegerOverflow
 from lanewise.ir.index import Index
 from lanewise.ir.index.bounds import greatest, least
-
-# Some versions of NumPy take a Python float through float32 on its way to one of ml_dtypes' types.
-_ROUNDS_TWICE = bool((np.zeros(1, DTYPES["bfloat16"]) + (1 + 2**-8 + 2**-40))[0] == 1)
 
 
 class Term(NamedTuple):
@@ -82,9 +80,15 @@ def operand(term: Term, dtype: str) -> Node:
     return _converted(term, computed_as(dtype))
 
 
+@cache
+def _rounds_twice() -> bool:
+    """Some versions of NumPy take a Python float through float32 on its way to one of ml_dtypes' types."""
+    return bool((np.zeros(1, DTYPES["bfloat16"]) + (1 + 2**-8 + 2**-40))[0] == 1)
+
+
 def narrowed(scalar: Term, dtype: str) -> Term:
     """A Python scalar rounded to a narrow float."""
-    twice = _ROUNDS_TWICE and scalar.dtype == "float64" and dtype != "float16"
+    twice = scalar.dtype == "float64" and dtype != "float16" and _rounds_twice()
     wide = _converted(scalar, "float32" if twice else "float64")
     if wide.kind != "constant":
         return Term(active().apply("truncf", dtype, wide), dtype)

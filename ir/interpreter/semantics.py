@@ -6,36 +6,24 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-from xdsl.dialects.builtin import bf16, f8E4M3FN, f8E5M2, f16, f32, f64, i1, i8, i16, i32, i64
+from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
 from lanewise.ir.interpreter import semantics_x86
+from lanewise.ir.numpy_types import DTYPES
 
 Meaning = Callable[..., Any]
 
-_DTYPES: dict[Attribute, Any] = {
-    i1: np.bool_,
-    i8: np.int8,
-    i16: np.int16,
-    i32: np.int32,
-    i64: np.int64,
-    types.INDEX: np.int64,
-    f8E4M3FN: ml_dtypes.float8_e4m3fn,
-    f8E5M2: ml_dtypes.float8_e5m2,
-    f16: np.float16,
-    bf16: ml_dtypes.bfloat16,
-    f32: np.float32,
-    f64: np.float64,
-}
 
-
+@cache
 def numpy_dtype(value_type: Attribute) -> np.dtype:
-    return np.dtype(_DTYPES[types.element(value_type)])
+    scalar = types.element(value_type)
+    return DTYPES["bool" if scalar == i1 else "int64" if scalar == types.INDEX else types.dtype_of(scalar)]
 
 
 def evaluate(function: str, operands: Sequence[np.ndarray], result_type: Attribute) -> np.ndarray:

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES
+from lanewise.ir.arrays import ITEMSIZE
 from lanewise.runtime.native.cpython_layout import address_of, capsule_pointer
 
 CUDA = 2  # DLDeviceType
 _UNSIGNED = 1  # DLDataTypeCode
 _NARROW_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
-_NARROW_TYPES = {(code, 8 * DTYPES[name].itemsize): DTYPES[name] for name, code in _NARROW_CODES.items()}
+_NARROW_TYPES = {(code, 8 * ITEMSIZE[name]): name for name, code in _NARROW_CODES.items()}
 _VERSION = (1, 0)
 _IS_COPIED = 2
 # An unversioned capsule has no read-only flag, and these packages export their immutable arrays in one.
@@ -80,7 +81,8 @@ class _Export:
         managed = _contents(self._capsule)
         tensor = managed.tensor
         self._has_data = bool(tensor.data)
-        self._dtype = _NARROW_TYPES.get((tensor.code, tensor.bits))
+        narrow = _NARROW_TYPES.get((tensor.code, tensor.bits))
+        self._dtype = None if narrow is None else DTYPES[narrow]
         if self._dtype is not None:
             tensor.code = _UNSIGNED
         if isinstance(managed, _Versioned):

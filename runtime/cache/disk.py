@@ -114,13 +114,17 @@ def compiler_fingerprint() -> str:
                 for name in sorted(name for name in names if name.endswith((".py", ".pyc", ".ll"))):
                     with open(os.path.join(folder, name), "rb") as file:
                         digest.update(name.encode() + b"\0" + file.read())
-    versions = [importlib.import_module(name).__version__ for name in ("lanewise", "llvmlite", "ml_dtypes", "numpy")]
-    # Importing xDSL or importlib.metadata would cost more than the rest of a hit.
-    xdsl = importlib.util.find_spec("xdsl")
-    if xdsl and xdsl.origin:
-        versions += sorted(name for name in os.listdir(Path(xdsl.origin).parents[1]) if name.startswith("xdsl-"))
+    versions = [importlib.import_module(name).__version__ for name in ("lanewise", "llvmlite", "numpy")]
+    versions += [*_installed("ml_dtypes"), *_installed("xdsl")]
     digest.update(repr(versions).encode())
     return digest.hexdigest()
+
+
+def _installed(package: str) -> list[str]:
+    """Its `.dist-info` folder, which names the version. Importing it or importlib.metadata costs more than a hit."""
+    spec = importlib.util.find_spec(package)
+    neighbours = os.listdir(Path(spec.origin).parents[1]) if spec and spec.origin else []
+    return sorted(name for name in neighbours if name.startswith(f"{package}-"))
 
 
 def _path(key: str) -> Path:
