@@ -9,6 +9,9 @@ from xdsl.ir import Attribute, SSAValue
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, operands_if
+from lanewise.ir.instructions import Effect, names_of
+
+_INTEGER_DOTS = names_of(Effect.DOT_U8S8, Effect.DOT_S16)
 
 _ON_INTEGERS: dict[str, Callable[..., int]] = {
     "addi": operator.add,
@@ -64,7 +67,7 @@ def _is_masked_twice(condition: SSAValue, value: SSAValue, otherwise: SSAValue) 
 
 def _adds_zero_outside(condition: SSAValue, value: SSAValue, otherwise: SSAValue) -> bool:
     """An integer dot product with a masked factor leaves the other lanes alone. LLVM would keep both totals."""
-    dot = operands_if(value, "x86.dpbusd", "x86.dpwssd")
+    dot = operands_if(value, *_INTEGER_DOTS)
     return bool(dot) and dot[0] is otherwise and any(_is_zero_unless(condition, factor) for factor in dot[1:])
 
 

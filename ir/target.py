@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,53 @@ class Target:
         """80 for `sm_80`, and 0 where the target is not NVIDIA's."""
         return int(self.cpu.removeprefix("sm_")) if self.triple.startswith("nvptx") else 0
 
+    def supports(self, needs: str) -> bool:
+        """`needs` lists alternatives between bars, each of features and architectures: "avxvnni | aarch64 i8mm"."""
+        return any(self._traits.issuperset(option.split()) for option in needs.split("|"))
+
+    @cached_property
+    def _traits(self) -> frozenset[str]:
+        architecture = self.triple.partition("-")[0]
+        return self.features | {"gpu" if self.is_gpu else "cpu", "aarch64" if architecture == "arm64" else architecture}
+
+    # Capabilities: what LLVM selects by itself from its generic operations. `ir/instructions` has the rest.
+
     @property
     def has_fma(self) -> bool:
-        return "fma" in self.features or self.is_gpu or self.triple.startswith(("aarch64", "arm64"))
+        return self.supports("fma | aarch64 | gpu")
+
+    @property
+    def has_rounding(self) -> bool:
+        """Floor, ceiling, truncation and rounding to even, without a library call."""
+        return self.supports("sse4.1") or not self.supports("x86_64")
+
+    @property
+    def has_long_casts(self) -> bool:
+        """Conversions between vectors of floats and of 64-bit integers."""
+        return self.supports("avx512dq") or not self.supports("x86_64")
+
+    @property
+    def has_half_casts(self) -> bool:
+        """Conversions between float16 and float32."""
+        return self.supports("f16c | aarch64 | nvptx64")
 
     @property
     def has_opmasks(self) -> bool:
-        return "avx512bw" in self.features
+        """Mask registers, which predicate any operation on elements of any size."""
+        return self.supports("avx512bw")
+
+    @property
+    def has_cheap_selects(self) -> bool:
+        """Whether a select of vectors costs no more than a bitwise operation. The blends of SSE and AVX do."""
+        return self.has_opmasks or not self.supports("x86_64")
+
+    def has_masked_moves(self, itemsize: int) -> bool:
+        return self.has_opmasks or (self.supports("avx2") and itemsize >= 4)
+
+    def has_gathers(self, itemsize: int) -> bool:
+        """Those of AVX2 do not count: on many cores they are slower than a load for each lane."""
+        return self.has_opmasks and itemsize >= 4
+
+    def has_extrema(self, bits: int) -> bool:
+        """Whether one instruction gives the maximum or the minimum of two floats, and propagates NaN."""
+        return self.supports("aarch64") or (self.cuda_architecture >= 80 and bits == 32)

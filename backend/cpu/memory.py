@@ -115,7 +115,7 @@ class MemoryEmitter(Emitter):
 
     def _gather(self, base: LlvmValue, offset: Index, guards: Sequence[Index], element: str, lanes: int) -> LlvmValue:
         result = constant(element, 0, lanes)
-        if self.target.has_opmasks and bits_of(element) >= 32:
+        if self.target.has_gathers(bits_of(element) // 8):
             arguments = (self._pointers(base, offset, lanes), self.mask(guards, lanes, 32), result)
             callee = f"llvm.masked.gather.{mangled(element, lanes)}.v{lanes}p0"
             return self.function.emit(element, lanes, self._masked_call(result.type, callee, arguments))
@@ -137,7 +137,7 @@ class MemoryEmitter(Emitter):
     def _scatter(self, base: LlvmValue, offset: Index, guards: Sequence[Index], value: LlvmValue) -> None:
         element, lanes = value.element, value.lanes
         # The scatter instructions are slower than plain stores, but they spare a branch for each lane.
-        if self.target.has_opmasks and bits_of(element) >= 32 and any(map(is_dynamic, guards)):
+        if self.target.has_gathers(bits_of(element) // 8) and any(map(is_dynamic, guards)):
             arguments = (value, self._pointers(base, offset, lanes), self.mask(guards, lanes, 32))
             callee = f"llvm.masked.scatter.{mangled(element, lanes)}.v{lanes}p0"
             self.function.do(self._masked_call("void", callee, arguments))

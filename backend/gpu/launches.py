@@ -167,7 +167,7 @@ class GpuEmitter(Emitter):
         if name in _LOGICAL and op.results[0].type == i1:
             left, right = (self.values[operand] for operand in op.operands)
             return self.function.emit("i1", 0, f"{_LOGICAL[name]} {left}, {right.name}")
-        return self.refuse(op) if name.startswith("x86.") else super().emit_function(op)
+        return super().emit_function(op)
 
     def call(self, result: str, callee: str, arguments: Sequence[LlvmValue] = (), convention: str = "") -> str:
         """The text of a call that LLVM must not move across control flow."""

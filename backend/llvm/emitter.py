@@ -13,8 +13,8 @@ from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import FileLineColLoc, f16, f32, f64
 from xdsl.ir import Attribute, Block, Operation
 
-from lanewise.backend.cpu import x86
 from lanewise.backend.llvm.indices import Indices
+from lanewise.backend.llvm.intrinsics import Intrinsic, intrinsic_of
 from lanewise.backend.llvm.writer import (
     Function,
     LlvmValue,
@@ -32,6 +32,7 @@ from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index
 from lanewise.ir.index.bounds import always
+from lanewise.ir.instructions import INSTRUCTIONS
 from lanewise.ir.numpy_types import DTYPES
 from lanewise.ir.target import Target
 from lanewise.passes.math.expansions.narrow import is_native
@@ -62,7 +63,7 @@ class Emitter:
         self.module = Module(target.triple, lines)
         self._emitters: dict[type, Callable[[Any], LlvmValue | Sequence[LlvmValue] | None]] = {}
         self._shapes: dict[int, tuple[str, int, Attribute]] = {}
-        self._intrinsics: dict[Hashable, x86.Intrinsic] = {}
+        self._intrinsics: dict[Hashable, Intrinsic] = {}
         self.start_function(self.symbol)
 
     def start_function(self, symbol: str) -> None:
@@ -145,8 +146,8 @@ class Emitter:
         family, _, predicate = name.partition(".")
         if name == "broadcast":
             return self.indices.splat(operands[0], lanes)
-        if family == "x86":
-            return self._x86(op, name, operands)
+        if name in INSTRUCTIONS:
+            return self._instruction(op, name, operands)
         if name in ("extf", "truncf") and "i" in (element[0], operands[0].element[0]):
             return self._half_conversion(op, operands[0])
         if name in _BINARY:
@@ -172,7 +173,7 @@ class Emitter:
         """Whether LLVM turns this function's intrinsic into instructions rather than a library call."""
         if function == "fma":
             return self.target.has_fma
-        return function not in _ROUNDINGS or not is_x86(self.target) or "sse4.1" in self.target.features
+        return function not in _ROUNDINGS or self.target.has_rounding
 
     def emit_shuffle(self, op: vector.ShuffleOp) -> LlvmValue:
         first, second = (self.values[operand] for operand in op.operands)
@@ -219,10 +220,10 @@ class Emitter:
         text = f"shufflevector {first}, {second}, <{len(mask)} x i32> <{picks}>"
         return self.function.emit(first.element, len(mask), text)
 
-    def _x86(self, op: Operation, name: str, operands: list[LlvmValue]) -> LlvmValue:
+    def _instruction(self, op: Operation, name: str, operands: list[LlvmValue]) -> LlvmValue:
         key = (name, self.shape(op.results[0].type), *(operand[:2] for operand in operands))
         if key not in self._intrinsics:
-            self._intrinsics[key] = x86.intrinsic(name, op.operand_types, op.results[0].type, self.target)
+            self._intrinsics[key] = intrinsic_of(name, op.operand_types, op.results[0].type, self.target)
         intrinsic = self._intrinsics[key]
         arguments = [self._bitcast(value, _parsed(text)) for value, text in zip(operands, intrinsic.parameters)]
         for argument in intrinsic.extra:

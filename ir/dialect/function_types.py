@@ -1,4 +1,4 @@
-"""Every pure function with the types that it takes and gives, and the processors that have each `x86.*`."""
+"""Every pure function with the types that it takes and gives."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import IntegerType, f32, f64, i1, i32
 from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
-from lanewise.ir.target import Target
+from lanewise.ir.instructions import INSTRUCTIONS
 
 
 class FunctionType(NamedTuple):
@@ -92,14 +92,12 @@ _GROUPS = {
     ),
     "bitcast": _cast(lambda a, to: _number(a) and _number(to), "keeps the number of bits"),
     "broadcast": _cast(lambda a, to: _number(a) and a == to, "turns a scalar into a vector of it"),
-    "dot.u8s8 dot.u8s8.small dot.s16 x86.dpbusd x86.dpwssd": _exactly(i32, i32, i32, i32),
-    "dot.bf16 x86.dpbf16ps": _exactly(f32, i32, i32, f32),
-    "x86.pmaddwd x86.pmaddubsw": _exactly(i32, i32, i32),
-    "x86.cvtps2dq x86.cvttps2dq": _exactly(f32, i32),
-    "x86.rsqrt x86.rsqrt14 x86.getexp x86.getmant": _exactly(f32, f32),
-    "x86.scalef": _exactly(f32, f32, f32),
-    "x86.fixupimm": _exactly(f32, f32, i32, f32),
-    "x86.permute2": _exactly(f32, i32, f32, f32),
+    "dot.u8s8 dot.u8s8.small dot.s16": _exactly(i32, i32, i32, i32),
+    "dot.bf16": _exactly(f32, i32, i32, f32),
+    **{
+        name: _exactly(*(f32 if element == "float" else i32 for element in row.elements.split()))
+        for name, row in INSTRUCTIONS.items()
+    },
 }
 FUNCTIONS: dict[str, FunctionType] = {name: entry for names, entry in _GROUPS.items() for name in names.split()}
 
@@ -122,28 +120,6 @@ IDENTITIES: dict[str, Callable[[int], int | float]] = {
 # Arith leaves these undefined for some operands: a zero divisor, a long shift, a float out of range.
 PARTIAL = frozenset(("divsi", "divui", "remsi", "remui", "shli", "shrsi", "shrui", "fptosi", "fptoui"))
 
-# For each number of 32-bit lanes, the sets of features of which any one gives the instruction.
-_VNNI = {4: ("avxvnni", "avx512vnni avx512vl"), 8: ("avxvnni", "avx512vnni avx512vl"), 16: ("avx512vnni",)}
-_CONVERT = {4: ("sse2", "sse4.1"), 8: ("avx", "avx2"), 16: ("avx512f",)}
-_AVX512: dict[int, tuple[str, ...]] = {16: ("avx512f",)}
-_INSTRUCTIONS: dict[str, dict[int, tuple[str, ...]]] = {
-    "x86.dpbusd": _VNNI,
-    "x86.dpwssd": _VNNI,
-    "x86.dpbf16ps": {4: ("avx512bf16 avx512vl",), 8: ("avx512bf16 avx512vl",), 16: ("avx512bf16",)},
-    "x86.pmaddwd": {4: ("sse2", "sse4.1"), 8: ("avx2",), 16: ("avx512bw",)},
-    "x86.pmaddubsw": {4: ("ssse3", "sse4.1"), 8: ("avx2",), 16: ("avx512bw",)},
-    "x86.cvtps2dq": _CONVERT,
-    "x86.cvttps2dq": _CONVERT,
-    "x86.rsqrt": {4: ("sse", "sse4.1"), 8: ("avx", "avx2")},
-    **dict.fromkeys(("x86.rsqrt14", "x86.getexp", "x86.getmant", "x86.scalef", "x86.fixupimm"), _AVX512),
-    "x86.permute2": _AVX512,
-}
-
-
-def has_instruction(target: Target, function: str, lanes: int) -> bool:
-    """Whether the target has this `x86.*` function on vectors of exactly this length."""
-    return any(target.features.issuperset(needed.split()) for needed in _INSTRUCTIONS[function].get(lanes, ()))
-
 
 def type_error(function: str, operand_types: Sequence[Attribute], result_type: Attribute) -> str | None:
     """Why a function cannot have these types, or None if it can."""
@@ -162,8 +138,8 @@ def type_error(function: str, operand_types: Sequence[Attribute], result_type: A
         return f"the operands and the result of {function} must have the same number of lanes"
     if not fits:
         return f"{function} {entry.description}, not ({', '.join(map(str, operand_types))}) -> {result_type}"
-    if function in _INSTRUCTIONS and lanes not in _INSTRUCTIONS[function]:
-        return f"{function} takes vectors of {' or '.join(map(str, _INSTRUCTIONS[function]))} lanes"
+    if function in INSTRUCTIONS and lanes not in INSTRUCTIONS[function].forms:
+        return f"{function} takes vectors of {' or '.join(map(str, INSTRUCTIONS[function].forms))} lanes"
     return None
 
 

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
-from lanewise.ir.interpreter import semantics_x86
+from lanewise.ir.instructions import INSTRUCTIONS, meanings
 from lanewise.ir.numpy_types import DTYPES
 
 Meaning = Callable[..., Any]
@@ -213,5 +213,8 @@ _MEANINGS: dict[str, Meaning] = {
     "cmpf.ord": lambda a, b: ~_unordered(a, b),
     "cmpf.true": lambda a, b: np.ones_like(a + b, np.bool_),
     "cmpf.false": lambda a, b: np.zeros_like(a + b, np.bool_),
-    **semantics_x86.MEANINGS,
+    **dict.fromkeys(("dot.u8s8", "dot.u8s8.small"), meanings.dot_u8s8),
+    "dot.s16": meanings.dot_s16,
+    "dot.bf16": meanings.dot_bf16,
+    **{name: row.meaning for name, row in INSTRUCTIONS.items()},
 }

@@ -16,11 +16,12 @@ from lanewise.ir.dialect.functions import function_of, operands_if
 from lanewise.ir.index import LARGEST, Compound, Index, Var, ceil_divide
 from lanewise.ir.index.bounds import never_zero
 from lanewise.ir.index.proofs import contradictory, follows
+from lanewise.ir.instructions import INSTRUCTIONS
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.verify.rules import InvalidOp, verify
 
 MAX_AXES = 64
-_LATE_FUNCTIONS = ("x86.", "dot.", "addf.")
+_LATE_FUNCTIONS = ("dot.", "addf.", *INSTRUCTIONS)
 _TOTAL = "floordiv.s, floordiv.u, mod.s, mod.u, shl.any, shr.s, shr.u, fptosi.sat or fptoui.sat"
 
 

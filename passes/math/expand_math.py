@@ -17,9 +17,8 @@ from lanewise.ir.target import Target
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.core.size_limit import check_size
 from lanewise.passes.math.expansions.casts import lacks_long_casts
-from lanewise.passes.math.expansions.rounding import lacks_rounding
 from lanewise.passes.math.expansions.table import CASTS, EXPANSIONS
-from lanewise.passes.math.expansions.value import Expr, has_extrema
+from lanewise.passes.math.expansions.value import Expr
 
 _FEW_FUNCTIONS = 200
 
@@ -29,9 +28,9 @@ def needs_expansion(op: Operation, target: Target) -> bool:
     if function == "fma":
         return not target.has_fma
     if function in ("floor", "ceil", "trunc", "roundeven"):
-        return lacks_rounding(target)
+        return not target.has_rounding
     if function in ("maximumf", "minimumf"):
-        return not has_extrema(target, types.bits(op.results[0].type))
+        return not target.has_extrema(types.bits(op.results[0].type))
     if function in ("sitofp", "uitofp"):
         source = op.operands[0].type
         return types.bits(source) == 64 and lacks_long_casts(target, types.lanes(source))

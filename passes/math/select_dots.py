@@ -16,9 +16,9 @@ from xdsl.ir import SSAValue
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.dialect.function_types import has_instruction
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.index import Index, Var, ceil_divide, maximum, minimum, product
+from lanewise.ir.instructions import Effect, has_instruction
 from lanewise.passes.core.analysis import (
     bounding_axes,
     constant_arrays,
@@ -60,14 +60,14 @@ class _Selector(Staging):
         self.axes_of, self.constants = dependence(kernel), constant_arrays(kernel)
         self.products = {op: pair for op in walk(kernel, ops.ReduceOp) if (pair := self._match(op))}
 
-    def _has(self, instruction: str) -> bool:
-        return has_instruction(self.target, instruction, self.target.vector_bytes // 4)
+    def _has(self, *effects: Effect) -> bool:
+        return any(has_instruction(self.target, effect) for effect in effects)
 
     def _match(self, op: ops.ReduceOp) -> tuple[_Factor, _Factor] | None:
         kind = op.combiner, op.result.type
-        if kind == ("addi", i32) and self._has("x86.pmaddwd"):
+        if kind == ("addi", i32) and self._has(Effect.DOT_U8S8, Effect.PAIR_SUM_S16):
             factors = [self._byte(op, value) for value in operands_if(guarded_term(op)[1], "muli")]
-        elif kind == ("addf", f32) and self._has("x86.dpbf16ps") and is_contraction(op, self.axes_of):
+        elif kind == ("addf", f32) and self._has(Effect.DOT_BF16) and is_contraction(op, self.axes_of):
             narrow = [part for value in operands_if(guarded_term(op)[1], "mulf") for part in operands_if(value, "extf")]
             factors = [_Factor(value, False, None) for value in narrow if value.type == bf16]
         else:
@@ -197,7 +197,7 @@ class _Selector(Staging):
         unsigned, signed = factors = (first, second) if as_unsigned(first) >= as_unsigned(second) else (second, first)
         bound = signed.load.array.bound if signed.load and signed.signed else None
         small = bound is not None and bound <= _SMALL_WEIGHT
-        function = "dot.u8s8" if self._has("x86.dpbusd") else "dot.u8s8.small" if small else "dot.s16"
+        function = "dot.u8s8" if self._has(Effect.DOT_U8S8) else "dot.u8s8.small" if small else "dot.s16"
         group = 2 if function == "dot.s16" else 4
         axis, b = self._word_axis(op, factors, group), self.b
         shifts = 0x80808080 >> 32 - 8 * group

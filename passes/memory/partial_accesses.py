@@ -26,7 +26,6 @@ from lanewise.passes.core.rebuild import KernelPass
 from lanewise.passes.memory.vectors.extent import dense_bytes, lies_inside
 from lanewise.passes.memory.vectors.lanes import (
     at_lane,
-    has_masked_moves,
     is_contiguous,
     is_dynamic,
     itemsize,
@@ -65,7 +64,7 @@ class _PartialAccess:
         op, b = self.op, self.b
         is_static = not any(guard.lane and is_dynamic(guard) for guard in op.guards)
         # AVX2's masked stores take over ten cycles on AMD processors, so known tails avoid them.
-        if has_masked_moves(target, self.size) and (self.is_load or not is_static):
+        if target.has_masked_moves(self.size) and (self.is_load or not is_static):
             return
         if self.is_load and lies_inside(dense_bytes(op.array.type), self.start, self.lanes * self.size):
             whole = b.load(op.buffer, op.offset, op.value.type)

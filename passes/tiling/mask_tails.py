@@ -14,7 +14,7 @@ from lanewise.ir.index import Index, Var, maximum, minimum
 from lanewise.ir.index.bounds import always, greatest, larger, least, smaller, solve
 from lanewise.passes.core.analysis import unrolled_size
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
-from lanewise.passes.memory.vectors.lanes import has_masked_moves, itemsize
+from lanewise.passes.memory.vectors.lanes import itemsize
 
 # Each border is another copy of the body. Inside one, peeling stops at this depth, or sooner for a large body.
 _MOST_NESTED_BORDERS = 2
@@ -104,7 +104,7 @@ class _Peeler(Rebuilder):
         return any(
             axis in guard.variables and guard.variables & lanes and guard.variables <= self.lockstep | {axis}
             for access in walk(op, ops.AccessOp)
-            if not has_masked_moves(self.kernel.target, itemsize(access))
+            if not self.kernel.target.has_masked_moves(itemsize(access))
             for guard in access.guards
         )
 

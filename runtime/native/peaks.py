@@ -13,11 +13,14 @@ import numpy as np
 from lanewise.backend import targets
 from lanewise.backend.llvm import linking
 from lanewise.backend.llvm.compiler import compile_llvm
+from lanewise.backend.llvm.intrinsics import intrinsic_at
 from lanewise.ir.errors import InvalidValue
+from lanewise.ir.instructions import Effect, find, has_instruction
 from lanewise.ir.target import Target
 
 # The operations that one 32-bit lane performs in a step; a multiply-add counts as two.
 OPERATIONS = {"float64": 1, "float32": 2, "bfloat16": 4, "int8": 8}
+_DOTS = {"bfloat16": (Effect.DOT_BF16,), "int8": (Effect.DOT_U8S8, Effect.PAIR_SUMS_U8S8)}
 _TRIAL_SECONDS = 0.004
 _TRIALS = 5
 _Loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -45,8 +48,7 @@ def operations_per_second(dtype: str, target: Target, threads: int = 1) -> float
     if dtype not in OPERATIONS:
         raise InvalidValue(f"there is a peak for {', '.join(OPERATIONS)}, not for {dtype!r}")
     targets.check_runnable(target)
-    native = {"bfloat16": "avx512bf16" in target.features, "int8": "ssse3" in target.features}
-    if not native.get(dtype, True):
+    if dtype in _DOTS and not any(has_instruction(target, effect) for effect in _DOTS[dtype]):
         return operations_per_second("float32", target, threads)
     chains = target.registers - 2
     loop = _load(_chains(dtype, target, chains), target)
@@ -118,31 +120,28 @@ def _chains(dtype: str, target: Target, chains: int) -> str:
 
 def _step(dtype: str, target: Target) -> tuple[str, str, str]:
     """The accumulator's type, declarations, and lines that make `%new#` of `%old#`, `%a` and `%b`."""
-    size, bits = target.vector_bytes, target.vector_bytes * 8
-    floats, words = f"<{size // 4} x float>", f"<{size // 4} x i32>"
-    halves, octets = f"<{size // 2} x i16>", f"<{size} x i8>"
-    if dtype in ("float32", "float64"):
-        vector = floats if dtype == "float32" else f"<{size // 8} x double>"
+    lanes = target.vector_bytes // 4
+    if dtype not in _DOTS:
+        vector = f"<{lanes} x float>" if dtype == "float32" else f"<{lanes // 2} x double>"
         return vector, "", f"%p# = fmul contract {vector} %old#, %a\n%new# = fadd contract {vector} %p#, %b"
-    if dtype == "bfloat16" or target.features & {"avx512vnni", "avxvnni"}:
-        vector, operand, name = (
-            (floats, f"<{size // 2} x bfloat>", f"@llvm.x86.avx512bf16.dpbf16ps.{bits}")
-            if dtype == "bfloat16"
-            else (words, octets, f"@llvm.x86.avx512.vpdpbusd.{bits}")
-        )
-        casts = "".join(f"%{value}.# = bitcast {vector} %{value} to {operand}\n" for value in "ab")
-        call = f"%new# = call {vector} {name}({vector} %old#, {operand} %a.#, {operand} %b.#)"
-        return vector, f"declare {vector} {name}({vector}, {operand}, {operand})", casts + call
-    pairs, quads = {
-        16: ("@llvm.x86.ssse3.pmadd.ub.sw.128", "@llvm.x86.sse2.pmadd.wd"),
-        32: ("@llvm.x86.avx2.pmadd.ub.sw", "@llvm.x86.avx2.pmadd.wd"),
-        64: ("@llvm.x86.avx512.pmaddubs.w.512", "@llvm.x86.avx512.pmaddw.d.512"),
-    }[size]
-    lines = f"""
-        %old.# = bitcast {words} %old# to {octets}
-        %a.# = bitcast {words} %a to {octets}
-        %b.# = bitcast {words} %a to {halves}
-        %pairs# = call {halves} {pairs}({octets} %old.#, {octets} %a.#)
-        %quads# = call {words} {quads}({halves} %pairs#, {halves} %b.#)
-        %new# = add {words} %quads#, %a"""
-    return words, f"declare {halves} {pairs}({octets}, {octets})\ndeclare {words} {quads}({halves}, {halves})", lines
+    vector = f"<{lanes} x {'float' if dtype == 'bfloat16' else 'i32'}>"
+    if has_instruction(target, _DOTS[dtype][0]):
+        return vector, *_call(target, _DOTS[dtype][0], vector, "new#", "old#", "a", "b")
+    declarations, lines = zip(
+        _call(target, Effect.PAIR_SUMS_U8S8, vector, "pairs#", "old#", "a"),
+        _call(target, Effect.PAIR_SUM_S16, vector, "quads#", "pairs#", "a"),
+    )
+    return vector, "\n".join(declarations), "\n".join((*lines, f"%new# = add {vector} %quads#, %a"))
+
+
+def _call(target: Target, effect: Effect, vector: str, result: str, *operands: str) -> tuple[str, str]:
+    """The declaration of the target's instruction, and lines that apply it to values of the type `vector`."""
+    row = find(target, effect)
+    assert row is not None
+    callee = intrinsic_at(row, target.vector_bytes // 4)
+    typed = list(enumerate(zip(operands, callee.parameters)))
+    lines = [f"%{result}.{number} = bitcast {vector} %{name} to {kind}" for number, (name, kind) in typed]
+    arguments = ", ".join(f"{kind} %{result}.{number}" for number, (_, kind) in typed)
+    lines.append(f"%{result}.raw = call {callee.result} @{callee.name}({arguments})")
+    lines.append(f"%{result} = bitcast {callee.result} %{result}.raw to {vector}")
+    return f"declare {callee.result} @{callee.name}({', '.join(callee.parameters)})", "\n".join(lines)

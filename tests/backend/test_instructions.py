@@ -46,12 +46,6 @@ truncf         float32  float16  vcvtps2ph       vcvtps2ph       -          fcvt
 truncf         float64  float16  -               -               -          -
 truncf         float32  bfloat16 -               -               -          -
 exp            float32  float32  -               -               -          -
-x86.dpbusd     int32    int32    vpdpbusd        .*vpdpbusd      -          -
-x86.pmaddwd    int32    int32    vpmaddwd        vpmaddwd        pmaddwd    -
-x86.pmaddubsw  int32    int32    vpmaddubsw      vpmaddubsw      pmaddubsw  -
-x86.cvtps2dq   float32  int32    vcvtps2dq       vcvtps2dq       cvtps2dq   -
-x86.rsqrt14    float32  float32  vrsqrt14ps      -               -          -
-x86.scalef     float32  float32  vscalefps       -               -          -
 """
 ROWS = [row.split() for row in TABLE.strip().splitlines()]
 

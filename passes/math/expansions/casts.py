@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import f32, f64, i32, i64
 from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
+from lanewise.ir.instructions import Effect
 from lanewise.ir.target import Target
 from lanewise.passes.math.expansions.floats import bits_of
 from lanewise.passes.math.expansions.rounding import trunc
@@ -15,7 +16,7 @@ from lanewise.passes.math.expansions.value import Expr, where
 
 
 def lacks_long_casts(target: Target, lanes: int) -> bool:
-    return lanes > 0 and target.triple.startswith("x86") and "avx512dq" not in target.features
+    return lanes > 0 and not target.has_long_casts
 
 
 def to_float(whole: Expr, to: Attribute, signed: bool) -> Expr:
@@ -49,8 +50,8 @@ def saturate(x: Expr, to: Attribute, signed: bool) -> Expr:
     """Truncates, gives the nearest integer to what does not fit, and 0 to NaN."""
     width = types.bits(to)
     lowest, highest = (-(2 ** (width - 1)), 2 ** (width - 1) - 1) if signed else (0, 2**width - 1)
-    if x.has("x86.cvtps2dq") and highest < 2**31:
-        return _saturate_on_x86(x, width, lowest, highest)
+    if x.has(Effect.ROUND_TO_INT, Effect.TRUNCATE_TO_INT) and highest < 2**31:
+        return _saturate_by_conversion(x, width, lowest, highest)
     inside = where(x > lowest, x, lowest)
     if signed:
         inside = where(x.is_nan, 0, inside)
@@ -60,32 +61,32 @@ def saturate(x: Expr, to: Attribute, signed: bool) -> Expr:
     return where(too_large, highest, to_integer(where(too_large, 0, inside), width, signed))
 
 
-def _saturate_on_x86(x: Expr, width: int, lowest: int, highest: int) -> Expr:
+def _saturate_by_conversion(x: Expr, width: int, lowest: int, highest: int) -> Expr:
     """The conversion gives 0x80000000 for NaN and for overflow, which saves one side of the clamp.
 
     LLVM merges the integer clamps here into the instruction that narrows.
     """
-    x, instruction = _unrounded(x)
+    x, conversion = _unrounded(x)
     if width == 32:
-        whole = where(x >= 2.0**31, highest, x.x86(instruction, to=i32))
+        whole = where(x >= 2.0**31, highest, x.instruction(conversion, to=i32))
     elif lowest == 0 and x.target.has_opmasks:
         x = _without_floor_at_zero(x)
-        whole = where(x > 0, x, 0).x86(instruction, to=i32).apply("minui", highest)
+        whole = where(x > 0, x, 0).instruction(conversion, to=i32).apply("minui", highest)
     else:
         x = _without_floor_at_zero(x) if lowest == 0 else x
-        whole = x.at_most(highest).x86(instruction, to=i32)
+        whole = x.at_most(highest).instruction(conversion, to=i32)
         whole = where(x.is_nan, 0, whole) if lowest else whole
         return whole.apply("maxsi", lowest).apply("minsi", highest).resized(width)
     return (where(x.is_nan, 0, whole) if lowest else whole).resized(width)
 
 
-def _unrounded(x: Expr) -> tuple[Expr, str]:
+def _unrounded(x: Expr) -> tuple[Expr, Effect]:
     """What to convert and with which instruction, since one of them rounds by itself."""
     if (terms := x.made_by("addf")) and 0 in (terms[0].known, terms[1].known):
         x = terms[terms[0].known == 0]
     if rounded := x.made_by("roundeven"):
-        return rounded[0], "x86.cvtps2dq"
-    return x, "x86.cvttps2dq"
+        return rounded[0], Effect.ROUND_TO_INT
+    return x, Effect.TRUNCATE_TO_INT
 
 
 def _without_floor_at_zero(x: Expr) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import i16, i32
 
+from lanewise.ir.instructions import Effect
 from lanewise.passes.math.expansions.value import Expr, fma
 
 
@@ -12,12 +13,12 @@ def _field(word: Expr, start: int, width: int, signed: bool) -> Expr:
 
 
 def dot_u8s8(total: Expr, a: Expr, b: Expr) -> Expr:
-    if total.has("x86.dpbusd"):
-        return total.x86("x86.dpbusd", a, b)
-    if total.has("x86.pmaddwd"):
+    if total.has(Effect.DOT_U8S8):
+        return total.instruction(Effect.DOT_U8S8, a, b)
+    if total.has(Effect.PAIR_SUM_S16):
         a, b = a.bitcast(i16), b.bitcast(i16)
-        even = (a & 255).bitcast(i32).x86("x86.pmaddwd", _field(b, 0, 8, signed=True).bitcast(i32))
-        odd = (a >> 8).bitcast(i32).x86("x86.pmaddwd", _field(b, 8, 8, signed=True).bitcast(i32))
+        even = (a & 255).bitcast(i32).instruction(Effect.PAIR_SUM_S16, _field(b, 0, 8, signed=True).bitcast(i32))
+        odd = (a >> 8).bitcast(i32).instruction(Effect.PAIR_SUM_S16, _field(b, 8, 8, signed=True).bitcast(i32))
         return total + (even + odd)
     for start in range(0, 32, 8):
         total += _field(a, start, 8, signed=False) * _field(b, start, 8, signed=True)
@@ -25,24 +26,24 @@ def dot_u8s8(total: Expr, a: Expr, b: Expr) -> Expr:
 
 
 def dot_u8s8_small(total: Expr, a: Expr, b: Expr) -> Expr:
-    """No sum of two neighbouring products leaves 16 bits, so `pmaddubsw` does not saturate."""
-    if total.has("x86.dpbusd") or not total.has("x86.pmaddubsw"):
+    """No sum of two neighbouring products leaves 16 bits, so the pair sums do not saturate."""
+    if total.has(Effect.DOT_U8S8) or not total.has(Effect.PAIR_SUMS_U8S8, Effect.PAIR_SUM_S16):
         return dot_u8s8(total, a, b)
-    return total + a.x86("x86.pmaddubsw", b).x86("x86.pmaddwd", a.constant(0x00010001))
+    return total + a.instruction(Effect.PAIR_SUMS_U8S8, b).instruction(Effect.PAIR_SUM_S16, a.constant(0x00010001))
 
 
 def dot_s16(total: Expr, a: Expr, b: Expr) -> Expr:
-    if total.has("x86.dpwssd"):
-        return total.x86("x86.dpwssd", a, b)
-    if total.has("x86.pmaddwd"):
-        return total + a.x86("x86.pmaddwd", b)
+    if total.has(Effect.DOT_S16):
+        return total.instruction(Effect.DOT_S16, a, b)
+    if total.has(Effect.PAIR_SUM_S16):
+        return total + a.instruction(Effect.PAIR_SUM_S16, b)
     for start in (0, 16):
         total += _field(a, start, 16, signed=True) * _field(b, start, 16, signed=True)
     return total
 
 
 def dot_bf16(total: Expr, a: Expr, b: Expr) -> Expr:
-    if total.has("x86.dpbf16ps"):
-        return total.x86("x86.dpbf16ps", a, b)
+    if total.has(Effect.DOT_BF16):
+        return total.instruction(Effect.DOT_BF16, a, b)
     total = fma((a & -65536).as_float, (b & -65536).as_float, total)
     return fma((a << 16).as_float, (b << 16).as_float, total)

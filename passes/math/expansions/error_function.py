@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise.ir.instructions import Effect
 from lanewise.passes.math.expansions.coefficients import ERF, ERF_PIECES, ERFC
 from lanewise.passes.math.expansions.exponential import exp2_of_normal
 from lanewise.passes.math.expansions.value import Expr, fma, polynomial, where
@@ -12,7 +13,7 @@ _SATURATED = {32: 3.93, 64: 5.95}
 
 def erf(x: Expr) -> Expr:
     size = abs(x).at_most(_SATURATED[x.width])
-    return (_by_pieces(size) if x.has_avx512 else _by_halves(size)).apply("copysign", x)
+    return (_by_pieces(size) if x.has(Effect.LOOKUP) else _by_halves(size)).apply("copysign", x)
 
 
 def _by_pieces(size: Expr) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fractions import Fraction
 
+from lanewise.ir.instructions import Effect
 from lanewise.passes.math.expansions.coefficients import EXP2, EXP_STEP, EXPM1
 from lanewise.passes.math.expansions.floats import LN2, LOG2E, ln2_parts, power_of_two, split
 from lanewise.passes.math.expansions.value import Expr, Operand, fma, polynomial, where
@@ -39,11 +40,11 @@ def _scaled(x: Expr, shifted: Expr) -> Expr:
 def _from_table(shifted: Expr, count: Expr, rest: Expr, coefficients: tuple[float, ...]) -> Expr:
     """`scalef` gives 0 or infinity for an infinite `count` even though `rest` is then NaN."""
     step = shifted.lookup(_POWERS_OF_TWO)
-    return fma(step * rest, polynomial(rest, coefficients), step).x86("x86.scalef", count)
+    return fma(step * rest, polynomial(rest, coefficients), step).instruction(Effect.SCALE, count)
 
 
 def exp(x: Expr) -> Expr:
-    if not x.has_avx512:
+    if not x.has(Effect.LOOKUP, Effect.SCALE):
         return exp_of_sum(x, None)
     # A huge `x` needs no clamp: the quadratic is positive everywhere, so `scalef` overflows.
     x = x.at_least(-_limit(x) * float(LN2))
@@ -63,7 +64,7 @@ def exp_of_sum(x: Expr, correction: Expr | None) -> Expr:
 
 
 def exp2(x: Expr) -> Expr:
-    if x.has_avx512:
+    if x.has(Effect.LOOKUP, Effect.SCALE):
         shifted, count = _nearest(x, None, x.format.rounder / _STEPS)
         return _from_table(shifted, count, x - count, _EXP2_STEP)
     x = x.at_least(-_limit(x)).at_most(_limit(x))
@@ -87,8 +88,8 @@ def scale_by_power(excess: Expr, whole: Expr, factor: float) -> Expr:
         rest = whole * high - count + whole * low
     step = rest * polynomial(rest, EXP2[whole.width])
     near_one = fma(excess, step, excess) + step + 1
-    if whole.has_avx512:
-        return near_one.x86("x86.scalef", count)
+    if whole.has(Effect.SCALE):
+        return near_one.instruction(Effect.SCALE, count)
     limit = _limit(whole) + 16
     return _scaled(near_one, count.at_least(-limit).at_most(limit) + (whole.format.rounder + 2 * whole.format.bias))
 

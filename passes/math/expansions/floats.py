@@ -6,6 +6,7 @@ import math
 import struct
 from fractions import Fraction
 
+from lanewise.ir.instructions import Effect
 from lanewise.passes.math.expansions.value import Expr, fma, where
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436")
@@ -50,9 +51,9 @@ def small_to_float(whole: Expr) -> Expr:
 
 def decompose(x: Expr) -> tuple[Expr, Expr]:
     """`m` in [3/4, 3/2) and a whole `e` for which a finite, positive `x` is `m * 2**e`."""
-    if x.has_avx512:
-        significand = x.x86("x86.getmant")
-        return significand, x.x86("x86.getexp") - significand.x86("x86.getexp")
+    if x.has(Effect.SIGNIFICAND, Effect.EXPONENT):
+        significand = x.instruction(Effect.SIGNIFICAND)
+        return significand, x.instruction(Effect.EXPONENT) - significand.instruction(Effect.EXPONENT)
     fraction_bits, bias = x.format
     tiny = x < x.format.smallest_normal
     lower = bits_of(0.75, x.width)
@@ -63,7 +64,7 @@ def decompose(x: Expr) -> tuple[Expr, Expr]:
 
 def with_edges(result: Expr, x: Expr, zero: float, infinity: float, minus_infinity: float = math.nan) -> Expr:
     """`result` for a finite, positive `x`, these answers at its edges, and NaN for any other."""
-    if x.has_avx512:
+    if x.has(Effect.FIX_UP):
         answers = {"zero": zero, "inf": infinity, "-inf": minus_infinity}
         return fix_up(result, x, {kind: str(float(answer)) for kind, answer in answers.items()})
     result = where(x > 0, result, math.nan)
@@ -73,7 +74,7 @@ def with_edges(result: Expr, x: Expr, zero: float, infinity: float, minus_infini
 
 def fix_up(result: Expr, x: Expr, answers: dict[str, str]) -> Expr:
     table = sum(_FIXUP_ANSWERS[answers.get(kind, "nan")] << shift for kind, shift in _FIXUP_CLASSES.items())
-    return result.x86("x86.fixupimm", x, x.bits.constant(table))
+    return result.instruction(Effect.FIX_UP, x, x.bits.constant(table))
 
 
 def ordered_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:

@@ -33,9 +33,7 @@ _SIGN, _INFINITY, _QUIET_NAN = 0x80000000, 0x7F800000, 0x7FC00000
 def is_native(target: Target, narrow: Attribute, wide: Attribute) -> bool:
     if (narrow, wide) == (bf16, f32):
         return target.cuda_architecture >= 80
-    return (narrow, wide) == (f16, f32) and (
-        "f16c" in target.features or target.triple.startswith(("aarch64", "arm64", "nvptx"))
-    )
+    return (narrow, wide) == (f16, f32) and target.has_half_casts
 
 
 def widen(x: Expr, to: Attribute) -> Expr:

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 from xdsl.dialects.builtin import f32, f64
 
+from lanewise.ir.instructions import Effect
 from lanewise.passes.math.expansions.exponential import exp_of_sum, scale_by_power
 from lanewise.passes.math.expansions.floats import decompose, exact_product, fix_up, rounded, with_edges
 from lanewise.passes.math.expansions.logarithm import long_log
@@ -16,7 +17,7 @@ from lanewise.passes.math.expansions.value import Expr, fma, polynomial, where
 
 
 def rsqrt(x: Expr) -> Expr:
-    if x.has_avx512:
+    if x.has(Effect.RSQRT_14_BITS, Effect.FIX_UP):
         return fix_up(_refined_rsqrt(x), x, {"zero": "signed inf", "inf": "0.0"})
     return 1 / x.apply("sqrt")
 
@@ -29,7 +30,8 @@ def powf(x: Expr, y: Expr) -> Expr:
         return _whole_power(x, int(exponent))
     if exponent == 0.5:
         return x.apply("sqrt")  # As in NumPy, which differs from C's pow at -0 and -inf.
-    if exponent in (-0.75, -1.75) and x.target.has_fma and x.has("x86.rsqrt") and not x.has_avx512:
+    has_only_coarse_estimate = x.has(Effect.RSQRT_12_BITS) and not x.has(Effect.RSQRT_14_BITS)
+    if exponent in (-0.75, -1.75) and x.target.has_fma and has_only_coarse_estimate:
         return where(x.equals(-math.inf), 0, _stepped(_three_quarters_from_root(x), abs(x), math.ceil(exponent)))
     if (4 * exponent).is_integer() and abs(exponent) < 3:
         result = _from_roots(x, exponent)
@@ -69,14 +71,14 @@ def _whole_power(x: Expr, exponent: int) -> Expr:
 
 
 def _refined_rsqrt(x: Expr) -> Expr:
-    estimate = x.x86("x86.rsqrt14")
+    estimate = x.instruction(Effect.RSQRT_14_BITS)
     return fma(estimate * 0.5, fma(-(x * estimate), estimate, 1), estimate)
 
 
 def _refined_three_quarters(x: Expr) -> Expr:
     """`x**-0.75` by one Newton step on the cube of an estimate of `x**-0.25`. No product leaves the normal range."""
-    inverse_root = x.x86("x86.rsqrt14")
-    estimate = inverse_root * inverse_root.x86("x86.rsqrt14")
+    inverse_root = x.instruction(Effect.RSQRT_14_BITS)
+    estimate = inverse_root * inverse_root.instruction(Effect.RSQRT_14_BITS)
     cube = estimate * estimate * estimate
     return fma(cube * 0.75, fma(-(x * estimate), cube, 1), cube)
 
@@ -86,7 +88,7 @@ def _three_quarters_from_root(x: Expr) -> Expr:
 
     The estimate has 12 bits, so its correction takes two terms. It cannot take a subnormal, but no root is one.
     """
-    estimate = abs(x.apply("sqrt")).x86("x86.rsqrt")
+    estimate = abs(x.apply("sqrt")).instruction(Effect.RSQRT_12_BITS)
     cube = estimate * estimate * estimate
     error = fma(-(x * estimate), cube, 1)
     error = where(error < 1, error, 1)  # It is NaN at zero and infinity, where the cube is already right.
@@ -96,7 +98,7 @@ def _three_quarters_from_root(x: Expr) -> Expr:
 def _from_roots(x: Expr, exponent: float) -> Expr:
     """A multiple of a quarter, for a finite, positive `x`."""
     whole, fraction = math.floor(exponent), exponent % 1
-    if x.has_avx512 and -2 < exponent < 0 and fraction != 0.75:
+    if x.has(Effect.RSQRT_14_BITS) and -2 < exponent < 0 and fraction != 0.75:
         return _stepped(_refined_rsqrt(x) if fraction == 0.5 else _refined_three_quarters(x), x, whole + 1)
     root = x.apply("sqrt")
     if fraction == 0.5:

@@ -10,8 +10,8 @@ from xdsl.ir import Attribute, SSAValue
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import types
-from lanewise.ir.dialect.function_types import has_instruction
 from lanewise.ir.dialect.functions import constant_of, operands_if
+from lanewise.ir.instructions import Effect, find
 from lanewise.ir.target import Target
 
 
@@ -32,11 +32,6 @@ class Format(NamedTuple):
 
 
 FORMATS = {32: Format(23, 127), 64: Format(52, 1023)}
-
-
-def has_extrema(target: Target, width: int) -> bool:
-    """Whether one instruction gives the maximum or the minimum of two floats, and propagates NaN."""
-    return target.triple.startswith(("aarch64", "arm64")) or (target.cuda_architecture >= 80 and width == 32)
 
 
 class Expr:
@@ -106,29 +101,27 @@ class Expr:
         function = "trunci" if width < self.width else "extsi" if signed else "extui"
         return self.apply(function, to=types.INTEGER[width])
 
-    def has(self, instruction: str) -> bool:
-        """Whether `x86` can run this instruction on vectors like this one."""
-        return self.width == 32 and self.lanes > 0 and bool(self._lengths(instruction))
+    def has(self, *effects: Effect) -> bool:
+        """Whether the target has instructions with all these effects, for vectors like this one."""
+        return self.width == 32 and self.lanes > 0 and all(find(self.target, effect) for effect in effects)
 
-    @property
-    def has_avx512(self) -> bool:
-        return self.has("x86.scalef")
-
-    def _lengths(self, instruction: str) -> list[int]:
-        return [lanes for lanes in (4, 8, 16) if has_instruction(self.target, instruction, lanes)]
-
-    def x86(self, instruction: str, *others: Expr, to: Attribute | None = None) -> Expr:
-        """An `x86.*` function on a vector of any length, padded or cut to one that the target has."""
-        lengths = self._lengths(instruction)
+    def instruction(self, effect: Effect, *others: Expr, to: Attribute | None = None) -> Expr:
+        """The target's instruction on a vector of any length, padded or cut to a length that it takes."""
+        name, lengths = self._forms(effect)
         length = next((each for each in lengths if each >= self.lanes), lengths[-1])
         result_type = types.vector(to or self.element, length)
-        return self._joined([self.b.raw(instruction, piece, result_type) for piece in self._cut(length, others)])
+        return self._joined([self.b.raw(name, piece, result_type) for piece in self._cut(length, others)])
 
     def lookup(self, table: Sequence[float]) -> Expr:
-        """The entries of a table of 32 float32 that the low five bits choose. Needs `has_avx512`."""
-        low, high = self.b.table(table[:16], f32), self.b.table(table[16:], f32)
-        pieces = self.bits._cut(16, ())
-        return self._joined([self.b.raw("x86.permute2", (low, index, high), low.type) for (index,) in pieces])
+        """The entries of a table of 32 float32 that the low five bits choose. Needs `Effect.LOOKUP`."""
+        name, half = self._forms(Effect.LOOKUP)[0], len(table) // 2
+        low, high = self.b.table(table[:half], f32), self.b.table(table[half:], f32)
+        return self._joined([self.b.raw(name, (low, index, high), low.type) for (index,) in self.bits._cut(half, ())])
+
+    def _forms(self, effect: Effect) -> tuple[str, list[int]]:
+        row = find(self.target, effect)
+        assert row is not None
+        return row.name, row.lengths(self.target)
 
     def _cut(self, length: int, others: Sequence[Expr]) -> list[list[SSAValue]]:
         masks = [[(start + i) % self.lanes for i in range(length)] for start in range(0, self.lanes, length)]
@@ -220,7 +213,7 @@ class Expr:
 
     def _is_plain_bound(self, bound: Operand) -> bool:
         """Only a `Expr` can be NaN, which a bound must not pass on."""
-        return not isinstance(bound, Expr) and has_extrema(self.target, self.width)
+        return not isinstance(bound, Expr) and self.target.has_extrema(self.width)
 
 
 Operand = Expr | float

@@ -8,7 +8,6 @@ from functools import lru_cache
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Atom, Compound, Index, Lane, combine, lane
-from lanewise.ir.target import Target
 
 
 def itemsize(op: ops.AccessOp) -> int:
@@ -22,10 +21,6 @@ def is_contiguous(op: ops.AccessOp) -> bool:
 
 def _is_linear(index: Index, own: Lane) -> bool:
     return not any(type(atom) is Compound and own in atom.variables for atom in index.terms)
-
-
-def has_masked_moves(target: Target, size: int) -> bool:
-    return target.has_opmasks or ("avx2" in target.features and size >= 4)
 
 
 def power_of_two_from(number: int) -> int:

@@ -6,7 +6,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Compound, Index, combine, lane
 from lanewise.ir.target import Target
 from lanewise.passes.core.editing import Editor, replace
-from lanewise.passes.memory.vectors.lanes import at_lane, has_masked_moves, itemsize
+from lanewise.passes.memory.vectors.lanes import at_lane, itemsize
 
 
 def lower_by_block(op: ops.AccessOp, target: Target) -> None:
@@ -16,7 +16,7 @@ def lower_by_block(op: ops.AccessOp, target: Target) -> None:
     atoms = (atom for atom in op.offset.terms if isinstance(atom, Compound) and position in atom.variables)
     wrap = next((atom for atom in atoms if atom.kind == "%" and atom.left.step(position) == 1), None)
     block = wrap.right.static if wrap else None
-    if wrap is None or block is None or block < 3 or not has_masked_moves(target, size):
+    if wrap is None or block is None or block < 3 or not target.has_masked_moves(size):
         return
     first = at_lane(wrap.left, 0)
     pieces = []

@@ -17,7 +17,6 @@ from lanewise.ir.target import Target
 from lanewise.passes.memory.vectors.extent import dense_bytes, lies_inside
 from lanewise.passes.memory.vectors.lanes import (
     LaneTables,
-    has_masked_moves,
     itemsize,
     only_lanes,
     power_of_two_from,
@@ -181,7 +180,7 @@ class _Masker:
         if self.target.has_opmasks:
             return True
         # AVX2's masked stores are slow, and LLVM widens a masked load that takes both of its ends to a plain one.
-        return self.is_load and has_masked_moves(self.target, self.size) and numbers[-1] - numbers[0] < lanes - 1
+        return self.is_load and self.target.has_masked_moves(self.size) and numbers[-1] - numbers[0] < lanes - 1
 
 
 def _dynamic_guards(wanted: dict[int, Bounds], lanes: int) -> list[Index] | None:

@@ -15,9 +15,11 @@ from lanewise.ir.builder import erase_unused
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.function_types import PARTIAL
 from lanewise.ir.dialect.functions import function_of, operands_if, shuffle_mask
+from lanewise.ir.instructions import Effect, names_of
 from lanewise.passes.core.editing import Editor
 
-_NOT_MOVED = PARTIAL | {None, "broadcast", "x86.permute2"}  # These can trap on other lanes, or are not lane-wise.
+# These can trap on other lanes, or are not lane-wise.
+_NOT_MOVED = PARTIAL | {None, "broadcast", *names_of(Effect.LOOKUP)}
 
 
 class _Call:

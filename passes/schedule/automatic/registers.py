@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lanewise.ir.dialect.function_types import has_instruction
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Var
+from lanewise.ir.instructions import Effect, has_instruction
 from lanewise.passes.core.costs import LINE, PAGE, fetch_cycles, least_load_cycles, minds_other_panels
 from lanewise.passes.core.sibling_reductions import most_accumulators, sibling_batches
 from lanewise.passes.schedule.automatic.nest import (
@@ -157,7 +157,7 @@ def _spare_registers(hot: Nest) -> int:
     function = function_of(hot.term.owner) or ""
     if function == "dot.u8s8.small":
         return 2
-    fused = has_instruction(target, "x86.dpbusd", target.vector_bytes // 4) if "dot.s" in function else target.has_fma
+    fused = has_instruction(target, Effect.DOT_U8S8) if "dot.s" in function else target.has_fma
     return 4 if not hot.sums_products else 0 if fused and function != "muli" else 1
 
 
