@@ -68,7 +68,7 @@ class Kernel:
             raise InvalidType(f"{self.__name__} has a parameter named 'out', which is reserved for the results")
         self.function = function
         self._options = options or Options()
-        self._parameters = Parameters(self.__name__, signature)
+        self._parameters = Parameters(self.__name__, signature, function)
         self._variants = Variants(self._forget_entries)
         self._caller: Caller | None = None
         self.__call__ = self._call_in_python

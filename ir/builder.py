@@ -23,13 +23,13 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from lanewise.ir.arrays import float_bits
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.function_types import IDENTITIES
-from lanewise.ir.dialect.functions import make_function, operands_if, shuffle_mask
+from lanewise.ir.dialect.functions import constant_of, make_function, operands_if, shuffle_mask
 from lanewise.ir.dialect.loops import new_body
 from lanewise.ir.folding import fold
 from lanewise.ir.index import Index, IndexLike, Var
-from lanewise.ir.index.bounds import NEVER, simplified
+from lanewise.ir.index.bounds import NEVER, larger, simplified, smaller
 from lanewise.ir.plan import AxisPlan
-from lanewise.ir.signature import Array
+from lanewise.ir.signature import Array, Failure
 
 Operand = SSAValue | int | float
 Values = Sequence[SSAValue]
@@ -76,7 +76,7 @@ class Builder:
         self.block = block
         yield
         for key in self._learned[learned:]:
-            del self._known[key]
+            self._known.pop(key, None)
         del self._learned[learned:]
         self.block, self.location = outer, location
 
@@ -100,6 +100,24 @@ class Builder:
 
     def require(self, condition: SSAValue, message: str) -> None:
         self.add(ops.RequireOp(condition, message))
+
+    def check(self, condition: SSAValue, failure: Failure, culprit: SSAValue | None = None) -> None:
+        if not constant_of(condition):
+            self.add(ops.CheckOp(condition, failure, culprit))
+
+    def clamp(self, value: SSAValue, first: Index, last: Index) -> Index:
+        """An i32 or an i64 as an index from `first` to `last`."""
+        if isinstance(number := constant_of(value), int):
+            return larger(smaller(Index.of(number), last), first)
+        if (last - first).hi <= 0:
+            return first
+        known = self._known.get((value, first, last))
+        if known is not None:
+            return ops.variable_of(known).index
+        index = self.define(op := ops.ClampOp(value, first, last))
+        self._known[value, first, last] = op.result
+        self._learned.append((value, first, last))
+        return index
 
     def constant(self, number: int | float, value_type: Attribute) -> SSAValue:
         scalar = types.element(value_type)
@@ -233,10 +251,14 @@ class Builder:
         guards = simplified(guards)
         if NEVER not in guards:
             self._writes += 1
-            # Arguments may overlap, so no load of one is shared from before a statement that writes another.
-            while self._outermost_loads and isinstance(buffer.owner, ops.ArgumentOp):
-                self._known.pop(self._outermost_loads.pop(), None)
+            if isinstance(buffer.owner, ops.ArgumentOp):
+                self._forget_arguments()
             self.add(make(guards))
+
+    def _forget_arguments(self) -> None:
+        """Arguments may overlap, so no load of one is shared from before a statement that writes another."""
+        while self._outermost_loads:
+            self._known.pop(self._outermost_loads.pop(), None)
 
     def region(
         self,
@@ -296,11 +318,30 @@ class Builder:
         if trips == 1:
             return body(first, carried) or ()
         return self.region(
-            lambda block, _: ops.ForOp(name, first, end, carried, block, unroll),
+            lambda block, _: ops.ForOp(name, first, end, carried, block, unroll=unroll),
             [(name, first, end)],
             lambda indices, values: body(indices[0], values),
             carried,
         )
+
+    def steps(
+        self, name: str, start: Index, stop: Index, body: Callable[[Index, Values], Values | None], carried: Values = ()
+    ) -> Values:
+        """A `lw.range`, whose body holds statements."""
+        if (stop - start).hi <= 0:
+            return carried
+
+        def statements(indices: list[Index], values: Values) -> Values | None:
+            outer, self._outermost = self._outermost, self.block
+            yielded = body(indices[0], values)
+            self._outermost = outer
+            return yielded
+
+        self._forget_arguments()  # A later statement of the body may write one before the next step.
+        make = partial(ops.RangeOp, name, start, stop, carried)
+        results = self.region(lambda block, _: make(block), [(name, start, stop)], statements, carried)
+        self._writes += 1
+        return results
 
     def tile(
         self,

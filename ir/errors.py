@@ -21,9 +21,22 @@ class IntegerOverflow(InvalidValue, OverflowError):
     pass
 
 
+class DivisionByZero(InvalidValue, ZeroDivisionError):
+    pass
+
+
 class OutOfMemory(Error, MemoryError):
     pass
 
 
 class Unavailable(InvalidValue, RuntimeError):
     """This machine lacks a target, a device or an optional package."""
+
+
+# What `lw.check` can raise, by the name of the built-in.
+CHECKED: dict[str, type[Error]] = {
+    "IndexError": InvalidIndex,
+    "ValueError": InvalidValue,
+    "OverflowError": IntegerOverflow,
+    "ZeroDivisionError": DivisionByZero,
+}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass
 
 from lanewise.ir.arrays import ArrayType
+from lanewise.ir.errors import CHECKED, Error
 from lanewise.ir.index import Var
 
 
@@ -43,9 +45,26 @@ Slot = Size | Scalar | Array
 
 
 @dataclass(frozen=True)
+class Failure:
+    """What a `lw.check` raises. `error` is a key of `errors.CHECKED`."""
+
+    error: str
+    message: str
+
+    @property
+    def status(self) -> int:
+        """What the kernel returns. It follows from the text, so passes may copy or drop checks."""
+        return 2**30 | zlib.crc32(ascii((self.error, self.message)).encode()) >> 2
+
+    def exception(self, culprit: int) -> Error:
+        return CHECKED[self.error](self.message.replace("{}", str(culprit)))
+
+
+@dataclass(frozen=True)
 class Signature:
-    """`messages[k - 1]` is the error of a kernel that returns k."""
+    """A kernel returns k if the requirement with `messages[k - 1]` fails, or the status of one of its `failures`."""
 
     name: str
     slots: tuple[Slot, ...]
     messages: tuple[str, ...] = ()
+    failures: tuple[Failure, ...] = ()

@@ -45,6 +45,8 @@ class KernelPrinter(Printer):
         first_line = self._current_line
         if isinstance(op, ops.SizeOp | ops.ScalarOp | ops.ArrayOp):
             self._name(op.result, op.label)
+        elif isinstance(op, ops.ClampOp):
+            self._name(op.result, op.variables[0].name)
         outer_names = len(self._taken)
         for variable in op.variables if isinstance(op, ops.RegionOp) else ():
             self._name(variable.value, variable.name)

@@ -24,6 +24,7 @@ from lanewise.passes.memory.stream import Stream
 from lanewise.passes.schedule.apply_schedule import ApplySchedule, steps_of
 from lanewise.passes.schedule.steps import Schedule
 from lanewise.passes.stages.fuse import Fuse
+from lanewise.passes.stages.hoist_statements import HoistStatements
 from lanewise.passes.stages.lift_reductions import LiftReductions
 from lanewise.passes.stages.pack import Pack
 from lanewise.passes.stages.pad_operands import PadOperands
@@ -49,6 +50,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     SplitReductions,
     ApplySchedule,  # The nests are now final, so their axes can be named in a schedule.
     Pack,  # The packed order follows the tiles.
+    HoistStatements,  # A constant that was packed inside a `lw.range` must leave it to be packed once.
     Precompute,
     Block,
     JoinLoops,  # This and the next need the accumulators that `block` has made explicit.

@@ -146,14 +146,14 @@ def _runs(parent: Operation, count: int, at: dict[Var, int]) -> Iterator[tuple[O
     """On one thread, with each loop's bounds taken in the middle of the loops around it."""
     for op in parent.regions[0].block.ops:
         yield op, count
-        if isinstance(op, ops.SizeOp):
+        if isinstance(op, ops.SizeOp | ops.ClampOp):
             at[op.variables[0]] = nominal(op.variables[0].index)
         elif isinstance(op, ops.DeriveOp):
             at[op.variables[0]] = int(op.index.evaluate(at))
         elif isinstance(op, ops.ParallelOp):
             at.update(zip(op.variables, (0, int(op.total.evaluate(at)))))
             yield from _runs(op, count, at)
-        elif isinstance(op, ops.ForOp):
+        elif isinstance(op, ops.SequentialOp):
             start, stop = (int(bound.evaluate(at)) for bound in op.bounds)
             at[op.variables[0]] = max((start + stop - 1) // 2, start)
             yield from _runs(op, count * max(stop - start, 0), at)

@@ -93,12 +93,17 @@ def line_of(op: Operation) -> Line | None:
     return (at.filename.data, at.line.data) if isinstance(at, FileLineColLoc) else None
 
 
+def _statements(owner: ops.Op) -> Iterator[Operation]:
+    for op in owner.body.ops:
+        yield from _statements(op) if isinstance(op, ops.RangeOp) else [op]
+
+
 def nests_of(kernel: ops.KernelOp) -> list[Nest]:
     """One for each statement, in order."""
     bounding = bounding_axes(kernel)
     return [
         _nest(band, None, isinstance(op, ops.OnceOp), bounding)
-        for op in kernel.body.ops
+        for op in _statements(kernel)
         for band in (op.body.ops if isinstance(op, ops.OnceOp) else [op])
         if isinstance(band, ops.BandOp)
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 
 from xdsl.ir import Block, SSAValue
 
@@ -12,7 +13,8 @@ from lanewise.backend.llvm.writer import LlvmValue, bits_of, constant, type_text
 from lanewise.backend.targets import is_x86
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.dialect import ops
-from lanewise.ir.index import ZERO, Index, ceil_divide, maximum, minimum
+from lanewise.ir.index import ZERO, Index, Var, ceil_divide, maximum, minimum
+from lanewise.ir.index.bounds import greatest
 from lanewise.ir.target import Target
 
 STACK_BYTES = 32 * 1024
@@ -59,6 +61,21 @@ class CpuEmitter(MemoryEmitter):
             self.refuse(op)
         self._checks += 1
         self._exit_unless(self.values[op.condition], constant("i32", self._checks))
+
+    def emit_check(self, op: ops.CheckOp) -> None:
+        """The caller finds the culprit in the first slot."""
+        function = self.function
+        passed, failed = function.new_label("passed"), function.new_label("failed")
+        function.do(f"br {self.values[op.condition]}, label %{passed}, label %{failed}")
+        function.start_block(failed)
+        if op.culprit is not None:
+            function.do(f"store {self.values[op.culprit]}, ptr %slots, align 1")
+        self._exits.append((constant("i32", op.failure.status), failed))
+        function.do("br label %exit")
+        function.start_block(passed)
+
+    def emit_range(self, op: ops.RangeOp) -> list[LlvmValue]:
+        return self.emit_for(op)
 
     def emit_once(self, op: ops.OnceOp) -> None:
         with self.function.when(self.indices.compare("ne", self._from_context("fill"), 0)):
@@ -150,8 +167,9 @@ class CpuEmitter(MemoryEmitter):
     def _allocate(self, allocations: list[ops.AllocOp]) -> LlvmValue | None:
         """Places a function's scratch on entry, and returns the one heap block that holds what the stack cannot."""
         indices, stack, on_heap = self.indices, 0, []
-        for op in sorted(allocations, key=lambda op: op.array.type.nbytes.hi):
-            size = _whole_lines(op.array.type)
+        layouts = {op: self._at_its_largest(op.array.type) for op in allocations}
+        for op in sorted(allocations, key=lambda op: layouts[op].nbytes.hi):
+            size = _whole_lines(layouts[op])
             if op.array.constant:
                 self.values[op.result] = indices.address(self._from_context("constants"), self.constant_bytes)
                 self.constant_bytes += size
@@ -164,7 +182,7 @@ class CpuEmitter(MemoryEmitter):
             return None
         offsets = [constant("i64", 0)]
         for op in on_heap:
-            end = indices.binary("add", offsets[-1], self._saturated_size(op.array.type))
+            end = indices.binary("add", offsets[-1], self._saturated_size(layouts[op]))
             offsets.append(indices.intrinsic("umin", end, constant("i64", _NO_ALLOCATOR_HAS)))
         function, allocate = self.function, self._from_context("allocate")
         heap = function.emit("ptr", 0, f"call ptr {allocate.name}({self._context}, {offsets[-1]})")
@@ -175,6 +193,16 @@ class CpuEmitter(MemoryEmitter):
         function.start_block(granted)
         self.values.update((op.result, indices.advanced(heap, offset)) for op, offset in zip(on_heap, offsets))
         return heap
+
+    def _at_its_largest(self, layout: ArrayType) -> ArrayType:
+        """Scratch in a `lw.range` may change its shape from step to step."""
+
+        def is_unknown(variable: Var) -> bool:
+            return variable.value not in self.values
+
+        if not any(is_unknown(variable) for extent in layout.shape for variable in extent.variables):
+            return layout
+        return replace(layout, shape=tuple(maximum(greatest(extent, is_unknown), 0) for extent in layout.shape))
 
     def _saturated_size(self, layout: ArrayType) -> LlvmValue:
         """In whole cache lines, at least one. The extents of broadcast arguments can multiply past 64 bits."""

@@ -123,7 +123,7 @@ class GpuEmitter(Emitter):
     def _is_among_first(self, count: int) -> LlvmValue:
         return self.indices.compare("ult", self.indices.resized(self._item, 32), count)
 
-    def emit_for(self, op: ops.ForOp) -> list[LlvmValue]:
+    def emit_for(self, op: ops.SequentialOp) -> list[LlvmValue]:
         """A loop of one trip or none is a branch. A driver's compiler cannot tell, and would unroll it."""
         start, stop = op.bounds
         if not always(start + 1 - stop, effort=4):

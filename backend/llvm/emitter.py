@@ -196,6 +196,11 @@ class Emitter:
             return self.indices.vector(index, lanes, bits)
         return self.indices.resized(self.indices.scalar(index), bits)
 
+    def emit_clamp(self, op: ops.ClampOp) -> LlvmValue:
+        indices = self.indices
+        value = indices.intrinsic("smin", indices.resized(self.values[op.value], 64), indices.scalar(op.last))
+        return indices.intrinsic("smax", value, indices.scalar(op.first))
+
     def emit_test(self, op: ops.TestOp) -> LlvmValue:
         lanes = types.lanes(op.result.type)
         if not lanes:
@@ -203,7 +208,7 @@ class Emitter:
         filling_a_register = 8 * self.target.vector_bytes // (1 << (lanes - 1).bit_length())
         return self.mask(op.guards, lanes, min(max(filling_a_register, 8), 64))
 
-    def emit_for(self, op: ops.ForOp) -> list[LlvmValue]:
+    def emit_for(self, op: ops.SequentialOp) -> list[LlvmValue]:
         start, stop = op.bounds
 
         def body(counter: LlvmValue, carried: list[LlvmValue]) -> list[LlvmValue]:

@@ -38,7 +38,7 @@ from lanewise.ir.dialect.syntax.literals import (
     record_text,
 )
 from lanewise.ir.dialect.syntax.operations import emit, parse_index
-from lanewise.ir.dialect.traits import InKernel
+from lanewise.ir.dialect.traits import InKernel, is_uniform
 from lanewise.ir.index import LARGEST, Var
 from lanewise.ir.signature import Array
 
@@ -132,8 +132,8 @@ class ArrayOp(IndexedOp):
         self.check(self.dtype in arrays.ITEMSIZE, f"there is no dtype {self.dtype[:40]!r}")
         self.check(rank == len(self.strides), f"it has {rank} extents and {len(self.strides)} strides")
         self.check(
-            all(isinstance(value.owner, SizeOp) for value in self.symbols),
-            "its shape and strides may mention only lw.size values",
+            all(map(is_uniform if isinstance(self, AllocOp) else _is_size, self.symbols)),
+            "its shape and strides may mention only lw.size values, or in scratch what no statement changes",
         )
         self.check(all(extent.hi >= 0 for extent in self.shape), "an extent is negative")
         self.check(
@@ -200,6 +200,10 @@ class AllocOp(ArrayOp):
     def verify_(self) -> None:
         super().verify_()
         self.check(not self.constant or InKernel.holds_for(self), "constant scratch must stand directly in the kernel")
+
+
+def _is_size(value: SSAValue) -> bool:
+    return isinstance(value.owner, SizeOp)
 
 
 def array_of(value: SSAValue) -> Array:

@@ -17,6 +17,7 @@ from lanewise.ir.dialect import types
 from lanewise.ir.dialect.accesses import AccessOp
 from lanewise.ir.dialect.attributes import TargetAttr
 from lanewise.ir.dialect.base import Op, data_def, definition, integer_def, text_def
+from lanewise.ir.dialect.data_indices import CheckOp
 from lanewise.ir.dialect.declarations import AllocOp, ArgumentOp, ResultOp, ScalarOp, SizeOp
 from lanewise.ir.dialect.function_types import type_error
 from lanewise.ir.dialect.functions import extracted_lane, function_of, shuffle_mask
@@ -30,7 +31,7 @@ from lanewise.ir.dialect.syntax.literals import (
     record_text,
 )
 from lanewise.ir.dialect.syntax.operations import emit, parse_body, parse_value, print_body
-from lanewise.ir.dialect.traits import InKernel
+from lanewise.ir.dialect.traits import HoldsStatements, InKernel
 from lanewise.ir.signature import Scalar, Signature, Size, Slot
 from lanewise.ir.target import Target
 
@@ -80,7 +81,7 @@ class KernelOp(Op):
     version: int = integer_def()
     stage: str = text_def()
     target: Target = data_def(TargetAttr, optional=True)
-    traits = traits_def(NoTerminator(), IsolatedFromAbove())
+    traits = traits_def(NoTerminator(), IsolatedFromAbove(), HoldsStatements())
 
     def __init__(self, label: str, body: Block, stage: str = "traced", target: Target | None = None) -> None:
         self._build((), (), body, label=label, version=FORMAT_VERSION, stage=stage, target=target)
@@ -96,7 +97,8 @@ class KernelOp(Op):
             elif isinstance(op, ArgumentOp | ResultOp):
                 slots.append(op.array)
         messages = tuple(op.message for op in self.body.ops if isinstance(op, RequireOp))
-        return Signature(self.label, tuple(slots), messages)
+        failures = dict.fromkeys(op.failure for op in self.body.walk() if isinstance(op, CheckOp))
+        return Signature(self.label, tuple(slots), messages, tuple(failures))
 
     def verify_(self) -> None:
         self.check(not _version_problem(self.version), _version_problem(self.version))

@@ -50,7 +50,7 @@ from lanewise.ir.dialect.syntax.operations import (
     print_body,
     print_variable,
 )
-from lanewise.ir.dialect.traits import InKernel
+from lanewise.ir.dialect.traits import AmongStatements, HoldsStatements, InKernel
 from lanewise.ir.index import Index, Var
 from lanewise.ir.plan import AxisPlan
 
@@ -192,25 +192,20 @@ class ReduceOp(BandOp):
         return cls(combiner, plans, extents, new_body(len(names)), parse_type(parser)).with_body(parser, *names)
 
 
-@definition
-class ForOp(RegionOp):
-    """A sequential loop of step one, which carries values from `initial` to its results. `unroll` asks for copies."""
+class SequentialOp(RegionOp):
+    """A loop of step one, in order, which carries values from `initial` to its results."""
 
-    name = "lw.for"
     initial = var_operand_def()
     final = var_result_def()
     label: str = text_def()
     start = index_def()
     stop = index_def()
-    unroll = flag_def()
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
 
     def __init__(
-        self, label: str, start: Index, stop: Index, initial: Sequence[SSAValue], body: Block, unroll: bool = False
+        self, label: str, start: Index, stop: Index, initial: Sequence[SSAValue], body: Block, **flags: bool
     ) -> None:
-        self._build(
-            initial, [value.type for value in initial], body, label=label, start=start, stop=stop, unroll=unroll
-        )
+        self._build(initial, [value.type for value in initial], body, label=label, start=start, stop=stop, **flags)
 
     def _build(self, inputs: Sequence[SSAValue] = (), /, *arguments: Any, **values: Any) -> None:
         super()._build(inputs, *arguments, **values)
@@ -232,7 +227,7 @@ class ForOp(RegionOp):
     def print(self, printer: Printer) -> None:
         emit(printer, " ")
         print_variable(printer, self.body.args[0], self.label)
-        emit(printer, " = ", self.start, " to ", self.stop, " unroll" * self.unroll)
+        emit(printer, " = ", self.start, " to ", self.stop, " unroll" * (isinstance(self, ForOp) and self.unroll))
         for number, (inner, outer) in enumerate(zip(self.body.args[1:], self.initial)):
             emit(printer, ", " if number else " carry(", inner, " = ", outer)
         emit(printer, ")" * bool(self.results))
@@ -251,13 +246,29 @@ class ForOp(RegionOp):
         expect(parser, "=")
         start = parse_index(parser)
         expect(parser, "to")
-        stop, unroll = parse_index(parser), accept(parser, "unroll")
+        stop, flags = parse_index(parser), {"unroll": accept(parser, "unroll")} if issubclass(cls, ForOp) else {}
         if accept(parser, "carry"):
             parser.parse_comma_separated_list(parser.Delimiter.PAREN, carried)
-        op, position = cls(label, start, stop, initial, new_body(1, initial), unroll), parser.pos
+        op, position = cls(label, start, stop, initial, new_body(1, initial), **flags), parser.pos
         if parse_types(parser) != list(op.result_types):
-            parser.raise_error(f"lw.for: its results must be what it carries, {_listed(op.result_types)}", position)
+            parser.raise_error(f"its results must be what it carries, {_listed(op.result_types)}", position)
         return op.with_body(parser, *names)
+
+
+@definition
+class RangeOp(SequentialOp):
+    """A loop of the user's, around whole statements."""
+
+    name = "lw.range"
+    traits = traits_def(AmongStatements(), HoldsStatements())
+
+
+@definition
+class ForOp(SequentialOp):
+    """A loop within one statement. `unroll` asks for copies."""
+
+    name = "lw.for"
+    unroll = flag_def()
 
 
 @lru_cache(256)

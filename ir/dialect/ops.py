@@ -1,31 +1,48 @@
 """Every op of the `lw` dialect, and the xDSL context that its programs need.
 
-Traced IR has the declarations, `lw.require`, `lw.loop`, `lw.reduce`, `lw.read`, `lw.write` and the pure ops. The
-passes turn its loops into `lw.parallel`, `lw.for` and `lw.tile`, and its accesses into `lw.load` and `lw.store`.
+The passes turn the nests of traced IR into `lw.parallel`, `lw.for` and `lw.tile`, and its reads and writes into
+`lw.load` and `lw.store`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, math, vector
-from xdsl.ir import Dialect, Operation
+from xdsl.ir import Block, Dialect, Operation
 
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.accesses import AccessOp, ByteAccessOp, LoadOp, PrefetchOp, ReadOp, StoreOp, WriteOp
 from lanewise.ir.dialect.attributes import BlocksAttr, IndicesAttr, PlansAttr, TargetAttr
 from lanewise.ir.dialect.base import Op, variable_of
+from lanewise.ir.dialect.data_indices import CheckOp, ClampOp
 from lanewise.ir.dialect.declarations import AllocOp, ArgumentOp, ArrayOp, ResultOp, ScalarOp, SizeOp, array_of
 from lanewise.ir.dialect.gpu import DeriveOp, ItemsOp, LaunchOp, SpreadOp
 from lanewise.ir.dialect.kernel import KernelOp, RequireOp, kernel_of
-from lanewise.ir.dialect.loops import BandOp, ForOp, LoopOp, OnceOp, ParallelOp, ReduceOp, RegionOp, TileOp, YieldOp
+from lanewise.ir.dialect.loops import (
+    BandOp,
+    ForOp,
+    LoopOp,
+    OnceOp,
+    ParallelOp,
+    RangeOp,
+    ReduceOp,
+    RegionOp,
+    SequentialOp,
+    TileOp,
+    YieldOp,
+)
+from lanewise.ir.dialect.traits import is_statement
 from lanewise.ir.dialect.values import ApplyOp, IndexOp, TestOp
 
-__all__ = ["AccessOp", "ArrayOp", "BandOp", "ByteAccessOp", "Op", "RegionOp", "SpreadOp"]
-__all__ += ["array_of", "kernel_of", "variable_of"]
+__all__ = ["AccessOp", "ArrayOp", "BandOp", "ByteAccessOp", "Op", "RegionOp", "SequentialOp", "SpreadOp"]
+__all__ += ["array_of", "is_statement", "kernel_of", "variable_of"]
 
 TRACED: tuple[type[Op], ...] = (
     *(KernelOp, SizeOp, ScalarOp, ArgumentOp, ResultOp, AllocOp, RequireOp),
     *(LoopOp, ReduceOp, YieldOp, ReadOp, WriteOp, IndexOp, TestOp, ApplyOp),
+    *(RangeOp, ClampOp, CheckOp),
 )
 LOWERED: tuple[type[Op], ...] = (
     *(ForOp, TileOp, ParallelOp, OnceOp, LoadOp, StoreOp, PrefetchOp),
@@ -47,3 +64,11 @@ def has_effects(op: Operation) -> bool:
     if op.regions:
         return any(has_effects(inner) for inner in op.regions[0].block.ops if not isinstance(inner, YieldOp))
     return not op.results or isinstance(op, SizeOp | ScalarOp | ArgumentOp | ResultOp)
+
+
+def statement_bodies(op: KernelOp | RangeOp) -> Iterator[Block]:
+    """The op's body, and those of the `lw.range`s inside it, outer ones first."""
+    yield op.body
+    for inner in op.body.ops:
+        if isinstance(inner, RangeOp):
+            yield from statement_bodies(inner)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.traits import OpTrait
 from xdsl.utils.exceptions import VerifyException
 
@@ -18,3 +18,27 @@ class InKernel(OpTrait):
     def verify(self, op: Operation) -> None:
         if not self.holds_for(op):
             raise VerifyException("it must stand directly in the kernel")
+
+
+class HoldsStatements(OpTrait):
+    """The ops of its body run one after another on the calling thread, and each nest there is scheduled on its own."""
+
+
+def is_statement(op: Operation) -> bool:
+    parent = op.parent_op()
+    return parent is not None and parent.has_trait(HoldsStatements)
+
+
+def is_uniform(value: SSAValue) -> bool:
+    """Whether no statement changes this `index`: a size, the step of a `lw.range`, or one clamped between them."""
+    owner = value.owner
+    if isinstance(owner, Operation):
+        return owner.name == "lw.size" or (owner.name == "lw.clamp" and is_statement(owner))
+    loop = owner.parent_op()
+    return loop is not None and loop.has_trait(HoldsStatements)
+
+
+class AmongStatements(OpTrait):
+    def verify(self, op: Operation) -> None:
+        if not is_statement(op):
+            raise VerifyException("it must stand directly in the kernel or in a lw.range")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from lanewise.ir.index import Atom, Compound, Index
+from lanewise.ir.index import Atom, Compound, Index, Var
 from lanewise.ir.index.bounds import always
 
 MAX_FACTS = 400
@@ -21,7 +21,7 @@ def follows(goal: Index, facts: Sequence[Index]) -> bool:
 
 def contradictory(facts: Sequence[Index]) -> bool:
     """Whether no integers satisfy all the facts. Only those linked to the first one are used."""
-    linked, reached, rest = [facts[0]], set(facts[0].variables), list(facts[1:])
+    linked, reached, rest = [facts[0]], set(facts[0].variables), [*facts[1:], *_ranges(facts)]
     while near := [fact for fact in rest if not fact.variables or fact.variables & reached]:
         linked += near
         reached.update(*(fact.variables for fact in near))
@@ -41,6 +41,18 @@ def contradictory(facts: Sequence[Index]) -> bool:
             if atom.kind == "%":
                 linked += [_difference(atom.index, rest_of_division), _difference(rest_of_division, atom.index)]
     return _refuted(linked, choices[:MAX_CHOICES])
+
+
+def _ranges(facts: Sequence[Index]) -> list[Index]:
+    """The bounds that are more than numbers, of the variables in the facts and in those bounds."""
+    found: dict[Var, list[Index]] = {}
+    pending = [variable for fact in facts for variable in sorted(fact.variables, key=lambda each: each.serial)]
+    while pending:
+        if (variable := pending.pop()) not in found:
+            ends = (variable.first, 1), (variable.last, -1)
+            found[variable] = [(variable.index - end) * sign for end, sign in ends if end.terms]
+            pending += sorted(variable.first.variables | variable.last.variables, key=lambda each: each.serial)
+    return [bound for bounds in found.values() for bound in bounds]
 
 
 def _quotient(atom: Compound) -> Compound:

@@ -160,6 +160,15 @@ class Machine:
         if not self.values[op.condition]:
             raise InvalidValue(op.message)
 
+    def _check(self, op: ops.CheckOp) -> None:
+        if not self.values[op.condition]:
+            raise op.failure.exception(0 if op.culprit is None else int(self.values[op.culprit]))
+
+    def _clamp(self, op: ops.ClampOp) -> None:
+        value = np.asarray(self.values[op.value], np.int64)
+        index = np.maximum(np.minimum(value, self.index(op.last)), self.index(op.first))
+        self.indices[op.variables[0]] = index if np.ndim(index) else int(index)
+
     def _index(self, op: ops.IndexOp) -> np.ndarray:
         lanes = types.lanes(op.result.type)
         return _filled(np.asarray(self.index(op.index, lanes)).astype(numpy_dtype(op.result.type)), lanes)
@@ -246,7 +255,7 @@ class Machine:
             self.indices[begin], self.indices[end] = 2 * position, np.minimum(2 * position + 2, total)
             self.execute(op.body)
 
-    def _for(self, op: ops.ForOp) -> list[Any]:
+    def _for(self, op: ops.SequentialOp) -> list[Any]:
         start, stop = map(self.index, op.bounds)
         trips, active = stop - start, self.active
         carried = [self.values[value] for value in op.initial]
@@ -262,6 +271,8 @@ class Machine:
             ]
         self.active = active
         return carried
+
+    _range = _for
 
 
 class _Total:

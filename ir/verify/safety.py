@@ -44,7 +44,8 @@ def check_sizes(module: ModuleOp, sizes: Sequence[int]) -> None:
             reach[op.variables[0]] = abs(next(given))
         elif isinstance(op, ops.Op):
             magnitudes = [_magnitude(index, reach) for index in op.expressions]
-            reach.update(zip(op.variables, magnitudes))
+            is_bounded_twice = isinstance(op, ops.RangeOp | ops.ClampOp)
+            reach.update(zip(op.variables, [max(magnitudes)] if is_bounded_twice else magnitudes))
             if isinstance(op, ops.ArrayOp):
                 magnitudes += [block.size + abs(block.stride) for block in op.array.type.blocks]
             if isinstance(op, ops.AllocOp | ops.ResultOp):
@@ -92,7 +93,7 @@ class _Checker:
         for op in owner.body.ops:
             if problem := self._form(op) or self._indices(op, facts):
                 raise InvalidOp(op, problem)
-            if isinstance(op, ops.RequireOp):
+            if isinstance(op, ops.RequireOp | ops.CheckOp):
                 facts = facts + _facts_of(op.condition)
             elif isinstance(op, ops.SizeOp) and op.signed:
                 self._signed.add(op.variables[0])
@@ -104,6 +105,8 @@ class _Checker:
                 accesses += [access] * op.array.written
             elif isinstance(op, ops.BandOp):
                 accesses += self._band(op, axes, facts)
+            elif isinstance(op, ops.RangeOp):
+                self.body(op, axes, facts)
         return accesses
 
     def _band(self, op: ops.BandOp, axes: tuple[Var, ...], facts: list[Index]) -> list[_PlacedAccess]:
@@ -130,6 +133,8 @@ class _Checker:
             return f"it is undefined for some operands; use lw.apply with {_TOTAL}"
         if self._reducing and isinstance(op, ops.WriteOp | ops.LoopOp | ops.AllocOp):
             return "the body of a lw.reduce only computes a value"
+        if isinstance(op, ops.WriteOp | ops.BandOp | ops.ClampOp) and any(map(_follows_elements, op.symbols)):
+            return "only a read can take an index from data that varies within its statement; step with lw.range"
         if isinstance(op, ops.BandOp):
             if not op.plans:
                 return "it needs at least one axis"
@@ -160,6 +165,10 @@ class _Checker:
                 if not follows(extent, self._required):
                     return f"the extent {extent} could be negative; write max({extent}, 0)"
         return None
+
+
+def _follows_elements(symbol: SSAValue) -> bool:
+    return isinstance(symbol.owner, ops.ClampOp) and not ops.is_statement(symbol.owner)
 
 
 def _facts_of(condition: SSAValue) -> list[Index]:

@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.function_types import IDENTITIES
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
+from lanewise.ir.dialect.traits import is_uniform
 from lanewise.ir.index import Index, Var
 from lanewise.passes.core.rebuild import walk
 
@@ -19,12 +20,16 @@ _NOMINAL_EXTENT, _NOMINAL_STRIDE = 1024, 65600
 
 
 def is_size(variable: Var) -> bool:
-    return isinstance(variable.value.owner, ops.SizeOp)
+    """Whether it is the same throughout a statement."""
+    return is_uniform(variable.value)
 
 
 def _nominal_value(variable: Var) -> int:
     if not is_size(variable):
         return 0
+    if not isinstance(variable.value.owner, ops.SizeOp):
+        first = nominal(variable.first)
+        return first + min(max(nominal(variable.last) - first, 0) // 2, _NOMINAL_EXTENT)
     return _NOMINAL_STRIDE if variable.lo < 0 else _NOMINAL_EXTENT
 
 
@@ -72,7 +77,7 @@ def enclosing_axes(op: Operation) -> list[Var]:
 
 def is_private(buffer: SSAValue) -> bool:
     """Whether each iteration of some loop has its own copy of the array."""
-    return isinstance(buffer.owner, ops.AllocOp) and not isinstance(buffer.owner.parent_op(), ops.KernelOp)
+    return isinstance(buffer.owner, ops.AllocOp) and not ops.is_statement(buffer.owner)
 
 
 def memory_of(buffer: SSAValue) -> Hashable:
@@ -93,10 +98,22 @@ def read_in(op: Operation) -> set[SSAValue]:
     return {access.buffer for access in within(op, ops.ReadOp | ops.LoadOp)}
 
 
+def follows_data(op: ops.AccessOp) -> bool:
+    """Whether its place comes from values that change within the statement, and so has no stride along their axes."""
+    return any(isinstance(symbol.owner, ops.ClampOp) and not is_uniform(symbol) for symbol in op.symbols)
+
+
 def bounding_axes(op: Operation) -> set[Var]:
     """The axes on which an extent depends. Their iterations differ in length, so they cannot run in lockstep."""
     extents = [extent for band in within(op, ops.BandOp) for extent in band.extents]
     return {variable for extent in extents for variable in extent.variables if not is_size(variable)}
+
+
+def lookup_axes(kernel: ops.KernelOp) -> set[Var]:
+    """The axes along which some index from data changes."""
+    clamps = list(walk(kernel, ops.ClampOp))
+    axes_of = dependence(kernel) if clamps else {}
+    return {axis for op in clamps for axis in axes_of[op.result]}
 
 
 def unrolled_size(op: Operation) -> int:
@@ -117,12 +134,17 @@ def dependence(kernel: ops.KernelOp) -> dict[SSAValue, frozenset[Var]]:
 
     def visit(parent: Operation) -> None:
         for op in parent.regions[0].block.ops:
+            if isinstance(op, ops.RangeOp):
+                found.update(dict.fromkeys(op.body.args, none))
             if op.regions:
                 visit(op)
             if not op.results:
                 continue
-            if isinstance(op, ops.Op):
-                axes = {v for index in op.expressions for v in index.variables if not is_size(v)}
+            if isinstance(op, ops.RangeOp):
+                result = none
+            elif isinstance(op, ops.Op):
+                varying = (v for index in op.expressions for v in index.variables if not is_size(v))
+                axes = {axis for v in varying for axis in found.get(v.value, (v,))}
                 axes.update(*(found.get(value, none) for value in (*op.inputs, *(op.yielded if op.regions else ()))))
                 axes.update(enclosing_axes(op) if isinstance(op, ops.AllocOp) else ())
                 result = frozenset(axes.difference(op.variables))
@@ -162,7 +184,7 @@ def constant_arrays(kernel: ops.KernelOp) -> set[SSAValue]:
     writers = [buffer for op in kernel.body.ops for buffer in written_in(op)]
     varying: set[SSAValue] = set()
     for op in kernel.body.ops:
-        if isinstance(op, ops.ScalarOp | ops.ReadOp | ops.LoadOp | ops.ReduceOp) or varying.intersection(op.operands):
+        if isinstance(op, ops.ScalarOp | ops.AccessOp | ops.RegionOp) or varying.intersection(op.operands):
             varying.update(op.results)
     for op, written in statements:
         outputs = {buffer for buffer in written if not is_private(buffer)}

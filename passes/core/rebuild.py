@@ -162,6 +162,14 @@ class Rebuilder:
             op.unroll,
         )
 
+    def visit_range(self, op: ops.RangeOp) -> Values:
+        start, stop = self.all_indices(op.bounds)
+        initial = self.all_values(op.initial)
+        return self.b.steps(op.label, start, stop, lambda index, carried: self.enter(op, [index], carried), initial)
+
+    def visit_clamp(self, op: ops.ClampOp) -> None:
+        self.indices[op.variables[0]] = self.b.clamp(self.values[op.value], self.index(op.first), self.index(op.last))
+
     def visit_tile(self, op: ops.TileOp) -> Values:
         return self.b.tile(op.label, op.size, lambda index: self.enter(op, [index]), op.vector, op.combiner)
 

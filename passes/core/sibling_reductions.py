@@ -48,7 +48,7 @@ def sibling_batches(body: Sequence[Operation], key_of: Callable[[Any], Hashable]
             batch.members.append(op)
             batch.read |= read
         written = written_in(op)
-        if isinstance(op.parent_op(), ops.KernelOp) and any(isinstance(each.owner, ops.ArgumentOp) for each in written):
+        if ops.is_statement(op) and any(isinstance(each.owner, ops.ArgumentOp) for each in written):
             waiting = []  # Between statements, it may change any other argument.
         for batch in waiting:
             batch.late.update(() if isinstance(op, arith.ConstantOp) else op.results)

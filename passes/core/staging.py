@@ -18,12 +18,13 @@ from lanewise.passes.core.edges import EdgeGuarding
 
 def statement_of(op: Operation) -> Operation:
     parent = op.parent_op()
-    return op if parent is None or isinstance(parent, ops.KernelOp) else statement_of(parent)
+    return op if parent is None or ops.is_statement(op) else statement_of(parent)
 
 
 def can_stage(value: SSAValue, axes: Sequence[Var] | frozenset[Var]) -> bool:
     """Whether `value` can be computed for all of `axes` before its statement starts."""
-    assert isinstance(value.owner, Operation)
+    if not isinstance(value.owner, Operation):
+        return False
     statement = statement_of(value.owner)
     sources, changing = slice_of(value, statement), written_in(statement)
     return (
@@ -53,7 +54,7 @@ class Staging(EdgeGuarding):
         pass
 
     def visit(self, op: Operation) -> None:
-        if isinstance(op, ops.BandOp) and op.parent is self.kernel.body:
+        if isinstance(op, ops.BandOp) and ops.is_statement(op):
             self.b.location = op.location
             self.prepare(op)
         if op.results and (replacement := self.replaced.get(op.results[0])):
@@ -64,11 +65,12 @@ class Staging(EdgeGuarding):
 
     def recompute(self, value: SSAValue, at: Mapping[Var, Index], scope: Operation | None = None) -> SSAValue:
         """`value` for other indices. What stands outside `scope`, by default its statement, is already built."""
-        assert isinstance(value.owner, Operation)
+        if not isinstance(value.owner, Operation):
+            return self.values[value]
         outer = self.values, self.indices
         self.values, self.indices = dict(self.values), {**self.indices, **at}
         for op in slice_of(value, scope or statement_of(value.owner)):
-            if op.parent is self.kernel.body:
+            if ops.is_statement(op):
                 super().visit(op)
             else:
                 self.visit(op)

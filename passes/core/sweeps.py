@@ -78,6 +78,8 @@ def swept_batches(loop: ops.LoopOp, axes_of: Dependence, copies: int) -> list[li
         return (op.extents, [replace(plan, name="") for plan in accurate_plans(op, axes_of)]) if op in marked else op
 
     kernel = loop.parent_op()
+    while isinstance(kernel, ops.RangeOp):
+        kernel = kernel.parent_op()
     most = 2 * most_accumulators(kernel.target) // copies if isinstance(kernel, ops.KernelOp) else 1
     batch_of = {op: batch for batch in sibling_batches(list(loop.body.ops), key, most) for op in batch}
     batches = (batch_of.get(op, [op]) for op in marked)

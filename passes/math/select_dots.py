@@ -25,6 +25,7 @@ from lanewise.passes.core.analysis import (
     dependence,
     enclosing_axes,
     extent_of,
+    follows_data,
     guarded_term,
     is_contraction,
     is_private,
@@ -51,7 +52,8 @@ class _Factor:
 
     @property
     def load(self) -> ops.LoadOp | None:
-        return self.value.owner if isinstance(self.value.owner, ops.LoadOp) else None
+        load = self.value.owner
+        return load if isinstance(load, ops.LoadOp) and not follows_data(load) else None
 
 
 class _Selector(Staging):

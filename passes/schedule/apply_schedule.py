@@ -16,7 +16,15 @@ from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index, Var
 from lanewise.ir.plan import AxisPlan
-from lanewise.passes.core.analysis import bounding_axes, constant_arrays, dependence, enclosing_axes, within, written_in
+from lanewise.passes.core.analysis import (
+    bounding_axes,
+    constant_arrays,
+    dependence,
+    enclosing_axes,
+    lookup_axes,
+    within,
+    written_in,
+)
 from lanewise.passes.core.operands import operands_of, packable_by_blocks
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.core.sweeps import obstacle_to_sweeping
@@ -92,7 +100,7 @@ class _Steps:
     """Checks a user's steps, one at a time, and turns them into plans."""
 
     def __init__(self, kernel: ops.KernelOp, names: dict[Var, str]) -> None:
-        self.kernel, self.bounding = kernel, bounding_axes(kernel)
+        self.kernel, self.bounding = kernel, bounding_axes(kernel) | lookup_axes(kernel)
         self.band = {axis: op for op in _scheduled(kernel) for axis in op.variables}
         self.plans: Plans = {op: {axis: AxisPlan(names[axis]) for axis in op.variables} for op in _scheduled(kernel)}
         self.names = names = {axis: name for axis, name in names.items() if axis in self.band}
@@ -186,7 +194,7 @@ class _Steps:
 
     def parallel(self, name: str) -> None:
         axis = self._axis(name)
-        legal = [a for a, op in self.band.items() if isinstance(op, ops.LoopOp) and op.parent is self.kernel.body]
+        legal = [a for a, op in self.band.items() if isinstance(op, ops.LoopOp) and ops.is_statement(op)]
         if axis not in legal:
             why = "is reduced" if isinstance(self.band[axis], ops.ReduceOp) else "runs inside another loop"
             raise InvalidValue(f"{name!r} {why}; the axes that threads can share are {self._listed(legal)}")
@@ -202,7 +210,7 @@ class _Steps:
         band = self.band[axis]
         if isinstance(band, ops.ReduceOp):
             legal = sorted({operand.name for operand in operands_of(band, axes_of) if operand.can_pack})
-        elif isinstance(band, ops.LoopOp) and band.parent is self.kernel.body:
+        elif isinstance(band, ops.LoopOp) and ops.is_statement(band):
             legal = sorted({operand.name for _, operand in packable_by_blocks(band, axes_of)})
         else:
             raise InvalidValue(f"{name!r} is neither reduced nor in an outermost loop nest")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from xdsl.ir import Block, Operation, SSAValue
 
 from lanewise.ir.arrays import ArrayType
-from lanewise.ir.builder import Builder
+from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, Var
 from lanewise.ir.plan import AxisPlan
@@ -145,7 +145,8 @@ def groups_in(kernel: ops.KernelOp, wholly: bool, pays: Callable[[Group], bool])
     axes_of, constants = dependence(kernel), constant_arrays(kernel)
     groups: list[Group] = []
     growing = None
-    for op in reversed(list(kernel.body.ops)):
+    for op in reversed([op for body in ops.statement_bodies(kernel) for op in body.ops]):
+        growing = None if op.next_op is None else growing
         if not isinstance(op, ops.LoopOp):
             growing = None if read_in(op) or written_in(op) else growing
             continue
@@ -179,6 +180,10 @@ class _Fuser(Rebuilder):
             leading = [next(axis for axis in op.variables if axis in axes) for axes in group.shared]
             extents = [self.index(extent_of(axis)) for axis in leading]
             self.b.loop([AxisPlan(axis.name) for axis in leading], extents, lambda at: self._fused_body(group, at))
+
+    def visit_range(self, op: ops.RangeOp) -> Values:
+        self.last_write.clear()  # A later step may have written the element again.
+        return super().visit_range(op)
 
     def _fused_body(self, group: Group, at: list[Index]) -> None:
         for alike, index in zip(group.shared, at):
@@ -278,7 +283,7 @@ class _Fuser(Rebuilder):
 
 def fused(kernel: ops.KernelOp, groups_of: Callable[[ops.KernelOp, bool], list[Group]]) -> Builder | None:
     """Statements that share all their axes become one loop first (`wholly`), and can then share some with others."""
-    if sum(isinstance(op, ops.LoopOp) for op in kernel.body.ops) < 2:
+    if sum(isinstance(op, ops.LoopOp) for body in ops.statement_bodies(kernel) for op in body.ops) < 2:
         return None
     built = None
     for wholly in (True, False):

@@ -25,7 +25,7 @@ class _Lifter(Staging):
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
         self.axes_of, self.constants = dependence(kernel), constant_arrays(kernel)
-        self.repeated = [op for op in walk(kernel, ops.ReduceOp) if op.parent is not kernel.body and self._pays(op)]
+        self.repeated = [op for op in walk(kernel, ops.ReduceOp) if not ops.is_statement(op) and self._pays(op)]
 
     def _pays(self, op: ops.ReduceOp) -> bool:
         axes, reads = self.axes_of[op.result], read_in(op)

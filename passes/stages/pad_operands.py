@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
@@ -25,6 +25,7 @@ from lanewise.passes.core.analysis import (
     dependence,
     enclosing_axes,
     extent_of,
+    follows_data,
     guarded_term,
     is_contraction,
     is_size,
@@ -128,6 +129,7 @@ class _Padder(Staging):
         return (
             (bool(read.guards) or (scattered and is_windowed(read.buffer, self.axes_of[read.result])))
             and reuse_of_read(read) >= WORTH_COPYING
+            and not follows_data(read)
             and _border_guards(read) is not None
             and can_stage(read.result, self.axes_of[read.result])
             and _is_in_proportion(read)
@@ -162,7 +164,8 @@ class _Padder(Staging):
         )
 
     def _outside(self, value: SSAValue) -> SSAValue:
-        return self.values[value] if value.owner.parent is self.kernel.body else self.recompute(value, {})
+        is_built = not isinstance(value.owner, Operation) or ops.is_statement(value.owner)
+        return self.values[value] if is_built else self.recompute(value, {})
 
 
 @dataclass(frozen=True)

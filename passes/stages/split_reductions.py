@@ -48,7 +48,7 @@ class _Splitter(Staging):
         super().__init__(kernel)
         self.axes_of, self.constants = dependence(kernel), constant_arrays(kernel)
         self.cuts: dict[ops.ReduceOp, tuple[Var, int]] = {}
-        for statement in kernel.body.ops:
+        for statement in (op for body in ops.statement_bodies(kernel) for op in body.ops):
             inside = statement.body.ops if isinstance(statement, ops.LoopOp) else [statement]
             if any(isinstance(op, ops.LoopOp) for op in inside):
                 continue  # `fuse` found that it has enough rows.

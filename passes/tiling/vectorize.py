@@ -74,6 +74,12 @@ class _Vectorizer(Rebuilder):
     def visit_store(self, op: ops.StoreOp) -> None:
         self.b.store(self.values[op.buffer], self._offset(op), self._spread(self.values[op.value]), self.guards(op))
 
+    def visit_clamp(self, op: ops.ClampOp) -> None:
+        value = self.values[op.value]
+        if types.lanes(value.type) > 1:  # No axis that it follows is a vector axis, so the lanes agree.
+            value = self.b.extract(value, 0)
+        self.indices[op.variables[0]] = self.b.clamp(value, self.index(op.first), self.index(op.last))
+
     def visit_index(self, op: ops.IndexOp) -> SSAValue:
         index = self.index(op.index)
         return self.b.index(index, types.vector(op.result.type, self.lanes) if index.lane else op.result.type)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import json
 import struct
@@ -56,11 +57,14 @@ class Executable:
     def packs(self) -> bool:
         return self._header["constant_bytes"] != [0]
 
-    def run(self, binding: Binding, values: list[Any], threads: int) -> int:
-        """Launches the code on filled slots and returns its status."""
+    def run(self, binding: Binding, values: list[Any], threads: int) -> tuple[int, int]:
+        """Launches the code on filled slots. Returns its status, and the culprit of a check that failed."""
         if self.target.is_gpu:
-            return self._run_on_device(values)
-        slots = b"".join(map(_cell, values))
+            return self._run_on_device(values), 0
+        slots = ctypes.create_string_buffer(b"".join(map(_cell, values)).ljust(8))
+        return self._run_on_host(binding, values, threads, slots), struct.unpack_from("q", slots)[0]
+
+    def _run_on_host(self, binding: Binding, values: list[Any], threads: int, slots: Any) -> int:
         if not self.packs or self.packed(binding, values) is not None:
             return self.launch(threads, self.packed(binding, values))(slots)
         size = _decode(self._header["constant_bytes"], values).constant

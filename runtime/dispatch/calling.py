@@ -51,8 +51,9 @@ class Caller:
         interface, executable = variant.interface, variant.executable()
         threads = self._threads or default_threads()
         values = slots.fill(interface, binding, devices_allowed=executable.target.is_gpu)
-        if status := executable.run(binding, values, threads):
-            interface.fail(status)
+        status, culprit = executable.run(binding, values, threads)
+        if status:
+            interface.fail(status, culprit)
         captures = variant.captures if self._follows_captures else Captures()
         if captures.unguarded:
             return slots.returned(interface, binding, values)

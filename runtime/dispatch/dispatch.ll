@@ -11,9 +11,10 @@ declare void @PyEval_RestoreThread(ptr)
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 declare void @PyErr_Clear()
-declare ptr @PyLong_FromLong(i64)
-declare ptr @PyObject_CallOneArg(ptr, ptr)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare ptr @PyObject_Call(ptr, ptr, ptr)
+
+@int.and.long = private constant [3 x i8] c"iL\00"
 
 ; `table` is a tuple: the list of entries, the fallback, a bytearray for where the last search ended, an empty dict.
 ; An entry is a tuple that starts with its code, which starts with the offset of its first instruction.
@@ -274,7 +275,7 @@ rejected:
   br label %search
 
 launch:
-  ; The entry's second item raises the error for a status.
+  ; The entry's second item raises the error for a status, and for the culprit that a check left in the first slot.
   store i64 %position, ptr %cursor.at
   call void @Py_IncRef(ptr %entry)
   %kernel.at = getelementptr ptr, ptr %code, i64 %a
@@ -292,10 +293,9 @@ succeed:
 raise:
   %raiser.at = getelementptr ptr, ptr %code.at, i64 1
   %raiser = load ptr, ptr %raiser.at
-  %status.wide = sext i32 %status to i64
-  %status.object = call ptr @PyLong_FromLong(i64 %status.wide)
-  %nothing = call ptr @PyObject_CallOneArg(ptr %raiser, ptr %status.object)
-  call void @Py_DecRef(ptr %status.object)
+  %slots = inttoptr i64 %b to ptr
+  %culprit = load i64, ptr %slots
+  %nothing = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %raiser, ptr @int.and.long, i32 %status, i64 %culprit)
   br label %finish
 finish:
   %outcome = phi ptr [%result, %succeed], [%nothing, %raise]

@@ -128,10 +128,13 @@ class Interface:
             self.check_sizes(list(binding.sizes.values()))
         return binding
 
-    def fail(self, status: int) -> NoReturn:
+    def fail(self, status: int, culprit: int = 0) -> NoReturn:
         """Raises the error of a kernel that returned `status`."""
         if status < 0:
             raise OutOfMemory(f"{self.signature.name} cannot allocate its scratch memory")
+        for failure in self.signature.failures:
+            if failure.status == status:
+                raise failure.exception(culprit)
         error = self.errors[status - 1] if status <= len(self.errors) else InvalidValue
         raise error(self.signature.messages[status - 1])
 

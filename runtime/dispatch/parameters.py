@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -35,8 +36,9 @@ class Call:
 class Parameters:
     """Those before `*` take run-time values and those after it compile-time ones. `out` is reserved."""
 
-    def __init__(self, name: str, signature: inspect.Signature) -> None:
+    def __init__(self, name: str, signature: inspect.Signature, function: Any = None) -> None:
         self.name, self.signature = name, signature
+        self._function, self._defaults = function, _defaults_of(function)
         kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
         self.array_keywords = {
             "out",
@@ -45,6 +47,9 @@ class Parameters:
         self._forms: dict[tuple[int, tuple[str, ...]], tuple[dict[str, Place], list[str], list[str]]] = {}
 
     def match(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+        defaults = _defaults_of(self._function)
+        if len(defaults) != len(self._defaults) or any(map(operator.is_not, defaults, self._defaults)):
+            self.signature, self._forms, self._defaults = inspect.signature(self._function), {}, defaults
         form = len(args), tuple(kwargs)
         if form not in self._forms:
             self._forms[form] = self._locate(*form)
@@ -81,6 +86,11 @@ class Parameters:
             places.update({key: place for key, place in found.items() if place is not None})
             (run_time if parameter.kind < parameter.KEYWORD_ONLY else compile_time).extend(found)
         return places, run_time, compile_time
+
+
+def _defaults_of(function: Any) -> list[Any]:
+    keywords = getattr(function, "__kwdefaults__", None) or {}
+    return [getattr(function, "__defaults__", None), *keywords, *keywords.values()]
 
 
 def _outputs(out: Any) -> tuple[CallOperand | None, ...] | None:

@@ -135,6 +135,14 @@ def test_a_compile_time_object_is_followed(target):
         assert counts(lambda: (f(X), f(X, o=given))) == (0, 0, 0)
 
 
+def test_a_kernels_own_defaults_are_followed():
+    f = lw.kernel(lambda x, a=1.0, *, b=1.0: x * a + b)
+    for a, b in ((1.0, 1.0), (5.0, 1.0), (5.0, 3.0)):
+        f.function.__defaults__, f.function.__kwdefaults__["b"] = (a,), b
+        agree(f, X)
+        assert counts(lambda: f(X)) == (0, 0, 0)
+
+
 def test_a_default_that_is_changed_in_place_is_followed():
     default = [1.0]
     f = lw.kernel(lambda x, *, table=default: x * table[0])

@@ -44,26 +44,34 @@ lw.kernel "every_op" version 1 {
     }
     lw.write %2, %y[%i, %j] : f32
   }
+  %5 = lw.range %t = 1 to %n carry(%6 = %a) : f32 {
+    %7 = lw.read %w[%t mod 20] : i8
+    %8 = arith.extsi %7 : i8 to i64
+    lw.check %0, IndexError "{} is too far", %8
+    %p = lw.clamp %8 in 0 to %t
+    %9 = lw.read %x[%p, 0] : f32
+    lw.yield %9
+  }
   lw.parallel %begin, %end in %n work 100 * %n {
     lw.for %i = %begin to %end {
-      %5 = vector.broadcast %a : f32 to vector<4xf32>
-      %6 = lw.for %k = 0 to 5 unroll carry(%7 = %5) : vector<4xf32> {
+      %10 = vector.broadcast %a : f32 to vector<4xf32>
+      %11 = lw.for %k = 0 to 5 unroll carry(%12 = %10) : vector<4xf32> {
         lw.prefetch %y[128 * %i + 512]
-        %8 = lw.load %y[128 * %i + 16 * %k + 4 * lane] if 4 * %k + lane < 19 : vector<4xf32>
-        %9 = arith.addf %7, %8 : vector<4xf32>
-        lw.yield %9
+        %13 = lw.load %y[128 * %i + 16 * %k + 4 * lane] if 4 * %k + lane < 19 : vector<4xf32>
+        %14 = arith.addf %12, %13 : vector<4xf32>
+        lw.yield %14
       }
-      %10 = arith.constant dense<[0.1, -0.0, inf, nan]> : vector<4xf32>
-      %11 = vector.shuffle %6, %10 [1, 4, -1] : vector<4xf32>, vector<4xf32>
-      %12 = vector.extract %11[1] : f32 from vector<3xf32>
-      %13 = lw.tile addf %l < 4 vector : f32 {
-        %14 = lw.index %l + %i : i32
-        %15 = arith.sitofp %14 : i32 to f32
-        lw.yield %15
+      %15 = arith.constant dense<[0.1, -0.0, inf, nan]> : vector<4xf32>
+      %16 = vector.shuffle %11, %15 [1, 4, -1] : vector<4xf32>, vector<4xf32>
+      %17 = vector.extract %16[1] : f32 from vector<3xf32>
+      %18 = lw.tile addf %l < 4 vector : f32 {
+        %19 = lw.index %l + %i : i32
+        %20 = arith.sitofp %19 : i32 to f32
+        lw.yield %20
       }
-      %16 = arith.cmpf olt, %12, %13 : f32
-      %17 = arith.select %16, %12, %13 : f32
-      lw.store %17, %y[128 * %i] : f32
+      %21 = arith.cmpf olt, %17, %18 : f32
+      %22 = arith.select %21, %17, %18 : f32
+      lw.store %22, %y[128 * %i] : f32
     }
   }
 }

@@ -16,7 +16,7 @@ def sibling_loads(block: Block) -> list[list[ops.AccessOp]]:
     """Loads of one type from one array with no write to it between them, in groups that need lowering."""
     groups: dict[Hashable, list[ops.AccessOp]] = {}
     writes: Counter[Hashable] = Counter()
-    regions, is_outermost = 0, isinstance(block.parent_op(), ops.KernelOp)
+    regions, is_outermost = 0, isinstance(block.parent_op(), ops.KernelOp | ops.RangeOp)
     for op in block.ops:
         regions += bool(op.regions)
         if isinstance(op, ops.StoreOp):
@@ -31,7 +31,7 @@ def sibling_stores(block: Block) -> list[list[ops.AccessOp]]:
     """Stores that need lowering and lie constant distances apart, with no other access to the array between them."""
     groups: list[list[ops.AccessOp]] = []
     open_groups: dict[Hashable, tuple[Hashable, list[ops.AccessOp]]] = {}
-    is_outermost = isinstance(block.parent_op(), ops.KernelOp)
+    is_outermost = isinstance(block.parent_op(), ops.KernelOp | ops.RangeOp)
     for op in block.ops:
         if op.regions or isinstance(op, ops.RequireOp):
             open_groups.clear()
