@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import lanewise as lw
+from lanewise.primitives._narrow import narrowed_like, widened
 from lanewise.primitives._types import Array
 
 
@@ -23,14 +24,16 @@ def elu(x: Array) -> Array:
 @lw.kernel
 def gelu(x: Array) -> Array:
     """x · Φ(x), where Φ is the normal distribution's cumulative function."""
-    return 0.5 * x * (1 + lw.erf(x * math.sqrt(0.5)))
+    v = widened(x)
+    return narrowed_like(x, 0.5 * v * (1 + lw.erf(v * math.sqrt(0.5))))
 
 
 @lw.kernel
 def gelu_tanh(x: Array) -> Array:
     """GELU's tanh approximation."""
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
-    return x * lw.sigmoid(2 * math.sqrt(2 / math.pi) * lw.fma(0.044715 * x * x, x, x))
+    v = widened(x)
+    return narrowed_like(x, v * lw.sigmoid(2 * math.sqrt(2 / math.pi) * lw.fma(0.044715 * v * v, v, v)))
 
 
 @lw.kernel

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.dsl.tracing.traced import Traced
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.numpy_types import as_dtype
+from lanewise.primitives._narrow import NARROW_FLOATS
 
-FLOATS = ("float32", "float64", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
+FLOATS = ("float32", "float64", *NARROW_FLOATS)
 
 
 def rank(value: Any) -> int:
@@ -56,7 +56,7 @@ def check_scalars(**values: Any) -> None:
 
 
 def check_integer(name: str, value: Any, least: int) -> int:
-    if isinstance(value, Traced) or not isinstance(value, Integral):
+    if not isinstance(value, Integral):
         raise InvalidType(f"{name} must be an integer, not {value!r}")
     if int(value) < least:
         raise InvalidValue(f"{name} must be at least {least}, not {value}")
@@ -65,7 +65,7 @@ def check_integer(name: str, value: Any, least: int) -> int:
 
 def check_number(name: str, value: Any) -> float:
     """A compile-time number as a Python float, which leaves the type of the result alone."""
-    if isinstance(value, Traced) or not isinstance(value, Real):
+    if not isinstance(value, Real):
         raise InvalidType(f"{name} must be a number, not {value!r}")
     return float(value)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.primitives._checks import FLOATS, check_array, check_integer, check_number, check_scalars, check_shape
+from lanewise.primitives._narrow import narrowed_like, widened
 from lanewise.primitives._types import Array, Scalar
 
 
@@ -23,6 +24,7 @@ def _check(x: Any, alpha: Any, k: Any, size: Any, beta: Any) -> tuple[int, float
 
 def _typed_as(x: Any, y: Any) -> Any:
     """A NumPy scalar for alpha or k must not widen the result."""
+    y = narrowed_like(x, y)
     return y if y.dtype == x.dtype else y.astype(x.dtype)
 
 
@@ -38,7 +40,7 @@ def _window(x: Any, size: int, before: int, within: bool) -> tuple[Any, tuple[An
 
 def _omega(x: Any, alpha: Any, k: Any, size: int, within: bool) -> Any:
     near, window = _window(x, size, (size - 1) // 2, within)
-    omega = lw.fma(alpha / size ** len(window), (near * near).sum(window), k)
+    omega = lw.fma(widened(alpha) / size ** len(window), widened(near * near).sum(window), k)
     return lw.array(omega, *x.axes("n c h w"))
 
 
@@ -88,4 +90,4 @@ def lrn_backward(
     # The windows that hold i form the mirror image of i's own window.
     near, window = _window(x * direct / omega, size, size // 2, within)
     through_omega = lw.array(near.sum(window), *x.axes("n c h w"))
-    return lw.fma(-2 * beta / size ** len(window) * alpha * x, through_omega, direct).astype(x.dtype)
+    return lw.fma(-2 * beta / size ** len(window) * widened(alpha) * widened(x), through_omega, direct).astype(x.dtype)

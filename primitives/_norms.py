@@ -4,6 +4,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.primitives._checks import FLOATS, check_array, check_number, check_shape
+from lanewise.primitives._narrow import narrowed_like, widened
 from lanewise.primitives._types import Array
 
 
@@ -23,6 +24,10 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
 
 
+def _inverse_root(square: Array, eps: float) -> Array:
+    return narrowed_like(square, lw.rsqrt(widened(square) + check_number("eps", eps)))
+
+
 @lw.kernel
 def layer_norm(x: Array, scale: Array, shift: Array, *, eps: float = 1e-5) -> Array:
     """(x − mean) / √(variance + eps) · scale + shift, over the last axis."""
@@ -33,7 +38,7 @@ def layer_norm(x: Array, scale: Array, shift: Array, *, eps: float = 1e-5) -> Ar
     first = x[..., :1]
     centred = x - (first + (x - first).mean(axis=-1, keepdims=True))
     variance = np.square(centred).mean(axis=-1, keepdims=True)
-    return lw.fma(centred * lw.rsqrt(variance + check_number("eps", eps)), scale, shift)
+    return lw.fma(centred * _inverse_root(variance, eps), scale, shift)
 
 
 @lw.kernel
@@ -41,4 +46,4 @@ def rms_norm(x: Array, scale: Array, *, eps: float = 1e-6) -> Array:
     """x / √(mean(x²) + eps) · scale, over the last axis."""
     check_array("x", x, types=FLOATS)
     check_shape("scale", scale, x.shape[-1:], "the shape of a row of x")
-    return x * lw.rsqrt(np.square(x).mean(axis=-1, keepdims=True) + check_number("eps", eps)) * scale
+    return x * _inverse_root(np.square(x).mean(axis=-1, keepdims=True), eps) * scale

@@ -7,6 +7,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.ir.errors import InvalidValue
 from lanewise.primitives._checks import check_array, check_number
+from lanewise.primitives._narrow import narrowed_like, widened
 from lanewise.primitives._types import Array
 
 FOLDS: dict[str, Callable[..., Array]] = {"sum": np.sum, "mean": np.mean, "max": np.max, "min": np.min, "mul": np.prod}
@@ -40,6 +41,7 @@ def reduce(
     lw.require(0 < p < np.inf, f"p must be positive and finite, not {p}")
     if x.dtype.kind in "biu":
         x = x.astype(np.float64)
-    total = (np.square(x) if p == 2 else np.abs(x) ** p).sum(axis=axis, keepdims=keepdims)
+    v = widened(x)
+    total = (np.square(v) if p == 2 else np.abs(v) ** p).sum(axis=axis, keepdims=keepdims)
     total = np.maximum(total, eps) if op.endswith("max") else total + eps
-    return total if "power_p" in op else total ** (1 / p)
+    return narrowed_like(x, total if "power_p" in op else total ** (1 / p))

@@ -11,7 +11,6 @@ import numpy as np
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, Typing, computed_as, integer_range, kind
 from lanewise.dsl.graph.nodes import AxisVar, Node
 from lanewise.dsl.graph.recording import active
-from lanewise.dsl.tracing.callers import written_by_user
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import IntegerOverflow
 from lanewise.ir.index import Index
@@ -71,9 +70,9 @@ def zero(dtype: str) -> Node:
 def operand(term: Term, dtype: str) -> Node:
     """The term as arithmetic in `dtype` takes it: a narrow float is held as float32.
 
-    A Python scalar is first rounded to it, as in NumPy. The library's formulas keep theirs, such as `eps`, in float32.
+    A Python scalar is first rounded to it, as in NumPy.
     """
-    if term.weak and dtype in NARROW_FLOATS and term.node.invariant and written_by_user():
+    if term.weak and dtype in NARROW_FLOATS and term.node.invariant:
         term = narrowed(term, dtype)
     if term.weak and kind(term.dtype) in "iu" and kind(dtype) in "iu":
         _check_fit(term, dtype)
