@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.dsl.captures.messages import message_sink
 from lanewise.dsl.graph.nodes import Node, reachable
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.numpy import arithmetic
@@ -45,6 +46,7 @@ def array(value: Any, *axes: Any) -> Any:
     return Tensor.of_formula(strong(element.term), variables, tuple(each.name for each in axes))
 
 
+@message_sink
 def require(condition: Any, message: str) -> None:
     """Raises a ValueError with `message`, before anything is written, unless a test on scalars and extents holds."""
     graph = active()

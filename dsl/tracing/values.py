@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import sys
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.dsl import limits
+from lanewise.dsl.captures.messages import only_in_messages
 from lanewise.dsl.dtypes import DTYPES, kind
 from lanewise.dsl.graph.nodes import AxisVar, Node
 from lanewise.dsl.graph.recording import ACTIVE, Graph, active
@@ -154,17 +157,22 @@ class Value(Traced):
         raise InvalidType("a scalar or indexed value has no length")
 
     def __repr__(self) -> str:
-        return repr(self._number()) if self._is_live_number and asked_by_user() else self._described()
+        return repr(self._number()) if self._shows_number(sys._getframe(1)) else self._described()
 
     def __str__(self) -> str:
-        return str(self._number()) if self._is_live_number and asked_by_user() else repr(self)
+        return str(self._number()) if self._shows_number(sys._getframe(1)) else self._described()
 
     def __format__(self, spec: str) -> str:
-        return format(self._number(), spec) if spec or (self._is_live_number and asked_by_user()) else repr(self)
+        if self._shows_number(sys._getframe(1)) or (spec and not only_in_messages(sys._getframe(1))):
+            return format(self._number(), spec)
+        return self._described()
 
-    @property
-    def _is_live_number(self) -> bool:
-        return self.sample is not None and self.graph is ACTIVE.get()
+    def _shows_number(self, reader: FrameType) -> bool:
+        """An extent that `dynamic=` asked for shows its name. So does any in a message, to stay dynamic."""
+        if self.sample is None or self.graph is not ACTIVE.get():
+            return False
+        variables = self.sample.variables
+        return not variables or (variables <= self.graph.sizes.automatic and not only_in_messages(reader))
 
     def _described(self) -> str:
         if (index := self.term.affine) is not None:
@@ -189,7 +197,7 @@ class Axis(Value):
     def extent(self) -> Any:
         return as_extent(self.variable.extent)
 
-    def __repr__(self) -> str:
+    def _described(self) -> str:
         return self.name
 
 
