@@ -195,7 +195,6 @@ class Shadow:
             self._reads.escape(key, container)
 
     def _match_class(self, step: Step, subject: Any, kind: Any, names: Any) -> None:
-        scalars.check_instance(subject, kind)
         self._reads.escape(subject)
 
     def _operator(self, step: Step, *operands: Any) -> list[Any]:
@@ -239,7 +238,6 @@ class Shadow:
             scalars.check_type(first)
             return reads.escape(first) if type(first) is Unknown else reads.class_of(first)
         if callee is isinstance and count == 2 and type(first) is not Unknown:
-            scalars.check_instance(*arguments)
             reads.class_of(first)
             reads.special(arguments[1], "__instancecheck__")
             return UNKNOWN

@@ -1,4 +1,4 @@
-"""Refuses the tests of type and identity that would answer for a run-time scalar's stand-in, not for the scalar."""
+"""Refuses the tests of exact type and identity that would answer for a run-time scalar's stand-in."""
 
 from __future__ import annotations
 
@@ -30,17 +30,6 @@ def check_identity(a: Any, b: Any) -> None:
 def check_type(thing: Any) -> None:
     if is_scalar(thing):
         raise _refusal("`type`")
-
-
-def check_instance(thing: Any, classes: Any) -> None:
-    if thing is COMPUTED or type(classes) is Unknown or not is_scalar(thing):
-        return
-    try:
-        differs = isinstance(_type_of(thing)(0), classes) != isinstance(thing, classes)
-    except TypeError:  # The kernel's own test says what is wrong with the classes.
-        return
-    if differs:
-        raise _refusal("`isinstance` and `match`")
 
 
 def _type_of(scalar: Value) -> type:

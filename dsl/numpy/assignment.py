@@ -10,14 +10,14 @@ import numpy as np
 from lanewise.dsl.dtypes import NARROW_FLOATS
 from lanewise.dsl.graph.nodes import AxisVar, Buffer, Node
 from lanewise.dsl.numpy.indexing import element_indices, entries_of, enumerated, selects_element, sliced
+from lanewise.dsl.planning.collisions import may_repeat
 from lanewise.dsl.tracing.layouts import lay_out
 from lanewise.dsl.tracing.operands import check_broadcasts_to, indexed, traced
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term, stored
 from lanewise.dsl.tracing.values import Value, listed
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
-from lanewise.ir.index import ZERO, Atom, Compound, Index, Var
-from lanewise.ir.index.bounds import always
+from lanewise.ir.index import ZERO, Index
 
 
 def set_item(array: Tensor, key: Any, thing: Any) -> None:
@@ -120,29 +120,7 @@ def _memory(array: Tensor) -> Buffer:
 
 def _is_injective(indices: Sequence[Index], axes: frozenset[AxisVar]) -> bool:
     """Whether different points of the axes give different elements."""
-    unknown: set[Var] = {axis for axis in axes if axis.extent.hi > 1}
-    known: set[Atom] = set()
-    for _ in range(len(unknown)):
-        for index in indices:
-            known.update(_digits(index, unknown))
-        for atom in known:
-            if isinstance(atom, Var):
-                unknown.discard(atom)
-            elif atom.kind == "%" and Compound("//", atom.left, atom.right, 0, 0) in known:
-                unknown.difference_update(_digits(atom.left, unknown))
-    if not unknown or any(axis.extent == 0 for axis in axes):
+    if not may_repeat(indices, axes) or any(axis.extent == 0 for axis in axes):
         return True
     points = enumerated(indices, axes)
     return bool(points) and np.unique(np.stack(points), axis=1).shape[1] == points[0].size
-
-
-def _digits(index: Index, unknown: set[Var]) -> list[Atom]:
-    """The unknown terms of an index, if its value decides them as a number decides its digits."""
-    digits = [(abs(factor), atom) for atom, factor in index.terms.items() if atom.variables & unknown]
-    digits.sort(key=lambda digit: digit[0])
-    span = ZERO
-    for factor, atom in digits:
-        if not always(factor - 1 - span):
-            return []
-        span += (atom.last if isinstance(atom, Var) else Index.of(atom.hi - atom.lo)) * factor
-    return [atom for _, atom in digits]

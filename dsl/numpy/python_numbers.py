@@ -18,7 +18,7 @@ from lanewise.dsl.graph.recording import active
 from lanewise.dsl.numpy.arithmetic import as_number, astype, call, operate, where
 from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS
 from lanewise.dsl.tracing.terms import Term, literal, operand
-from lanewise.ir.errors import IntegerOverflow, InvalidType, InvalidValue
+from lanewise.ir.errors import DivisionByZero, IntegerOverflow, InvalidType, InvalidValue
 from lanewise.ir.index import Index, product
 
 # Every integer up to this magnitude is a float64.
@@ -49,10 +49,6 @@ _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 _GROWING: tuple[np.ufunc, ...] = (np.add, np.subtract, np.multiply, np.floor_divide, np.power, np.left_shift)
 _GROWING += (np.negative, np.absolute, np.invert)
 _SHIFTS = (np.left_shift, np.right_shift)
-
-
-class DivisionByZero(InvalidValue, ZeroDivisionError):
-    pass
 
 
 def in_python(ufunc: np.ufunc) -> Callable[..., Any]:
