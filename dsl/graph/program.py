@@ -36,8 +36,8 @@ class Source(NamedTuple):
 class Program:
     """`sources` and `buffers` run parallel to the signature's slots, and `errors` to its messages.
 
-    The program serves only sizes for which all `conditions` are at least zero. The (written, other) slots in
-    `disjoint` must not overlap, and those in `in_place` may overlap only by being the very same elements.
+    The program serves only sizes for which all `conditions` are at least zero. No slot in `written` may overlap
+    another in `used`, except that the (written, other) pairs of `in_place` may be the very same elements.
     """
 
     signature: Signature
@@ -47,7 +47,8 @@ class Program:
     captured: tuple[Any, ...]
     conditions: tuple[Index, ...]
     errors: tuple[type[Exception], ...]
-    disjoint: tuple[tuple[int, int], ...]
+    written: frozenset[int]
+    used: frozenset[int]
     in_place: tuple[tuple[int, int], ...]
     captures: Captures
     buffers: tuple[Buffer | None, ...]
@@ -90,7 +91,7 @@ def assemble(
     for each in declared:
         slots.append(array_of(each) if isinstance(each, Buffer) else each)
         sources.append(Source(each.role, each.key) if isinstance(each, Buffer) else Source("argument", each.name))
-    disjoint, in_place = ([], []) if graph.overlapping else overlaps(plan, list(numbers))
+    written, used, in_place = ([], [], []) if graph.overlapping else overlaps(plan, list(numbers))
     return Program(
         signature=Signature(name, tuple(slots), tuple(check.message for check in graph.checks)),
         sources=tuple(sources),
@@ -99,8 +100,9 @@ def assemble(
         captured=tuple(constant for constant, _ in graph.captured.values()),
         conditions=tuple(conditions),
         errors=tuple(check.error for check in graph.checks),
-        disjoint=tuple((numbers[written], numbers[other]) for written, other in disjoint),
-        in_place=tuple((numbers[written], numbers[other]) for written, other in in_place),
+        written=frozenset(numbers[buffer] for buffer in written),
+        used=frozenset(numbers[buffer] for buffer in used),
+        in_place=tuple((numbers[target], numbers[other]) for target, other in in_place),
         captures=captures,
         buffers=(*[None] * len(origins), *(each if isinstance(each, Buffer) else None for each in declared)),
         plan=plan,

@@ -12,7 +12,6 @@ statement that writes one.
 from __future__ import annotations
 
 import bisect
-import itertools
 from collections.abc import Hashable, Sequence
 
 from lanewise.dsl.graph.nodes import Buffer
@@ -24,11 +23,10 @@ Pairs = list[tuple[Buffer, Buffer]]
 _MOST_TWINS = 16  # Of one input. Keeps the work linear in the number of arrays.
 
 
-def overlaps(plan: Plan, buffers: Sequence[Buffer]) -> tuple[Pairs, Pairs]:
-    """Two lists of (written, other), which grow no faster than the number of arrays.
+def overlaps(plan: Plan, buffers: Sequence[Buffer]) -> tuple[list[Buffer], list[Buffer], Pairs]:
+    """The arrays that are written, those that are used, and the (written, other) pairs that may coincide exactly.
 
-    No array on the left of the first list may overlap another that is anywhere on its right, except that the pairs
-    of the second may coincide exactly.
+    Those pairs aside, no written array may overlap another that is used.
     """
     last_reads: dict[Buffer, tuple[int, set[tuple[Index, ...]]]] = {}
     stores: dict[Buffer, list[tuple[int, Access]]] = {}
@@ -56,7 +54,7 @@ def overlaps(plan: Plan, buffers: Sequence[Buffer]) -> tuple[Pairs, Pairs]:
         for time, target in alike[first : first + _MOST_TWINS]:
             if time > last_read or indices == {target.indices}:
                 in_place.append((target.buffer, other))
-    return list(zip(itertools.cycle(written), used)), in_place
+    return written, used, in_place
 
 
 def _form(buffer: Buffer) -> Hashable:

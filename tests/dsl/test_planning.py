@@ -169,4 +169,4 @@ def test_tracing_imports_no_xdsl_and_gives_every_process_one_digest():
 def test_aliasing_facts(function, in_place):
     program = trace(function, {"x": MATRIX}, out=[MATRIX])
     assert program.in_place == ((1, 0),) * in_place
-    assert program.disjoint == ((1, 0), (1, 1))
+    assert (program.written, program.used) == ({1}, {0, 1})
