@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from lanewise.build import Build
 from lanewise.compiled import Compiled
 from lanewise.dsl.trace import inline, tracing
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.target import Target
 from lanewise.passes.schedule.steps import Schedule, Step
+from lanewise.pickling import findable, named_like
 from lanewise.runtime.arrays import overlap
 from lanewise.runtime.arrays.foreign import Views
 from lanewise.runtime.arrays.pytorch import outside_dynamo
@@ -111,7 +112,7 @@ class Kernel:
         """Code for arguments like these, without running it. A `lw.spec` may stand in for an array."""
         options = self._options
         variant, _ = self._trace(args, kwargs, resolve_target(options.target))
-        return Compiled(variant, self._parameters, options.target, options.threads)
+        return Compiled(Build(variant, self._parameters, options.threads), options.target)
 
     @outside_dynamo
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -139,16 +140,16 @@ class Kernel:
         with COMPILING:
             from lanewise.tuning.search import tune
 
-        return tune(self, args, kwargs, seconds)
+        def compile_with(schedule: Schedule | None) -> Compiled:
+            return self.options(schedule=schedule).compile(*args, **kwargs)
+
+        options = self._options
+        target = resolve_target(options.target, to_run=True)
+        return self.options(schedule=tune(compile_with, args, kwargs, target, options.schedule, seconds))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the function and the options travel, so each process compiles for its own CPU."""
-        function: Any = self.function
-        # The decorator has taken the function's name, so pickle must find it through the kernel.
-        owner = _named_like(function)
-        if isinstance(owner, Kernel) and owner.function is function:
-            function.__qualname__ = function.__qualname__.removesuffix(".__wrapped__") + ".__wrapped__"
-        return _unpickle, (function, self._options)
+        return _unpickle, (findable(self.function), self._options)
 
     def __repr__(self) -> str:
         changed = "".join(f" {name}={value!r}" for name, value in vars(self._options).items() if value is not None)
@@ -196,17 +197,9 @@ def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)
 
 
-def _named_like(function: Any) -> Any:
-    """Whatever now has the function's name in its module."""
-    found: Any = sys.modules.get(getattr(function, "__module__", None) or "")
-    for name in getattr(function, "__qualname__", "").removesuffix(".__wrapped__").split("."):
-        found = getattr(found, name, None)
-    return found
-
-
 def _unpickle(function: Callable[..., Any], options: Options) -> Kernel:
     """A worker that is sent a module's kernel with every task gets the one that it has already compiled."""
-    known = _named_like(function)
+    known = named_like(function)
     if isinstance(known, Kernel) and known.function is function and known._options == options:
         return known
     return Kernel(function, options)

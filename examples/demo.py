@@ -45,7 +45,7 @@ def main():
     print_text("\n".join([*(line[:116] for line in lines[:30]), f"  ... and {len(lines[30:])} more lines"]), CODE)
 
     heading("4. Its inner loop")
-    print_text(hot_loop_text(compiled), CODE)
+    print_text(hot_loop_text(compiled.build), CODE)
 
     heading("5. In words")
     print_text(compiled.explain())

@@ -29,9 +29,8 @@ def main():
     module = dialect.parse(normalize.compile(x).ir())
     PatternRewriteWalker(MultiplyByReciprocalRoot()).rewrite_module(module)
     dce(module)
-    module.verify()
 
-    rewritten = lw.from_ir(dialect.to_text(module))
+    rewritten = lw.from_ir(module)
     print(rewritten.ir())
     assert "arith.divf" not in rewritten.ir()
     np.testing.assert_allclose(rewritten(x), normalize(x), rtol=1e-6)

@@ -108,6 +108,12 @@ def to_text(module: ModuleOp, locations: bool = False) -> str:
     return KernelPrinter(locations).text_of(ops.kernel_of(module))
 
 
+def verified_text(module: ModuleOp) -> str:
+    """The text of a module that a user's own pass may have left invalid."""
+    verify(module)
+    return to_text(module)
+
+
 def from_text(text: str, name: str = "<ir>") -> ModuleOp:
     """The verified module. `name` stands for the text in errors and in the locations of its ops."""
     if not isinstance(text, str):

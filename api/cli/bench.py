@@ -25,7 +25,7 @@ _NEAR_THE_LIMIT = 0.7
 def bench(options: argparse.Namespace) -> None:
     job = load(options, real=True)
     compiled = job.compiled
-    sandbox = Sandbox(compiled, compiled._match(tuple(job.args), job.kwargs))
+    sandbox = Sandbox(compiled, tuple(job.args), job.kwargs)
     tuned = None if options.tune is None else _tuned(job, options.tune)
     seconds = sandbox.stopwatch(compiled).median(_SECONDS)
     if compiled.target.is_gpu:
@@ -46,9 +46,10 @@ def _tuned(job: Job, seconds: float) -> Compiled:
 
 
 def _against_limits(compiled: Compiled, job: Job, seconds: float) -> str:
-    if job.kernel and job.kernel._options.dynamic:  # The same work, but with extents that can be counted.
+    request = compiled.build.variant.request
+    if job.kernel and request and request.dynamic:  # The same work, but with extents that can be counted.
         compiled = job.kernel.options(dynamic=False, schedule=None).compile(*job.args, **job.kwargs)
-    facts = CodeFacts(compiled)
+    facts = CodeFacts(compiled.build)
     threads, moved = min(facts.threads, max(facts.shares, default=1)), facts.read + facts.written
     title = f"{compiled.name} on {compiled.target.name}: {duration(seconds)} a call"
     if facts.is_dynamic:
@@ -67,7 +68,7 @@ def _against_limits(compiled: Compiled, job: Job, seconds: float) -> str:
 
 def _multiply_adds(compiled: Compiled) -> Counter[str]:
     """Those of the contractions, as traced, by the type whose peak applies."""
-    kernel = ops.kernel_of(compiled._module())
+    kernel = ops.kernel_of(compiled.build.module())
     axes_of, counts = dependence(kernel), Counter[str]()
     for op in walk(kernel, ops.ReduceOp):
         if is_contraction(op, axes_of):

@@ -24,7 +24,7 @@ def show(options: argparse.Namespace) -> None:
     elif options.view == "schedule":
         print_text(repr(compiled.schedule), CODE)
     elif options.view == "hot-loop":
-        print_text(hot_loop_text(compiled), CODE)
+        print_text(hot_loop_text(compiled.build), CODE)
     else:
         print_text(getattr(compiled, options.view)(), CODE)
 

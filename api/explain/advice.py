@@ -67,7 +67,7 @@ def _hot_loop(facts: CodeFacts, nest: Nest) -> Iterator[str]:
 def _data(facts: CodeFacts) -> Iterator[str]:
     arrays = [slot for slot in facts.slots if isinstance(slot, Array)]
     inputs = [array for array in arrays if not array.result and not array.written]
-    packed = {step.arguments[0] for step in facts.compiled.schedule if step.kind == "pack"}
+    packed = {step.arguments[0] for step in facts.build.schedule if step.kind == "pack"}
     for array in inputs:
         if array.name in packed and not array.constant:
             yield f"If {array.name} never changes, pass `lw.constant({array.name})`: it is then packed once."

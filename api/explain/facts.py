@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from lanewise.backend.cpu.frame import CYCLES_PER_THREAD
+from lanewise.build import Build
 from lanewise.explain import instructions
 from lanewise.explain.listing import Listing, Loop
 from lanewise.explain.nests import Line, Nest, line_of, nests_of, traffic
@@ -22,9 +22,6 @@ from lanewise.passes.core.rebuild import walk
 from lanewise.passes.memory.vectors.lanes import is_contiguous
 from lanewise.runtime.native.threads import default_threads
 
-if TYPE_CHECKING:
-    from lanewise.compiled import Compiled
-
 CALL, MEMORY, ARITHMETIC, BOTH = "call", "memory", "arithmetic", "both"
 # Round figures for one core. They have only to tell which limit is the nearest.
 _CALL_CYCLES = 500
@@ -34,19 +31,19 @@ _RARE, _LONG_LOOP = 0.02, 1000
 _CLEAR_LEAD = 1.5
 
 
-def planned_stage(compiled: Compiled) -> str:
+def planned_stage(build: Build) -> str:
     """The last stage that still has whole loop nests."""
-    return compiled.stages[compiled.stages.index("block") - 1]
+    return build.stages[build.stages.index("block") - 1]
 
 
 class CodeFacts:
-    def __init__(self, compiled: Compiled) -> None:
-        self.compiled, self.target = compiled, compiled.target
-        self.threads = compiled._threads or default_threads()
-        self.has_own_schedule = compiled._variant.schedule is not None
+    def __init__(self, build: Build) -> None:
+        self.build, self.target = build, build.target
+        self.threads = build.threads or default_threads()
+        self.has_own_schedule = build.variant.schedule is not None
         self.statements: list[Nest] = []
         self.scratch: list[tuple[Array, bool]] = []
-        module = compiled._module(compiled.stages[-1], self._observe)
+        module = build.module(build.stages[-1], self._observe)
         self.kernel = ops.kernel_of(module)
         self.listing = Listing(module)
         self.nests = [nest for root in self.statements if not root.once for nest in root.walk()]
@@ -55,7 +52,7 @@ class CodeFacts:
         self.is_dynamic = any(isinstance(slot, Size) for slot in self.slots)
 
     def _observe(self, stage: str, module: ModuleOp) -> None:
-        if stage == planned_stage(self.compiled):
+        if stage == planned_stage(self.build):
             kernel = ops.kernel_of(module)
             self.statements = nests_of(kernel)
             self.scratch = [(op.array, op.parent_op() is not kernel) for op in walk(kernel, ops.AllocOp)]

@@ -6,8 +6,8 @@ import linecache
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from lanewise.build import Build
 from lanewise.explain import instructions
 from lanewise.explain.advice import advice
 from lanewise.explain.facts import ARITHMETIC, BOTH, CALL, MEMORY, CodeFacts
@@ -18,9 +18,6 @@ from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.errors import InvalidValue
 from lanewise.passes.core.analysis import nominal, written_in
 from lanewise.passes.core.rebuild import walk
-
-if TYPE_CHECKING:
-    from lanewise.compiled import Compiled
 
 _WIDTH = 110
 _NOTABLE_SHARE = 0.05
@@ -43,9 +40,9 @@ class Section:
     table: tuple[tuple[str, str], ...] = ()
 
 
-def explain(compiled: Compiled) -> str:
+def explain(build: Build) -> str:
     lines = []
-    for section in gpu_sections(compiled) if compiled.target.is_gpu else sections(CodeFacts(compiled)):
+    for section in gpu_sections(build) if build.target.is_gpu else sections(CodeFacts(build)):
         if not section.table and not section.sentences:
             continue
         lines.append(section.title)
@@ -58,13 +55,11 @@ def explain(compiled: Compiled) -> str:
     return "\n".join(lines[:-1])
 
 
-def hot_loop_text(compiled: Compiled) -> str:
+def hot_loop_text(build: Build) -> str:
     """The hot loop's assembly, with what each kind of instruction does at its first use."""
-    if compiled.target.is_gpu:
-        raise InvalidValue(
-            f"a hot loop is found only for CPU targets; the assembly shows the {compiled.target.name} code"
-        )
-    rows = CodeFacts(compiled).hot.rows
+    if build.target.is_gpu:
+        raise InvalidValue(f"a hot loop is found only for CPU targets; the assembly shows the {build.target.name} code")
+    rows = CodeFacts(build).hot.rows
     column, told, lines = max((len(row.text) for row in rows), default=0), set(), []
     for row in rows:
         fact = row.text.partition(" ")[0], row.meaning
@@ -76,8 +71,8 @@ def hot_loop_text(compiled: Compiled) -> str:
 
 def sections(facts: CodeFacts) -> list[Section]:
     return [
-        Section(f"{facts.compiled.name} for {facts.target.name}", [_summary(facts)]),
-        *_repeated_trace(facts.compiled),
+        Section(f"{facts.build.name} for {facts.target.name}", [_summary(facts)]),
+        *_repeated_trace(facts.build),
         Section("Arguments", [], tuple(declarations(facts.slots))),
         Section("Loops", list(_loop_notes(facts)), tuple(_loop_table(facts))),
         Section("Hot loop", list(_hot_loop(facts))),
@@ -89,8 +84,8 @@ def sections(facts: CodeFacts) -> list[Section]:
     ]
 
 
-def gpu_sections(compiled: Compiled) -> list[Section]:
-    kernel = ops.kernel_of(compiled._module(compiled.stages[-1]))
+def gpu_sections(build: Build) -> list[Section]:
+    kernel = ops.kernel_of(build.module(build.stages[-1]))
     derived = {op.variables[0]: op.index for op in walk(kernel, ops.DeriveOp)}
     table = []
     for number, launch in enumerate(walk(kernel, ops.LaunchOp), 1):
@@ -107,16 +102,16 @@ def gpu_sections(compiled: Compiled) -> list[Section]:
     )
     hint = "NumPy arrays are copied to the device and back in each call. Pass the device's own arrays to avoid that."
     return [
-        Section(f"{compiled.name} for {compiled.target.name}", [summary]),
-        *_repeated_trace(compiled),
+        Section(f"{build.name} for {build.target.name}", [summary]),
+        *_repeated_trace(build),
         Section("Arguments", [], tuple(declarations(kernel.signature.slots))),
         Section("Launches", [] if table else ["None."], tuple(table)),
         Section("Try next", [hint]),
     ]
 
 
-def _repeated_trace(compiled: Compiled) -> list[Section]:
-    unguarded = compiled._variant.captures.unguarded
+def _repeated_trace(build: Build) -> list[Section]:
+    unguarded = build.variant.captures.unguarded
     if unguarded is None:
         return []
     where = f" at {place(unguarded.line)}" if unguarded.line else ""
@@ -247,7 +242,7 @@ def _memory(facts: CodeFacts) -> Iterator[str]:
         if arrays:
             total = sum(nominal(array.type.nbytes) for array in arrays)
             yield f"{title}: {listed(array.name for array in arrays)} ({size(total)})."
-    if packed := [str(step.arguments[0]) for step in facts.compiled.schedule if step.kind == "pack"]:
+    if packed := [str(step.arguments[0]) for step in facts.build.schedule if step.kind == "pack"]:
         yield f"Packed, that is, copied into the order in which the tiles read: {listed(packed)}."
 
 

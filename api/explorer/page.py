@@ -11,7 +11,7 @@ from pathlib import PurePath
 from string import Template
 from typing import Any
 
-from lanewise.compiled import Compiled, from_ir
+from lanewise.build import Build
 from lanewise.explain.facts import CodeFacts
 from lanewise.explain.report import Section, gpu_sections, sections
 from lanewise.explorer.panes import Panes
@@ -25,16 +25,15 @@ _LEGEND = (
 )
 
 
-def page(compiled: Compiled) -> str:
+def page(build: Build) -> str:
     ir_text = None
-    if compiled._function is None:  # The printed IR stands for the source, so the lines must be counted in it.
-        ir_text = compiled.ir()
-        options: dict[str, Any] = {"threads": compiled._threads, "schedule": compiled._variant.schedule}
-        compiled = from_ir(ir_text, target=compiled.target.name, **options)
-    facts = None if compiled.target.is_gpu else CodeFacts(compiled)
-    panes = Panes(compiled, facts)
-    heading, *report = sections(facts) if facts else gpu_sections(compiled)
-    source = [_source(piece, panes, facts) for piece in pieces(compiled._function, panes.lines, ir_text)]
+    if build.function is None:  # The printed IR stands for the source, so the lines must be counted in it.
+        ir_text = build.text()
+        build = Build.of_text(ir_text, build.target.name, build.threads, build.variant.schedule)
+    facts = None if build.target.is_gpu else CodeFacts(build)
+    panes = Panes(build, facts)
+    heading, *report = sections(facts) if facts else gpu_sections(build)
+    source = [_source(piece, panes, facts) for piece in pieces(build.function, panes.lines, ir_text)]
     source[1:] = sorted(source[1:], key=lambda piece: -piece["share"])
     data = {"source": source, "stages": panes.stages, "llvm": panes.llvm, "assembly": panes.assembly}
     files = resources.files(__package__)
@@ -49,10 +48,10 @@ def page(compiled: Compiled) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def framed(compiled: Compiled) -> str:
+def framed(build: Build, title: str) -> str:
     """For a notebook, whose own styles and scripts must neither reach the page nor be reached by it."""
     style = "width: 100%; height: 680px; border: 1px solid #8884; border-radius: 6px"
-    title, document = escape(repr(compiled)), escape(page(compiled))
+    title, document = escape(title), escape(page(build))
     return f'<iframe sandbox="allow-scripts" title="{title}" style="{style}" srcdoc="{document}"></iframe>'
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from lanewise.compiled import Compiled
+from lanewise.build import Build
 from lanewise.explain.facts import CodeFacts
 from lanewise.explain.listing import Row, runs_of
 from lanewise.explain.nests import Line, line_of
@@ -26,17 +26,17 @@ _EXACT_PAIRS = 500_000
 class Panes:
     """`lines` numbers each source line that some row comes from. `facts` is None for a GPU."""
 
-    def __init__(self, compiled: Compiled, facts: CodeFacts | None) -> None:
+    def __init__(self, build: Build, facts: CodeFacts | None) -> None:
         self.lines: dict[Line, int] = {}
         self.stages: list[dict[str, Any]] = []
         self._hot = facts.hot.op if facts else None
         self._hot_arrays = _arrays(self._hot) if self._hot else set()
         self._previous: list[str] = []
-        self._add_stage("traced", compiled._module())
-        compiled._module(compiled.stages[-1], self._add_stage)
+        self._add_stage("traced", build.module())
+        build.module(build.stages[-1], self._add_stage)
         if facts is None:
             self.llvm, self.assembly = (
-                [[line, -1, ""] for line in t.splitlines()] for t in (compiled.llvm(), compiled.asm())
+                [[line, -1, ""] for line in t.splitlines()] for t in (build.code.llvm, build.code.assembly)
             )
             return
         hot = self._hot

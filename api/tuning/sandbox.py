@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from lanewise.compiled import Compiled
+from lanewise.build import Build
 from lanewise.ir.numpy_types import float_limits
 from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.blocked import Blocked
 from lanewise.runtime.arrays.values import CallOperand
-from lanewise.runtime.dispatch.parameters import Call
 from lanewise.runtime.native.cpython_layout import address_of
 from lanewise.timing import Stopwatch
 
@@ -23,11 +22,20 @@ _PAGE = 4096
 _POISON = 0xA5
 
 
+class Runnable(Protocol):
+    """Code that is called like its kernel."""
+
+    build: Build
+
+    @property
+    def __call__(self) -> Callable[..., Any]: ...
+
+
 class Sandbox:
     """Holds a copy of each array that `compiled` writes, and takes what it first computes as right."""
 
-    def __init__(self, compiled: Compiled, call: Call) -> None:
-        interface = compiled._variant.interface
+    def __init__(self, compiled: Runnable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        interface, call = compiled.build.variant.interface, compiled.build.match(args, kwargs)
         binding = interface.bind(call)
         written = [binding.operands[number] for number, slot in interface.arrays() if slot.written or slot.result]
         on_host = [each for each in (*call.operands.values(), *(call.outs or ())) if each and each.on_host]
@@ -62,18 +70,18 @@ class Sandbox:
         self._expected = [output.copy(order="K") for output in self._outputs]
         self._accumulates = any(each and each not in (call.outs or ()) for each in written)
 
-    def agrees(self, compiled: Compiled) -> bool:
+    def agrees(self, compiled: Runnable) -> bool:
         for result in self._results:
             result[..., None].view(np.uint8).fill(_POISON)
         self._restore()
         self.bound(compiled)()
         return all(map(_close, self._outputs, self._expected))
 
-    def stopwatch(self, compiled: Compiled) -> Stopwatch:
+    def stopwatch(self, compiled: Runnable) -> Stopwatch:
         """Updates in place are undone between rounds, before they drift into slow subnormals."""
         return Stopwatch(self.bound(compiled), self._restore if self._accumulates else lambda: None)
 
-    def bound(self, compiled: Compiled) -> Callable[[], Any]:
+    def bound(self, compiled: Runnable) -> Callable[[], Any]:
         return partial(compiled, *self._args, **self._kwargs)
 
     def _restore(self) -> None:

@@ -14,22 +14,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import llvmlite.binding as llvm
 
-from lanewise.compiled import Compiled
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
+from lanewise.ir.target import Target
 from lanewise.passes.schedule.steps import Schedule
 from lanewise.runtime.cache import disk
 from lanewise.runtime.cache.lock import COMPILING
-from lanewise.runtime.cache.variants import resolve_target
 from lanewise.runtime.native.threads import default_threads
 from lanewise.timing import Stopwatch, time_ratios
-from lanewise.tuning.sandbox import Sandbox
-
-if TYPE_CHECKING:
-    from lanewise.kernels import Kernel
+from lanewise.tuning.sandbox import Runnable, Sandbox
 
 log = logging.getLogger("lanewise.tune")
 # A candidate wins only if it takes at most this share of the time: anything closer may be noise.
@@ -44,45 +40,55 @@ _ROUNDS, _FINAL_ROUNDS = 6, 15
 class _Trial:
     """`time` is relative to that of the automatic schedule."""
 
-    compiled: Compiled
+    compiled: Runnable
     stopwatch: Stopwatch
     time: float
 
 
-def tune(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], seconds: float) -> Kernel:
+def tune(
+    compile_with: Callable[[Schedule | None], Runnable],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    target: Target,
+    given: Schedule | None,
+    seconds: float,
+) -> Schedule | None:
+    """The fastest schedule for this call, or None if that is the automatic one."""
     if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
         raise InvalidType(f"seconds must be a number, not {seconds!r}")
     if not 0 <= seconds < math.inf:
         raise InvalidValue(f"seconds must be finite and not negative, not {seconds}")
-    start, options = time.perf_counter(), kernel._options
-    target = resolve_target(options.target, to_run=True)
+    start = time.perf_counter()
     if target.is_gpu:
         raise InvalidValue(f"tune() searches the schedules of CPU targets; {target.name} maps its loops by itself")
-    threads = options.threads or default_threads()
-    if options.schedule is not None:
-        kernel.compile(*args, **kwargs)  # Refuses an illegal schedule, as a call would.
-    automatic = kernel.options(schedule=None)
-    variant, _ = automatic._trace(args, kwargs, target)
+    build = compile_with(given).build  # Refuses an illegal schedule, as a call would.
+    threads = build.threads or default_threads()
     processor = llvm.get_host_cpu_name(), replace(target, features=frozenset()), sorted(target.features)
-    key = disk.key_of("tuned", variant.digest, processor, threads, options.schedule)
-    choice, spent = options.schedule, 0.0
+    key = disk.key_of("tuned", build.variant.digest, processor, threads, given)
+    choice, spent = given, 0.0
     if entry := disk.load(key):
         text, spent = json.loads(entry)
         choice = None if text is None else Schedule.parse(text)
     if not entry or spent < seconds:
-        with _progress_bar(kernel.__name__, seconds) as report:
-            search = _Search(automatic, args, kwargs, threads)
+        with _progress_bar(build.name, seconds) as report:
+            search = _Search(compile_with, args, kwargs, threads)
             choice = search.run(choice, start + seconds, lambda note: report(time.perf_counter() - start, note))
         disk.store(key, json.dumps([None if choice is None else repr(choice), float(seconds)]).encode())
-    return kernel.options(schedule=choice)
+    return choice
 
 
 class _Search:
-    def __init__(self, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], threads: int) -> None:
-        self._compile = lambda schedule: kernel.options(schedule=schedule).compile(*args, **kwargs)
+    def __init__(
+        self,
+        compile_with: Callable[[Schedule | None], Runnable],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        threads: int,
+    ) -> None:
+        self._compile = compile_with
         self._threads = threads
         automatic = self._compile(None)
-        self._sandbox = Sandbox(automatic, kernel._parameters.match(args, kwargs))
+        self._sandbox = Sandbox(automatic, args, kwargs)
         self._automatic = self._best = _Trial(automatic, self._sandbox.stopwatch(automatic), 1.0)
 
     def run(self, given: Schedule | None, deadline: float, report: Callable[[str], None]) -> Schedule | None:
@@ -91,7 +97,7 @@ class _Search:
             from lanewise.tuning.neighbours import Space
 
         starts = [self._automatic, *filter(None, [None if given is None else self._try(given)])]
-        spaces = [Space(trial.compiled._module("schedule"), self._threads) for trial in starts]
+        spaces = [Space(trial.compiled.build.module("schedule"), self._threads) for trial in starts]
         space, serial = spaces[0], itertools.count()
         seen = {space.schedule(each.start) for each in spaces}
         queue = [(trial.time, next(serial), space.neighbours(each.start)) for trial, each in zip(starts, spaces)]
@@ -111,7 +117,7 @@ class _Search:
                 waiting = 0 if trial is self._best else 20 * _RANK_PENALTY * self._best.time
                 heapq.heappush(queue, (trial.time + waiting, next(serial), space.neighbours(plans)))
             report(f"{len(seen)} schedules, the best {1 / self._best.time:.2f}x as fast")
-        return self._best.compiled.schedule if self._confirmed() else None
+        return self._best.compiled.build.schedule if self._confirmed() else None
 
     def _try(self, schedule: Schedule) -> _Trial | None:
         try:
@@ -144,7 +150,7 @@ class _Search:
             return False
         ratios = time_ratios(best, automatic, _rounds(automatic, _FINAL_ROUNDS))
         _, median, upper_quartile = statistics.quantiles(ratios, method="inclusive")
-        log.info("%.3f of the automatic time: %r", median, list(self._best.compiled.schedule))
+        log.info("%.3f of the automatic time: %r", median, list(self._best.compiled.build.schedule))
         return median < _WIN and upper_quartile < 1
 
 

@@ -66,7 +66,7 @@ def test_every_stage_prints_parses_verifies_and_interprets(name, device, dynamic
         machine.run(parsed, [sizes[kind][at] if kind in sizes else arrays[kind] for kind, _, at in sources])
         np.testing.assert_array_equal(found, expected, err_msg=stage)
 
-    last = compiled._module(compiled.stages[-1], check)
+    last = compiled.build.module(compiled.stages[-1], check)
     assert not any(isinstance(op, ops.BandOp | ops.TileOp) for op in last.walk())
 
 
@@ -93,7 +93,7 @@ def test_few_outputs_take_a_second_launch_and_no_atomics(target, atomic):
 @pytest.mark.parametrize(("shape", "axis"), [((4096, 1024), 1), ((3, 5, 8000), 2), ((64, 100, 3000), 1)])
 def test_a_softmax_is_one_launch_with_no_scratch_in_device_memory(shape, axis):
     compiled = primitives.softmax.options(target="cuda").compile(lw.spec(shape, np.float32), axis=axis)
-    plan = Plan.from_bytes(compiled._code.object)
+    plan = Plan.from_bytes(compiled.build.code.object)
     assert len(plan.launches) == 1
     assert not plan.scratch
 
@@ -104,7 +104,7 @@ def test_a_few_long_rows_are_not_left_to_a_few_groups():
 
 @pytest.mark.parametrize(("length", "through_device_memory"), [(1000, False), (15_000, True)])
 def test_a_barrier_orders_device_memory_only_if_a_row_passes_through_it(length, through_device_memory):
-    llvm = primitives.softmax.options(target="opencl").compile(lw.spec((9, length), np.float32))._code.llvm
+    llvm = primitives.softmax.options(target="opencl").compile(lw.spec((9, length), np.float32)).build.code.llvm
     assert set(re.findall(r"barrierj\(i32 (\d)\)", llvm)) == {"3" if through_device_memory else "1"}
 
 

@@ -47,7 +47,7 @@ def module_for(request, tmp_path, describe_devices_as):
         compiled = kernel.options(target=target).compile(*arguments)
         assert ("OpEntryPoint Kernel" if target == "opencl" else ".visible .entry") in compiled.asm()
         path = tmp_path / ("kernel.spv" if target == "opencl" else "kernel.ptx")
-        path.write_bytes(Plan.from_bytes(compiled._code.object).binary)
+        path.write_bytes(Plan.from_bytes(compiled.build.code.object).binary)
         return path
 
     return write

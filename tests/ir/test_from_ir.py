@@ -104,3 +104,17 @@ def test_sizes_that_would_overflow_are_refused_at_the_call():
     kernel(np.zeros(3, np.int8))
     with pytest.raises(lw.Error, match=r"2\*\*62"):
         kernel(np.zeros(2**16, np.int8))
+
+
+def test_a_module_is_compiled_without_being_shared():
+    x = np.arange(8, dtype=np.float32)
+    module = lw.dialect.parse(lw.kernel(lambda a: a * 2).compile(x).ir())
+    text = lw.dialect.to_text(module)
+    compiled = lw.from_ir(module)
+    assert lw.dialect.to_text(module) == text
+
+    module.body.block.first_op.detach()
+    assert compiled.ir() == text
+    np.testing.assert_array_equal(compiled(x), x * 2)
+    with pytest.raises(lw.Error, match=r"one lw\.kernel"):
+        lw.from_ir(module)

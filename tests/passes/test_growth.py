@@ -26,6 +26,6 @@ def test_too_many_math_functions_are_refused_before_they_are_expanded(target, mo
 def test_a_widely_dilated_convolution_makes_no_padded_copy(dynamic, target, rng):
     x, w = rng.standard_normal((1, 1, 8, 8), np.float32), rng.standard_normal((16, 1, 9, 9), np.float32)
     compiled = conv2d.options(target=target, dynamic=dynamic).compile(x, w, padding=12_000, dilation=3000)
-    scratch = [op.array.type.nbytes for op in compiled._module("block").walk() if isinstance(op, ops.AllocOp)]
+    scratch = [op.array.type.nbytes for op in compiled.build.module("block").walk() if isinstance(op, ops.AllocOp)]
     assert sum(size.evaluate(lambda _: 8) for size in scratch) < 100_000
     np.testing.assert_allclose(compiled(x, w), x * w[:, 0, 4, 4, None, None], rtol=1e-6)

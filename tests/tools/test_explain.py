@@ -151,7 +151,7 @@ def test_launches_of_a_gpu():
 def test_the_listing_is_the_code_that_runs(target):
     for kernel, args in [(peephole, [floats(1000)] * 3), (softmax, [floats(300, 1000)])]:
         compiled = kernel.options(target=target).compile(*args)
-        listing = CodeFacts(compiled).listing
+        listing = CodeFacts(compiled.build).listing
         lines = (" ".join(line.split()) for line in compiled.asm().splitlines())
         assert [row.text for row in listing.assembly if row.kind] == [
             line for line in lines if line and not line.startswith(".") and not line.endswith(":")

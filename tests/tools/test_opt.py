@@ -39,7 +39,7 @@ def compile_primitive(name, **options):
 
 def assert_each_stage_leads_to_the_next(cli, compiled):
     texts = [compiled.ir()]
-    compiled._module(compiled.stages[-1], lambda stage, module: texts.append(to_text(module)))
+    compiled.build.module(compiled.stages[-1], lambda stage, module: texts.append(to_text(module)))
     for stage, before, after in zip(compiled.stages, texts, texts[1:]):
         assert cli(f"opt -t {compiled.target.name} -p {stage}", before) == (0, after, ""), stage
     assert cli("opt", texts[-1]) == (0, texts[-1], "")

@@ -116,7 +116,7 @@ def test_a_candidate_with_another_result_never_wins(clock, args, monkeypatch):
 def test_the_check_sees_wrong_and_unwritten_elements(dtype, rng):
     x = rng.integers(1, 99, (5, 7)).astype(dtype)
     kernel = lw.kernel(lambda x: x * 2)
-    sandbox = Sandbox(kernel.compile(x), kernel._parameters.match((x,), {}))
+    sandbox = Sandbox(kernel.compile(x), (x,), {})
     assert sandbox.agrees(kernel.options(schedule=[]).compile(x))
     assert not sandbox.agrees(lambda x, out: None)
     assert not sandbox.agrees(lambda x, out: np.add(x * 2, np.eye(5, 7, 6, dtype), out=out))
@@ -139,7 +139,7 @@ def test_the_users_arrays_are_only_read(rng):
 def test_every_kind_of_step_is_varied_and_the_results_are_right(rng):
     a, b = rng.integers(-9, 9, (40, 33)).astype(np.float32), rng.integers(-9, 9, (33, 70)).astype(np.float32)
     compiled = product.options(schedule=[vectorize("j", 4), unroll("i", 2)]).compile(a, b)
-    space = Space(compiled._module("schedule"), threads=2)
+    space = Space(compiled.build.module("schedule"), threads=2)
     assert space.schedule(space.start) == compiled.schedule
     kinds = set()
     for plans in itertools.islice(space.neighbours(space.start), 14):
