@@ -5,3 +5,4 @@ OPERATIONS = 20_000  # Distinct traced operations, before and after inlining.
 STATEMENTS = 1_000  # Assignments and results.
 INLINING_DEPTH = 32  # Kernels called inside kernels.
 INDEX_TERMS = 256  # Terms of one index expression, nested ones included.
+KNOWN_BYTES = 1 << 20  # Of an array made from plain numbers whose elements Python can still read.

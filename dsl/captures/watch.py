@@ -15,6 +15,7 @@ from lanewise.dsl.captures.libraries import is_atom, is_library, module_of
 from lanewise.dsl.captures.reads import Reads
 from lanewise.dsl.captures.values import objects_in
 from lanewise.dsl.graph.source import Line
+from lanewise.dsl.interception.instructions import Interceptor
 from lanewise.ir.errors import Error
 
 
@@ -36,6 +37,7 @@ class _Watcher:
 
     def __init__(self) -> None:
         self.reads = Reads(self._line)
+        self._interceptor = Interceptor()
         self._shadows: dict[FrameType, Shadow] = {}
         self._hooks: dict[FrameType, Any] = {}  # The other tool's hook for each watched frame.
         self._current: FrameType | None = None
@@ -81,6 +83,7 @@ class _Watcher:
         if frame not in self._shadows:
             self._shadows[frame] = Shadow(self.reads, frame)
             self.reads.enter(code)
+            self._interceptor.enter(frame)
         self._hooks[frame] = theirs
         frame.f_trace = self._on_event
         frame.f_trace_opcodes = True
@@ -102,6 +105,7 @@ class _Watcher:
         if event == "opcode":
             try:
                 shadow.step()
+                self._interceptor.step(frame)
             except BaseException as error:  # Python removes a hook that raises.
                 self._refusal = error if isinstance(error, Error) else None
                 self._release_frames()
@@ -121,6 +125,7 @@ class _Watcher:
             self.reads.escape(result)
             return
         del self._shadows[frame], self._hooks[frame]
+        self._interceptor.leave(frame)
         if caller and caller.awaits_result:
             caller.receive(result)
         else:

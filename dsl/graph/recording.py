@@ -13,7 +13,7 @@ from lanewise.dsl.graph.sizes import Sizes
 from lanewise.dsl.graph.source import Line, current_line
 from lanewise.ir.arrays import float_bits
 from lanewise.ir.errors import InvalidType, InvalidValue
-from lanewise.ir.index import Compound, Index
+from lanewise.ir.index import Compound, Index, Var
 from lanewise.ir.index.bounds import NEVER, always, simplified
 
 ACTIVE: ContextVar[Graph | None] = ContextVar("lanewise_graph", default=None)
@@ -81,6 +81,11 @@ class Graph:
     def substitute(self, body: Node, axes: Sequence[AxisVar], indices: Sequence[Index], padded: bool = False) -> Node:
         if all(index.variable is axis for axis, index in zip(axes, indices) if axis in body.free) and not padded:
             return body
+        if body.kind in ("index", "test") and not padded:  # A view of np.arange stays an index.
+            places: dict[Var, Index] = dict(zip(axes, indices))
+            if body.kind == "index":
+                return self.index(body.detail.substitute(places), body.dtype)
+            return self.test([guard.substitute(places) for guard in body.detail])
         detail = Substitute(tuple(axes), tuple(map(checked_size, indices)), padded)
         return self.node("substitute", body.dtype, detail, body) if body.free else body
 

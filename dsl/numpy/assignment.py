@@ -99,7 +99,10 @@ def _prepare_write(array: Tensor) -> None:
     if buffer is not None and buffer.constant:
         raise InvalidValue(f"cannot assign to `{buffer.name}`, which is a lw.constant")
     if not array.writable:
-        raise InvalidValue("cannot assign to a broadcast view")
+        raise InvalidValue(
+            "cannot assign to a broadcast view, a read-only view or a NumPy array from outside the kernel; "
+            "pass the array as an argument, or assign to a copy made by np.array"
+        )
     undecided = array.storage.undecided
     while undecided:
         undecided.pop().commit()

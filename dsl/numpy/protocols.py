@@ -12,6 +12,7 @@ import numpy as np
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, casts_same_kind, common_type, kind, name_of
 from lanewise.dsl.graph.recording import ACTIVE
 from lanewise.dsl.numpy import arithmetic, assignment, indexing, new_arrays, python_numbers, reductions, shapes, ufuncs
+from lanewise.dsl.numpy.registry import FUNCTIONS
 from lanewise.dsl.tracing import extent_formulas
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import elementwise, traced, whole
@@ -313,7 +314,7 @@ _ACCUMULATING = [_REDUCTIONS[name] for name in ("sum", "prod", "mean")]
 _SCALAR_METHODS = (shapes.transpose, shapes.squeeze, shapes.reshape)  # These leave a NumPy scalar a scalar.
 _VIEWS = "transpose swapaxes moveaxis expand_dims squeeze flip broadcast_to reshape ravel split"
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {
+FUNCTIONS |= {
     **{getattr(np, name): implementation for name, implementation in _REDUCTIONS.items()},
     **{getattr(np, name): getattr(shapes, name) for name in _VIEWS.split()},
     np.amax: _REDUCTIONS["max"],

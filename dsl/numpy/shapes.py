@@ -26,6 +26,8 @@ class InvalidAxis(InvalidIndex, InvalidValue, np.exceptions.AxisError):
 
 
 def several(things: Any) -> tuple[Any, ...]:
+    if isinstance(things, np.ndarray | Tensor) and things.ndim == 1:
+        return tuple(things)
     return tuple(map(unwrapped, things)) if isinstance(things, tuple | list | range) else (things,)
 
 

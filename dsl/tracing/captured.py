@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +16,10 @@ class Capturable(Operand):
 
     __slots__ = ()
     __hash__ = object.__hash__
+    concrete: ClassVar[Any]  # `lw.Constant`, which is defined in a higher layer.
+
+    def __init_subclass__(cls) -> None:
+        Capturable.concrete = cls
 
     def _argument(self) -> ArrayArgument:
         raise NotImplementedError

@@ -15,7 +15,7 @@ from lanewise.dsl.tracing.layouts import declare
 from lanewise.dsl.tracing.strides import Decision, Strides
 from lanewise.dsl.tracing.tensors import Labels, Shape, Tensor
 from lanewise.dsl.tracing.terms import Term, literal, strong
-from lanewise.dsl.tracing.traced import Traced
+from lanewise.dsl.tracing.traced import MEANINGS, Traced
 from lanewise.dsl.tracing.values import LoneAxis, Value, check_current, listed
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ONE, Index
@@ -23,6 +23,8 @@ from lanewise.ir.index import ONE, Index
 
 def traced(thing: Any) -> Value | Tensor:
     if isinstance(thing, Value | Tensor):
+        if isinstance(thing, Tensor) and thing.is_left_over:
+            return MEANINGS.as_tensor(np.asarray(thing))
         check_current(thing.graph)
         return thing
     if isinstance(thing, LoneAxis):
@@ -35,10 +37,12 @@ def traced(thing: Any) -> Value | Tensor:
         return _captured(thing)
     if isinstance(thing, Traced):
         raise InvalidType("a padded array has no end, so index it first, as in x.padded(0)[i - 1]")
-    if isinstance(thing, np.ndarray | list | tuple) or hasattr(thing, "__array__"):
+    if isinstance(thing, np.ndarray | list | tuple | range):
+        return MEANINGS.as_tensor(thing)
+    if hasattr(thing, "__array__"):
         raise InvalidType(
             f"a kernel cannot use this {type(thing).__name__}, which is not one of its arguments; pass it as one, or "
-            "capture it as a lw.constant. For a new array use np.zeros_like or lw.array, and for np.arange lw.axis"
+            "capture it as a lw.constant"
         )
     given = "None" if thing is None else f"a {type(thing).__name__}"
     raise InvalidType(f"a kernel computes with arrays and real numbers, not with {given}")

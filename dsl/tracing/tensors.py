@@ -55,6 +55,7 @@ class Tensor(Traced):
     """
 
     __slots__ = ("dimensions", "extents", "graph", "indices", "labels", "storage", "strides", "writable")
+    is_left_over = False  # Whether an earlier trace made it, and its contents are known.
 
     def __init__(
         self,

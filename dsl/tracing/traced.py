@@ -163,9 +163,12 @@ class Traced(Operand):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         raise InvalidType(
-            "a traced value cannot become a NumPy array, or index or be stored in one. Convert it with .astype, "
-            "make a new array with np.zeros_like or lw.array, and wrap a captured array in lw.constant"
+            "a traced value cannot become a NumPy array, so it cannot go to a function that a kernel does not support. "
+            "Make a list of traced values into an array with np.array"
         )
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
 
     def __getattr__(self, name: str) -> Any:
         if hasattr(np.ndarray, name) and not name.startswith("_"):

@@ -89,7 +89,7 @@ NEEDS_THE_VALUE = [
     lambda x: x / len(x),
     lambda x: x * {3: 2.0}.get(x.shape[0], 1.0),
     lambda x: x / math.sqrt(x.shape[0] / 2),
-    lambda x: x / np.prod(x.shape[:1]),
+    lambda x: x / np.median(x.shape[:1]),
 ]
 
 

@@ -119,7 +119,6 @@ def test_checks_stand_before_the_loops():
         lambda x, m: x * max(m, 2),
         lambda x, m: x * ~(m > 0),
         lambda x, m: x * round(x.sum()),
-        lambda x, m: x * (x == (1, 1, 1)),
     ],
 )
 def test_what_needs_a_scalars_value_is_refused(function, target):

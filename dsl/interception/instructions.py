@@ -1,0 +1,120 @@
+"""Redirects the calls and subscripts of a watched frame that NumPy would not hand to a traced value.
+
+Just before such an instruction runs, its callee or its array is swapped on the frame's stack. No name is rebound, so
+`np` and `np.float32` stay the real ones, and other threads and NumPy's own code see no change.
+"""
+
+from __future__ import annotations
+
+import sysconfig
+from collections.abc import Callable
+from functools import cache, partial
+from types import BuiltinFunctionType, FrameType, MethodDescriptorType
+from typing import Any
+
+import numpy as np
+
+import lanewise.dsl.functions  # noqa: F401  Fills the registry.
+from lanewise.dsl.captures.bytecode import steps_of
+from lanewise.dsl.graph.recording import ACTIVE, active
+from lanewise.dsl.interception.stack import NULL, Operands
+from lanewise.dsl.numpy import known, protocols
+from lanewise.dsl.numpy.registry import FORMULAS, FUNCTIONS
+from lanewise.dsl.tracing.captured import Capturable
+from lanewise.dsl.tracing.operands import traced
+from lanewise.dsl.tracing.values import Value
+
+_INSTALLED = tuple({sysconfig.get_path("purelib"), sysconfig.get_path("platlib")})
+_CACHED = type(cache(len))
+_CALLABLES = (BuiltinFunctionType, type, type(np.sum), type(np.ones))
+
+
+class Interceptor:
+    """Installed packages other than the kernel's own, and cached functions, still get real arrays for plain numbers."""
+
+    def __init__(self) -> None:
+        self._package: str | None = None
+        self._plain: dict[FrameType, bool] = {}
+        self._calls_cached: FrameType | None = None
+
+    def enter(self, frame: FrameType) -> None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        self._package = self._package or package
+        foreign = package != self._package and frame.f_code.co_filename.startswith(_INSTALLED)
+        caller = frame.f_back
+        self._plain[frame] = foreign or caller is self._calls_cached or self._plain.get(caller, False)  # type: ignore[arg-type]
+
+    def leave(self, frame: FrameType) -> None:
+        del self._plain[frame]
+
+    def step(self, frame: FrameType) -> None:
+        self._calls_cached = None
+        step = steps_of(frame.f_code).get(frame.f_lasti)
+        if step is None or ACTIVE.get() is None:
+            return
+        match step.action, step.operands:
+            case "call" | "call_unpacked", count:
+                self._call(frame, Operands(frame, step.depth, count), count)
+            case ("item", count) | ("iterate", 3 as count):  # The second is BINARY_SLICE.
+                operands = Operands(frame, step.depth, count)
+                if type(operands[0]) is np.ndarray and _varies([operands[n] for n in range(1, count)]):
+                    operands[0] = traced(operands[0])
+            case ("store_item", count) | ("escape", 4 as count) if step.argument is None:  # And STORE_SLICE.
+                operands = Operands(frame, step.depth, count)
+                if type(operands[1]) is np.ndarray and _varies([operands[n] for n in range(count)]):
+                    operands[1] = traced(operands[1])
+
+    def _call(self, frame: FrameType, operands: Operands, count: int) -> None:
+        position = int(operands[0] is NULL)
+        callee, plain = operands[position], self._plain[frame]
+        if type(callee) is _CACHED:
+            self._calls_cached = frame
+        elif type(callee) is MethodDescriptorType and callee.__objclass__ is np.ndarray:
+            operands[position] = partial(_call_method, callee, plain)
+        elif callee is map and count > 2 and _is_redirected(operands[2]):
+            operands[2] = partial(_call_function, operands[2], plain)
+        elif _is_redirected(callee):
+            operands[position] = partial(_call_function, callee, plain)
+
+
+def _is_redirected(callee: Any) -> bool:
+    return type(callee) in _CALLABLES and (callee in FUNCTIONS or _is_cast(callee))
+
+
+def _is_cast(callee: Any) -> bool:
+    return type(callee) is type and issubclass(callee, np.generic)
+
+
+def _varies(things: Any) -> bool:
+    """Whether they hold a traced value, other than an extent that may as well go back to being static."""
+    automatic = active().sizes.automatic
+    return any(
+        not (isinstance(thing, Value) and thing.sample and thing.sample.variables <= automatic)
+        for thing in known.traced_in(things)
+        if not isinstance(thing, Capturable)
+    )
+
+
+def _call_function(function: Callable[..., Any], plain: bool, /, *arguments: Any, **options: Any) -> Any:
+    given = (arguments, tuple(options.values()))
+
+    def trace() -> Any:
+        if _is_cast(function):
+            return protocols.function(np.generic, (function, *arguments), options)
+        return protocols.function(function, arguments, {key: options[key] for key in options if key != "like"})
+
+    if not any(True for _ in known.traced_in(given)):
+        if plain:
+            return function(*known.contents(arguments), **known.contents(options))
+        return (known.make if function in FORMULAS else known.evaluate)(function, arguments, options, trace)
+    if _varies(given) or function in FORMULAS or _is_cast(function):
+        return trace()
+    return function(*arguments, **options)
+
+
+def _call_method(method: Any, plain: bool, array: Any, /, *arguments: Any, **options: Any) -> Any:
+    if _varies((arguments, tuple(options.values()))):
+        return getattr(traced(array), method.__name__)(*arguments, **options)
+    if plain or type(array) is not np.ndarray:
+        return method(array, *arguments, **options)
+    return known.evaluate(method, (array, *arguments), options)
