@@ -8,36 +8,52 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lanewise.ir.dialect import ops
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.index import Index
+from lanewise.ir.index.bounds import always, simplified
+from lanewise.passes.core.editing import replace
 from lanewise.passes.core.rebuild import KernelPass, walk
+from lanewise.passes.memory.vectors.extent import dense_bytes, lies_inside
 
 
 def _hoist_from(loop: ops.ForOp) -> None:
-    body, outside = list(loop.body.ops), loop.parent
+    body, outside, trips = list(loop.body.ops), loop.parent, loop.stop - loop.start
     assert outside is not None
-    written = {op.buffer for op in body if isinstance(op, ops.StoreOp)}
+    written = {op.buffer for op in body if isinstance(op, ops.AccessOp) and not op.results}
     varying = {*loop.body.args, *written}
-    # A load is safe before the loop only if it is safe when the loop does not run at all.
-    start, stop = loop.bounds
-    reads_exist = loop.variables[0].hi > loop.variables[0].lo and (stop - start).hi > 1
+    repeats = trips.hi > 1 and loop.variables[0].hi > loop.variables[0].lo
     for op in body:
+        is_load = isinstance(op, ops.AccessOp)
         movable = op.results and not isinstance(op, ops.AllocOp) and varying.isdisjoint(op.operands)
-        if movable and isinstance(op, ops.LoadOp):
-            movable = reads_exist and (
-                (stop - start).lo > 0 or all(extent.lo > 0 for extent in op.array.type.shape) or _is_indexed(op)
-            )
-        if movable:
+        if not movable or (is_load and not repeats):
+            varying.update(op.results)
+        elif isinstance(op, ops.AccessOp) and not always(trips - 1) and not _is_inside(op):
+            # It may lie outside its array where the loop does not run.
+            outside.insert_op_before(guarded := _with_guard(op, trips - 1), loop)
+            replace(op, guarded.result)
+        else:
             op.detach()
             outside.insert_op_before(op, loop)
-        else:
-            varying.update(op.results)
 
 
-def _is_indexed(op: ops.LoadOp) -> bool:
-    """Whether the one extent that could make the array empty is that of a loop which is running."""
-    unsure = [extent for extent in op.array.type.shape if extent.lo <= 0]
-    bounds = {size for variable in op.offset.variables for size in variable.last.variables}
-    return all(extent.variable in bounds for extent in unsure)
+def _with_guard(op: ops.AccessOp, guard: Index) -> ops.AccessOp:
+    guards = simplified((*op.guards, guard))
+    guarded: ops.AccessOp
+    if isinstance(op, ops.GatherOp):
+        guarded = ops.GatherOp(op.buffer, op.offset, op.offsets, op.result.type, guards)
+    else:
+        guarded = ops.LoadOp(op.buffer, op.offset, op.result.type, guards)
+    guarded.location = op.location
+    return guarded
+
+
+def _is_inside(op: ops.AccessOp) -> bool:
+    """An index from data lies in its range only if that is not empty."""
+    clamps = (symbol.owner for symbol in op.symbols if isinstance(symbol.owner, ops.ClampOp))
+    if isinstance(op, ops.GatherOp) or not all(always(clamp.last - clamp.first) for clamp in clamps):
+        return False
+    size = types.itemsize(op.result.type)
+    return lies_inside(dense_bytes(op.array.type), op.offset, size)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class _Interior:
 def _pinned(start: Index, stop: Index, possible: range) -> tuple[Index, Index]:
     """Bounds that show a part of a loop to be one known iteration, so that its guards become constants.
 
-    Only whether it runs is left to the call. `hoist` moves no load out of such a loop.
+    Only whether it runs is left to the call.
     """
     if possible.stop != possible.start + 1 or (stop - start).static is not None:
         return start, stop

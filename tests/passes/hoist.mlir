@@ -37,5 +37,35 @@ lw.kernel "maybe_empty" version 1 {
     lw.store %v, %y[4 * %i] : f32
   }
 }
-// CHECK: lw.for
-// CHECK-NEXT: lw.load %x[0]
+// CHECK: lw.load %x[0] if %n - 1 >= 0
+// CHECK-NEXT: lw.for
+// -----
+// The array is never empty, yet the last rows read nothing and their element lies past its end.
+lw.kernel "empty_rows" version 1 {
+  %x = lw.argument float32[4]
+  %y = lw.result float32[6, 4]
+  lw.for %i = 0 to 6 {
+    lw.for %j = %i to 4 {
+      %v = lw.load %x[4 * %i] : f32
+      lw.store %v, %y[16 * %i + 4 * %j] : f32
+    }
+  }
+}
+// CHECK: lw.load %x[4 * %i] if %i < 4
+// CHECK-NEXT: lw.for %j
+// -----
+// SIZES: 0 3, 3 0, 2 3
+lw.kernel "proved_inside" version 1 {
+  %m = lw.size
+  %n = lw.size
+  %x = lw.argument float32[%m]
+  %y = lw.result float32[%m, %n]
+  lw.for %i = 0 to %m {
+    lw.for %j = 0 to %n {
+      %v = lw.load %x[4 * %i] : f32
+      lw.store %v, %y[4 * %i * %n + 4 * %j] : f32
+    }
+  }
+}
+// CHECK: lw.load %x[4 * %i] : f32
+// CHECK-NEXT: lw.for %j
