@@ -32,7 +32,7 @@ def _may_collide(read: Access, write: Access, body: Scope) -> bool:
 
 
 def _copy(staged: Buffer, store: Store, source: Scope) -> Statement:
-    """Always a loop, and of nothing but a read and a write, so that no pass joins it to its neighbours."""
+    """A loop that only copies scratch to arguments may overlap the others, so no pass joins it to its neighbours."""
     axes = tuple(AxisVar(axis.name, axis.extent) for axis in source.axes)
     body = Scope(axes or (AxisVar("once", ONE),), source.parent)
     renamed: dict[Var, Index] = {old: new.place for old, new in zip(source.axes, axes)}

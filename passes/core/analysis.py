@@ -200,11 +200,21 @@ def constant_arrays(kernel: ops.KernelOp) -> set[SSAValue]:
 
 def guarded_term(op: ops.ReduceOp) -> tuple[tuple[Index, ...], SSAValue]:
     """The guards outside which a reduction's body yields the identity, and what it yields inside them."""
-    parts, identity = operands_if(op.yielded[0], "select"), IDENTITIES[op.combiner]
-    test = parts[0].owner if parts else None
-    if isinstance(test, ops.TestOp) and constant_of(parts[2]) == identity(types.bits(op.result.type)):
-        return test.guards, parts[1]
-    return (), op.yielded[0]
+    term, identity = op.yielded[0], IDENTITIES[op.combiner](types.bits(op.result.type))
+    guards: list[Index] = []
+    while (parts := operands_if(term, "select")) and constant_of(parts[2]) == identity:
+        if not (own := _guards_of(parts[0])):
+            break
+        guards, term = guards + own, parts[1]
+    return tuple(dict.fromkeys(guards)), term
+
+
+def _guards_of(condition: SSAValue) -> list[Index]:
+    """The guards that together say the same as a condition, or none if it depends on data."""
+    if isinstance(condition.owner, ops.TestOp):
+        return list(condition.owner.guards)
+    sides = [_guards_of(side) for side in operands_if(condition, "andi")]
+    return [guard for side in sides for guard in side] if all(sides) else []
 
 
 def is_contraction(op: ops.ReduceOp, axes_of: dict[SSAValue, frozenset[Var]]) -> bool:

@@ -10,8 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.index import ZERO, Index, minimum
-from lanewise.passes.core.analysis import is_private, nominal
+from lanewise.ir.index import ZERO, Index, Var, minimum
+from lanewise.passes.core.analysis import is_private, is_size, nominal
 from lanewise.passes.core.costs import LINE, MANY_STREAMS, least_hinted_bytes
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.memory.vectors.lanes import at_lane
@@ -20,6 +20,7 @@ _BYTES_AHEAD = 3072
 _FEW_TRIPS = 64
 _FEW_ACCUMULATORS = 8
 _MOST_SWEEPS = 256
+_VAST = 2**40  # An extent that outgrows every cache.
 
 
 def _loops_around(op: ops.Op) -> list[ops.ForOp]:
@@ -113,14 +114,10 @@ def _prefetch_in(loop: ops.ForOp, large: int) -> None:
                 _hint(op, base + ahead * wanted + line * LINE)
 
 
-def _is_for_small_arrays(loop: ops.ForOp) -> bool:
-    """Whether `stream` has put a copy of the loop after it, which takes over when the output is large."""
-
-    def streams(op: ops.ForOp) -> bool:
-        return any(store.streaming for store in walk(op, ops.StoreOp))
-
-    twin = loop.next_op
-    return isinstance(twin, ops.ForOp) and streams(twin) and not streams(loop)
+def _serves_only_small_arrays(loop: ops.ForOp) -> bool:
+    """Whether it has no iteration once the sizes are large."""
+    trips = loop.stop - loop.start
+    return trips.substitute({size: Var(size.name, _VAST).index for size in trips.variables if is_size(size)}).hi <= 0
 
 
 def _writes_an_array(loop: ops.ForOp) -> bool:
@@ -135,5 +132,5 @@ class Prefetch(KernelPass):
         target = kernel.target
         for loop in walk(kernel, ops.ForOp) if target.prefetches != "none" else ():
             _prefetch_weights(loop, target.l2)
-            if not _is_for_small_arrays(loop) and (target.prefetches == "all" or _writes_an_array(loop)):
+            if not _serves_only_small_arrays(loop) and (target.prefetches == "all" or _writes_an_array(loop)):
                 _prefetch_in(loop, least_hinted_bytes(target))

@@ -79,10 +79,15 @@ def _runs_at_most_once(band: ops.BandOp) -> bool:
     return any(axis.hi == 0 and extent_of(axis) != 1 for axis in band.variables)
 
 
-def _is_copy_back(loop: ops.LoopOp) -> bool:
-    """Such a statement delays a write until overlapping arguments have been read."""
-    kinds = [(type(op), isinstance(op, ops.AccessOp) and type(op.buffer.owner)) for op in loop.body.ops]
-    return kinds == [(ops.ReadOp, ops.AllocOp), (ops.WriteOp, ops.ArgumentOp)]
+def _only_copies_to_arguments(loop: ops.LoopOp) -> bool:
+    """Such a statement may overlap any argument, so it must wait until the others have read theirs."""
+
+    def is_copy(write: ops.WriteOp) -> bool:
+        read = write.value.owner
+        is_from_scratch = isinstance(read, ops.ReadOp) and not _is_outside(read)
+        return is_from_scratch and isinstance(write.buffer.owner, ops.ArgumentOp)
+
+    return all(map(is_copy, walk(loop, ops.WriteOp)))
 
 
 @dataclass
@@ -154,7 +159,7 @@ def groups_in(kernel: ops.KernelOp, wholly: bool, pays: Callable[[Group], bool])
         contracts = any(is_contraction(each, axes_of) for each in walk(op, ops.ReduceOp))
         nested = next(walk(op, ops.LoopOp | ops.LoadOp | ops.StoreOp | ops.ForOp), None)
         irregular = nested or bounding_axes(op) or _runs_at_most_once(op)
-        if contracts or irregular or written_in(op) & constants or _is_copy_back(op):
+        if contracts or irregular or written_in(op) & constants or _only_copies_to_arguments(op):
             growing = None
         elif growing and (larger := growing.preceded_by(op, wholly)) and pays(larger):
             groups[-1] = growing = larger

@@ -51,7 +51,7 @@ class _Splitter(Staging):
         for statement in (op for body in ops.statement_bodies(kernel) for op in body.ops):
             inside = statement.body.ops if isinstance(statement, ops.LoopOp) else [statement]
             if any(isinstance(op, ops.LoopOp) for op in inside):
-                continue  # `fuse` found that it has enough rows.
+                continue  # Its inner loops would gain no threads from a cut, and would read each row a second time.
             for op in inside:
                 if isinstance(op, ops.ReduceOp) and (cut := self._cut(op)):
                     self.cuts[op] = cut

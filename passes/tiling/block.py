@@ -166,7 +166,7 @@ class _Blocker(EdgeGuarding):
         return self.b.tile(name, size, inner, vector, op.combiner)
 
     def _initial(self, op: ops.ReduceOp) -> SSAValue | None:
-        """An integer that is added to the sum and known before it: the accumulator can start there."""
+        """An integer that is added to the sum and can be computed before it: the accumulator can start there."""
         use = op.result.first_use
         if use is None or not op.result.has_one_use() or op.combiner != "addi" or op in self.swept:
             return None
@@ -174,9 +174,13 @@ class _Blocker(EdgeGuarding):
             return None
         others = [value for result in use.operation.results for value in operands_if(result, "addi")]
         other = next((value for value in others if value is not op.result), None)
-        if other is None or not isinstance(other.owner, Operation) or isinstance(other.owner, ops.ReduceOp):
+        if other is None or isinstance(other.owner, ops.ReduceOp):
             return None
-        return other if other.owner.parent is op.parent and other.owner.is_before_in_block(op) else None
+        # Waiting for another reduction would keep `join-loops` from running the two together.
+        needed = _beside(op, other)
+        is_late = any(op.is_before_in_block(source) for source in needed)
+        is_fixed = any(each.regions or (isinstance(each, ops.AccessOp) and each.array.written) for each in needed)
+        return None if is_late and is_fixed else other
 
     def visit_function(self, op: Operation) -> SSAValue:
         for operand in op.operands:
@@ -260,8 +264,20 @@ class _Blocker(EdgeGuarding):
         tiles += [
             (at, live_copies(plan.interleave, plan.lanes, extent), plan.lanes, False) for at, (plan, extent) in axes
         ]
+        if initial:
+            location = self.b.location
+            for source in filter(op.is_before_in_block, _beside(op, initial)):
+                self.visit(source)
+            self.b.location = location
         start = self.values[initial] if initial else identity
         return self._nest(op, tiles, [ZERO] * len(axes), lambda indices: [from_axis(0, indices, start)])[0]
+
+
+def _beside(op: Operation, value: SSAValue) -> list[Operation]:
+    """The ops in the body that holds `op` that compute `value`, operands first."""
+    scope = op.parent_op()
+    assert scope is not None
+    return [source for source in slice_of(value, scope) if source.parent is op.parent]
 
 
 @dataclass(frozen=True)

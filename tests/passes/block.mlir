@@ -66,3 +66,40 @@ lw.kernel "sweep" version 1 {
 // CHECK: lw.store %{{[0-9]+}}, %totals
 // CHECK: [[TOTAL:%[0-9]+]] = lw.load %totals
 // CHECK-NEXT: lw.store [[TOTAL]], %y
+// -----
+// The sum starts from what is added to it, wherever that stands.
+lw.kernel "initial_value" version 1 {
+  %x = lw.argument int32[4, 9]
+  %bias = lw.argument int32[4]
+  %y = lw.result int32[4]
+  lw.loop %i < 4 {
+    %s = lw.reduce addi %k < 9 : i32 {
+      %v = lw.load %x[36 * %i + 4 * %k] : i32
+      lw.yield %v
+    }
+    %b = lw.load %bias[4 * %i] : i32
+    %t = arith.addi %s, %b : i32
+    lw.store %t, %y[4 * %i] : i32
+  }
+}
+// CHECK: %[[BIAS:.*]] = lw.load %bias
+// CHECK-NEXT: %[[SUM:.*]] = lw.for %k = 0 to 9 carry(%{{.*}} = %[[BIAS]])
+// CHECK: lw.store %[[SUM]]
+// -----
+// Nested selects guard the term as one select does.
+lw.kernel "nested_guards" version 1 {
+  %x = lw.argument float32[9]
+  %y = lw.result float32[1]
+  %zero = arith.constant 0.0 : f32
+  %s = lw.reduce addf %k < 9 : f32 {
+    %v = lw.load %x[4 * %k] : f32
+    %late = lw.test %k >= 2 : i1
+    %early = lw.test %k < 7 : i1
+    %inner = arith.select %late, %v, %zero : f32
+    %outer = arith.select %early, %inner, %zero : f32
+    lw.yield %outer
+  }
+  lw.store %s, %y[0] : f32
+}
+// CHECK: lw.for %k = 2 to 7
+// CHECK-NOT: select

@@ -74,3 +74,22 @@ lw.kernel "reversed_stays_apart" version 1 {
 // CHECK: lw.alloc "t" float32[32]
 // CHECK: lw.loop %i < 32
 // CHECK: lw.loop %i < 32
+// -----
+// The copy may overlap x, whatever else its body holds.
+lw.kernel "copy_to_arguments" version 1 {
+  %x = lw.argument float32[64]
+  %y = lw.argument float32[64] written
+  %z = lw.argument float32[64] written
+  %t = lw.alloc float32[64]
+  lw.loop %i < 64 {
+    %v = lw.read %x[%i] : f32
+    lw.write %v, %t[%i] : f32
+  }
+  lw.loop %j < 64 {
+    %v = lw.read %t[%j] : f32
+    lw.write %v, %y[%j] : f32
+    lw.write %v, %z[%j] : f32
+  }
+}
+// CHECK: lw.loop
+// CHECK: lw.loop

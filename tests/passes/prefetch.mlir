@@ -22,3 +22,17 @@ lw.kernel "small_array" version 1 {
 }
 // CHECK: lw.for
 // CHECK-NOT: lw.prefetch
+// -----
+// The loop is empty from 16 MiB on.
+// SIZES: 0, 5
+lw.kernel "only_for_small_arrays" version 1 {
+  %n = lw.size
+  %x = lw.argument float32[%n, 16]
+  %y = lw.result float32[%n, 16]
+  lw.for %i = 0 to %n - %n * min(%n floordiv 262144, 1) {
+    %v = lw.load %x[64 * %i + 4 * lane] : vector<16xf32>
+    lw.store %v, %y[64 * %i + 4 * lane] : vector<16xf32>
+  }
+}
+// CHECK: lw.for
+// CHECK-NOT: lw.prefetch
