@@ -18,6 +18,7 @@ from lanewise.passes.math.select_dots import SelectDots
 from lanewise.passes.math.select_fma import SelectFma
 from lanewise.passes.memory.apply_layouts import ApplyLayouts
 from lanewise.passes.memory.lower_accesses import LowerAccesses
+from lanewise.passes.memory.lower_gathers import LowerGathers
 from lanewise.passes.memory.partial_accesses import PartialAccesses
 from lanewise.passes.memory.prefetch import Prefetch
 from lanewise.passes.memory.stream import Stream
@@ -65,6 +66,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     Prefetch,
     PartialAccesses,
     Hoist,
+    LowerGathers,  # Last, since each lane costs time in every later pass.
 )
 GPU_PIPELINE: tuple[type[KernelPass], ...] = gpu.PIPELINE
 PASSES = {each.name: each for each in GPU_PIPELINE + CPU_PIPELINE}

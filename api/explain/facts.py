@@ -19,6 +19,7 @@ from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.signature import Array, Size
 from lanewise.passes.core.analysis import nominal
 from lanewise.passes.core.rebuild import walk
+from lanewise.passes.memory.lower_gathers import LowerGathers
 from lanewise.passes.memory.vectors.lanes import is_contiguous
 from lanewise.runtime.native.threads import default_threads
 
@@ -33,7 +34,11 @@ _CLEAR_LEAD = 1.5
 
 def planned_stage(build: Build) -> str:
     """The last stage that still has whole loop nests."""
-    return build.stages[build.stages.index("block") - 1]
+    return _stage_before(build, "block")
+
+
+def _stage_before(build: Build, name: str) -> str:
+    return build.stages[build.stages.index(name) - 1]
 
 
 class CodeFacts:
@@ -43,6 +48,7 @@ class CodeFacts:
         self.has_own_schedule = build.variant.schedule is not None
         self.statements: list[Nest] = []
         self.scratch: list[tuple[Array, bool]] = []
+        self.gathered: set[str] = set()
         module = build.module(build.stages[-1], self._observe)
         self.kernel = ops.kernel_of(module)
         self.listing = Listing(module)
@@ -56,6 +62,8 @@ class CodeFacts:
             kernel = ops.kernel_of(module)
             self.statements = nests_of(kernel)
             self.scratch = [(op.array, op.parent_op() is not kernel) for op in walk(kernel, ops.AllocOp)]
+        elif stage == _stage_before(self.build, LowerGathers.name):
+            self.gathered = _gathered(ops.kernel_of(module))
 
     @property
     def hot(self) -> Loop:
@@ -118,17 +126,17 @@ class CodeFacts:
         counts = Counter(row.op for row in rows if row.op and function_of(row.op) and self.listing.runs[row.op])
         return [op for op, count in counts.items() if count >= types.lanes(op.results[0].type) > 1]
 
-    @cached_property
-    def gathered(self) -> set[str]:
-        """The arrays whose lanes go to or from memory one at a time, other than in a rare tail."""
-        runs: Counter[str] = Counter()
-        gathers: Counter[str] = Counter()
-        for op in walk(self.kernel, ops.AccessOp):
-            number = _most_runs(op)
-            runs[op.array.name] += number
-            if not is_contiguous(op):
-                gathers[op.array.name] += number
-        return {name for name, number in gathers.items() if number > _RARE * runs[name]}
+
+def _gathered(kernel: ops.KernelOp) -> set[str]:
+    """The arrays whose lanes go to or from memory one at a time, other than in a rare tail."""
+    runs: Counter[str] = Counter()
+    gathers: Counter[str] = Counter()
+    for op in walk(kernel, ops.AccessOp):
+        number = _most_runs(op)
+        runs[op.array.name] += number
+        if not is_contiguous(op):
+            gathers[op.array.name] += number
+    return {name for name, number in gathers.items() if number > _RARE * runs[name]}
 
 
 def _most_runs(op: Operation) -> int:

@@ -1,20 +1,23 @@
-"""Loads and stores on a CPU: plain, masked, or lane by lane."""
+"""Accesses on a CPU, each as one instruction: a plain or masked move, a gather or a scatter."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 
+from xdsl.dialects.builtin import i64
+from xdsl.ir import SSAValue
+
 from lanewise.backend.llvm.emitter import Emitter
-from lanewise.backend.llvm.indices import fits
 from lanewise.backend.llvm.writer import LlvmValue, bits_of, constant, mangled, type_text
 from lanewise.backend.targets import is_x86
-from lanewise.ir.dialect import ops
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import operands_if
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.index import Index, Lane, Var, lane
-from lanewise.ir.index.bounds import NEVER, greatest, simplified
-from lanewise.passes.memory.vectors.lanes import at_lane, is_contiguous, is_dynamic, split_by_lane
+from lanewise.ir.index import Index, Lane, lane
+from lanewise.ir.index.bounds import greatest, simplified
+from lanewise.passes.memory.vectors.lanes import at_lane, is_contiguous
 
 SCRATCH_ALIGNMENT = 64
 
@@ -24,11 +27,8 @@ class MemoryEmitter(Emitter):
 
     def emit_load(self, op: ops.LoadOp) -> LlvmValue:
         element, lanes = self._memory_shape(op)
-        base, offset, guards = self.values[op.buffer], op.offset, op.guards
-        if not is_contiguous(op):
-            return self._gather(base, offset, guards, element, lanes)
         whole, by_lane = _split_guards(op)
-        pointer = self._or_zeros(self.indices.address(base, at_lane(offset, 0)), whole, element, lanes)
+        pointer = self._or_zeros(self._start(op), whole, element, lanes)
         if not by_lane:
             text = f"load {type_text(element, lanes)}, {pointer}, align {_alignment(op)}"
             return self.function.emit(element, lanes, text)
@@ -39,12 +39,8 @@ class MemoryEmitter(Emitter):
 
     def emit_store(self, op: ops.StoreOp) -> None:
         element, lanes = self._memory_shape(op)
-        base, offset, value = self.values[op.buffer], op.offset, self.values[op.value]
-        if not is_contiguous(op):
-            self._scatter(base, offset, op.guards, value)
-            return
         whole, by_lane = _split_guards(op)
-        pointer = self.indices.address(base, at_lane(offset, 0))
+        pointer, value = self._start(op), self.values[op.value]
         if by_lane:
             mask = self._move_mask(by_lane, element, lanes)
             value, callee = self.with_lanes(value, mask.lanes), f"llvm.masked.store.{mangled(element, mask.lanes)}.p0"
@@ -55,6 +51,42 @@ class MemoryEmitter(Emitter):
             self._stream(value, pointer)
         else:
             self._do_if(whole, f"store {value}, {pointer}, align {_alignment(op)}")
+
+    def emit_gather(self, op: ops.GatherOp) -> LlvmValue:
+        (element, lanes), pointers = self._memory_shape(op), self._pointers(op)
+        if not lanes:
+            source = self._or_zeros(pointers, op.guards, element, 0)
+            return self.function.emit(element, 0, f"load {element}, {source}, align 1")
+        zeros, callee = constant(element, 0, lanes), f"llvm.masked.gather.{mangled(element, lanes)}.v{lanes}p0"
+        arguments = (pointers, self.mask(op.guards, lanes, 32), zeros)
+        return self.function.emit(element, lanes, self._masked_call(zeros.type, callee, arguments))
+
+    def emit_scatter(self, op: ops.ScatterOp) -> None:
+        (element, lanes), pointers, value = self._memory_shape(op), self._pointers(op), self.values[op.value]
+        if not lanes:
+            self._do_if(op.guards, f"store {value}, {pointers}, align 1")
+            return
+        callee = f"llvm.masked.scatter.{mangled(element, lanes)}.v{lanes}p0"
+        self.function.do(self._masked_call("void", callee, (value, pointers, self.mask(op.guards, lanes, 32))))
+
+    def _start(self, op: ops.AccessOp) -> LlvmValue:
+        if not is_contiguous(op):
+            raise InvalidValue(f"the lanes of this {op.name} are not contiguous: `lower-gathers` must lower it first")
+        return self.indices.address(self.values[op.buffer], at_lane(op.offset, 0))
+
+    def _pointers(self, op: ops.IndirectOp) -> LlvmValue:
+        """Beside their use, LLVM sees a base and a vector of offsets rather than a vector of addresses."""
+        return self._moved(self.indices.address(self.values[op.buffer], op.offset), op.offsets)
+
+    def _moved(self, base: LlvmValue, offsets: SSAValue) -> LlvmValue:
+        """A running offset becomes a running pointer, which is all that Arm's moves of one lane can take."""
+
+        def move() -> LlvmValue:
+            parts = operands_if(offsets, "addi") if offsets.type == i64 else ()
+            start, by = (self._moved(base, parts[0]), self.values[parts[1]]) if parts else (base, self.values[offsets])
+            return self.function.emit("ptr", by.lanes, f"getelementptr i8, {start}, {by}")
+
+        return move() if types.lanes(offsets.type) else self.function.shared((base, offsets), move)
 
     def _move_mask(self, guards: Sequence[Index], element: str, lanes: int) -> LlvmValue:
         """Eight bytes move as sixteen, with the upper lanes off.
@@ -113,104 +145,11 @@ class MemoryEmitter(Emitter):
         with self.function.when(self.indices.condition(guards)) if guards else nullcontext():
             self.function.do(text)
 
-    def _gather(self, base: LlvmValue, offset: Index, guards: Sequence[Index], element: str, lanes: int) -> LlvmValue:
-        result = constant(element, 0, lanes)
-        if self.target.has_gathers(bits_of(element) // 8):
-            arguments = (self._pointers(base, offset, lanes), self.mask(guards, lanes, 32), result)
-            callee = f"llvm.masked.gather.{mangled(element, lanes)}.v{lanes}p0"
-            return self.function.emit(element, lanes, self._masked_call(result.type, callee, arguments))
-        if _needs_a_loop(guards, lanes):
-            buffer = self._lane_buffer(result)
-
-            def load(own: LlvmValue, pointer: LlvmValue, own_guards: Sequence[Index]) -> None:
-                source = self._or_zeros(pointer, own_guards, element, 0)
-                self.function.do(f"store {self.function.emit(element, 0, f'load {element}, {source}, align 1')}, {own}")
-
-            self._loop_over_lanes(base, offset, guards, result, load)
-            return self.function.emit(element, lanes, f"load {result.type}, {buffer}, align 64")
-        for number, pointer, own_guards in self._each_lane(base, offset, guards, lanes):
-            source = self._or_zeros(pointer, own_guards, element, 0)
-            loaded = self.function.emit(element, 0, f"load {element}, {source}, align 1")
-            result = self.function.emit(element, lanes, f"insertelement {result}, {loaded}, i64 {number}")
-        return result
-
-    def _scatter(self, base: LlvmValue, offset: Index, guards: Sequence[Index], value: LlvmValue) -> None:
-        element, lanes = value.element, value.lanes
-        # The scatter instructions are slower than plain stores, but they spare a branch for each lane.
-        if self.target.has_gathers(bits_of(element) // 8) and any(map(is_dynamic, guards)):
-            arguments = (value, self._pointers(base, offset, lanes), self.mask(guards, lanes, 32))
-            callee = f"llvm.masked.scatter.{mangled(element, lanes)}.v{lanes}p0"
-            self.function.do(self._masked_call("void", callee, arguments))
-            return
-        if _needs_a_loop(guards, lanes):
-
-            def store(own: LlvmValue, pointer: LlvmValue, own_guards: Sequence[Index]) -> None:
-                stored = self.function.emit(element, 0, f"load {element}, {own}")
-                self._do_if(own_guards, f"store {stored}, {pointer}, align 1")
-
-            self.function.do(f"store {value}, {self._lane_buffer(value)}, align 64")
-            self._loop_over_lanes(base, offset, guards, value, store)
-            return
-        for number, pointer, own_guards in self._each_lane(base, offset, guards, lanes):
-            stored = self.function.emit(element, 0, f"extractelement {value}, i64 {number}")
-            self._do_if(own_guards, f"store {stored}, {pointer}, align 1")
-
-    def _pointers(self, base: LlvmValue, offset: Index, lanes: int) -> LlvmValue:
-        uniform, pattern, mixed = split_by_lane(offset)
-        distances = self.indices.vector(pattern + mixed, lanes, 32 if fits(pattern + mixed, 32) else 64)
-        # Beside its use, LLVM sees a base and a vector of offsets rather than a vector of addresses.
-        return self.function.emit("ptr", lanes, f"getelementptr i8, {self.indices.address(base, uniform)}, {distances}")
-
-    def _each_lane(
-        self, base: LlvmValue, offset: Index, guards: Sequence[Index], lanes: int
-    ) -> Iterator[tuple[int, LlvmValue, tuple[Index, ...]]]:
-        step = offset.step(lane(lanes))
-        pointer = None
-        for number in range(lanes):
-            if pointer is not None and step is not None and step.terms:
-                # One register for a run-time stride, not one for each of its multiples.
-                pointer = self.function.emit("ptr", 0, f"getelementptr i8, {pointer}, {self.indices.scalar(step)}")
-            else:
-                pointer = self.indices.address(base, at_lane(offset, number))
-            own_guards = simplified(at_lane(guard, number) for guard in guards)
-            if NEVER not in own_guards:
-                yield number, pointer, own_guards
-
-    def _lane_buffer(self, vector: LlvmValue) -> LlvmValue:
-        size = bits_of(vector.element) // 8 * vector.lanes
-        return self.function.shared(("lanes", size), lambda: self.function.alloca(size))
-
-    def _loop_over_lanes(
-        self,
-        base: LlvmValue,
-        offset: Index,
-        guards: Sequence[Index],
-        vector: LlvmValue,
-        move: Callable[[LlvmValue, LlvmValue, Sequence[Index]], None],
-    ) -> None:
-        """`move` takes a lane's place in the lane buffer, its place in the array, and its guards."""
-
-        def body(counter: LlvmValue, _: list[LlvmValue]) -> list[LlvmValue]:
-            number = Var.ranging("lane", 0, vector.lanes, value=counter).index
-            self.values[counter] = counter
-            own = self.indices.address(self._lane_buffer(vector), number * (bits_of(vector.element) // 8))
-            move(own, self.indices.address(base, at_lane(offset, number)), [at_lane(g, number) for g in guards])
-            return []
-
-        self.function.loop(
-            constant("i64", 0), constant("i64", vector.lanes), (), body, never_empty=True, innermost=True
-        )
-
     def _masked_call(self, result: str, callee: str, arguments: Sequence[LlvmValue]) -> str:
         """Without an `align` on its pointers, LLVM would take the vector's natural alignment."""
         self.function.call_text(result, callee, arguments)
         texts = (f"{a.type} align 1 {a.name}" if a.element == "ptr" else str(a) for a in arguments)
         return f"call {result} @{callee}({', '.join(texts)})"
-
-
-def _needs_a_loop(guards: Sequence[Index], lanes: int) -> bool:
-    """A test for each of many lanes is long to compile, and such edges run too seldom to repay it."""
-    return lanes > 4 and any(guard.lane and is_dynamic(guard) for guard in guards)
 
 
 def _split_guards(op: ops.AccessOp) -> tuple[Sequence[Index], Sequence[Index]]:
@@ -219,6 +158,8 @@ def _split_guards(op: ops.AccessOp) -> tuple[Sequence[Index], Sequence[Index]]:
     A masked move takes hundreds of cycles on a page that is not mapped, even with every lane off. So a vector that
     may lie far outside its array, in a missing row or block, must not be left to its mask.
     """
+    if not op.guards:
+        return (), ()
     whole, by_lane = [guard for guard in op.guards if not guard.lane], [guard for guard in op.guards if guard.lane]
     if by_lane and op.array.type.blocks:
         any_lane = (greatest(guard, lambda variable: isinstance(variable, Lane)) for guard in by_lane)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lanewise.backend.llvm.indices import Indices, fits
+from lanewise.backend.llvm.indices import Indices
 from lanewise.backend.llvm.writer import LlvmValue, constant
 from lanewise.ir.index import Atom, Compound, Index
+from lanewise.ir.index.bounds import fits
 
 
 class GpuIndices(Indices):

@@ -190,6 +190,13 @@ class Emitter:
         source = self.values[op.operands[0]]
         return self.function.emit(source.element, 0, f"extractelement {source}, i64 {extracted_lane(op)}")
 
+    def emit_assemble(self, op: ops.AssembleOp) -> LlvmValue:
+        element, lanes = self.shape(op.result.type)
+        result = LlvmValue(element, lanes, "poison")
+        for number, part in enumerate(op.parts):
+            result = self.function.emit(element, lanes, f"insertelement {result}, {self.values[part]}, i64 {number}")
+        return result
+
     def emit_index(self, op: ops.IndexOp) -> LlvmValue:
         index, bits, lanes = op.index, types.bits(op.result.type), types.lanes(op.result.type)
         if lanes:

@@ -12,11 +12,8 @@ from typing import Any
 
 from lanewise.backend.llvm.writer import Function, LlvmValue, bits_of, constant, mangled, table, type_text
 from lanewise.ir.index import Atom, Compound, Index, Var, maximum, minimum
+from lanewise.ir.index.bounds import fits
 from lanewise.passes.memory.vectors.lanes import is_dynamic, lane_values, split_by_lane, static_mask
-
-
-def fits(index: Index, bits: int) -> bool:
-    return -(1 << bits - 1) <= index.lo and index.hi < 1 << bits - 1
 
 
 class Indices:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import i1
+from xdsl.dialects.builtin import i1, i32, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import operand_def, result_def, traits_def
 from xdsl.parser import Parser
@@ -74,24 +74,29 @@ class AccessOp(IndexedOp):
 
     def print(self, printer: Printer) -> None:
         emit(printer, " ", *(() if self.results else (self.value, ", ")), self.buffer, "[", self.position, "]")
+        emit(printer, *((" + ", self.offsets) if isinstance(self, IndirectOp) else ()))
         emit(printer, " streaming" * (isinstance(self, StoreOp) and self.streaming), " if " * bool(self.guards))
         print_guards(printer, self.guards)
         emit(printer, " : ", self.value.type)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        written = [parse_value(parser)] if issubclass(cls, WriteOp | StoreOp) else []
+        written = [parse_value(parser)] if issubclass(cls, WriteOp | StoreOp | ScatterOp) else []
         if written:
             expect(parser, ",")
         buffer, start = parse_array(parser), parser.pos
         position = bracketed(parser, parse_index)
+        offsets = []
+        if issubclass(cls, IndirectOp):
+            expect(parser, "+")
+            offsets.append(parse_value(parser))
         flags = {"streaming": accept(parser, "streaming")} if issubclass(cls, StoreOp) else {}
         guards = separated(parser, parse_guard) if accept(parser, "if") else []
         value_type = parse_type(parser, *written)
         indices = {"position": position, "guards": guards}
         indices = {name: in_lanes_of(parser, value_type, group, start) for name, group in indices.items()}
         op = cls.__new__(cls)
-        op._build([*written, buffer], () if written else (value_type,), **indices, **flags)
+        op._build([*written, *offsets, buffer], () if written else (value_type,), **indices, **flags)
         return op
 
 
@@ -157,6 +162,47 @@ class StoreOp(ByteAccessOp):
             not self.streaming or (not self.guards and ParallelOp.encloses(self)),
             "a streaming store has no guards and stands inside a lw.parallel, whose end makes it visible",
         )
+
+
+class IndirectOp(ByteAccessOp):
+    """Each lane lies at `offset`, which they all share, plus its own signed number of bytes in `offsets`.
+
+    A scalar one has one such number.
+    """
+
+    offsets = operand_def()
+
+    def verify_(self) -> None:
+        super().verify_()
+        wanted = [types.vector(width, types.lanes(self.value.type)) for width in (i32, i64)]
+        self.check(self.offsets.type in wanted, "it takes an i32 or an i64 offset for each lane")
+        self.check(not self.offset.lane, "what differs from lane to lane belongs in its offsets")
+
+
+@definition
+class GatherOp(IndirectOp):
+    name = "lw.gather"
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+
+    def __init__(
+        self, buffer: SSAValue, offset: Index, offsets: SSAValue, value_type: Attribute, guards: Sequence[Index] = ()
+    ) -> None:
+        self._build((offsets, buffer), (value_type,), position=(offset,), guards=guards)
+
+
+@definition
+class ScatterOp(IndirectOp):
+    """Where lanes coincide, the last wins."""
+
+    name = "lw.scatter"
+    value = operand_def()
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(
+        self, buffer: SSAValue, offset: Index, offsets: SSAValue, value: SSAValue, guards: Sequence[Index] = ()
+    ) -> None:
+        self._build((value, offsets, buffer), position=(offset,), guards=guards)
 
 
 @definition

@@ -13,7 +13,18 @@ from xdsl.dialects import arith, builtin, math, vector
 from xdsl.ir import Block, Dialect, Operation
 
 from lanewise.ir.dialect import types
-from lanewise.ir.dialect.accesses import AccessOp, ByteAccessOp, LoadOp, PrefetchOp, ReadOp, StoreOp, WriteOp
+from lanewise.ir.dialect.accesses import (
+    AccessOp,
+    ByteAccessOp,
+    GatherOp,
+    IndirectOp,
+    LoadOp,
+    PrefetchOp,
+    ReadOp,
+    ScatterOp,
+    StoreOp,
+    WriteOp,
+)
 from lanewise.ir.dialect.attributes import BlocksAttr, IndicesAttr, PlansAttr, TargetAttr
 from lanewise.ir.dialect.base import Op, variable_of
 from lanewise.ir.dialect.data_indices import CheckOp, ClampOp
@@ -34,10 +45,10 @@ from lanewise.ir.dialect.loops import (
     YieldOp,
 )
 from lanewise.ir.dialect.traits import is_statement
-from lanewise.ir.dialect.values import ApplyOp, IndexOp, TestOp
+from lanewise.ir.dialect.values import ApplyOp, AssembleOp, IndexOp, TestOp
 
 __all__ = ["AccessOp", "ArrayOp", "BandOp", "ByteAccessOp", "Op", "RegionOp", "SequentialOp", "SpreadOp"]
-__all__ += ["array_of", "is_statement", "kernel_of", "variable_of"]
+__all__ += ["IndirectOp", "array_of", "is_statement", "kernel_of", "variable_of"]
 
 TRACED: tuple[type[Op], ...] = (
     *(KernelOp, SizeOp, ScalarOp, ArgumentOp, ResultOp, AllocOp, RequireOp),
@@ -46,6 +57,7 @@ TRACED: tuple[type[Op], ...] = (
 )
 LOWERED: tuple[type[Op], ...] = (
     *(ForOp, TileOp, ParallelOp, OnceOp, LoadOp, StoreOp, PrefetchOp),
+    *(GatherOp, ScatterOp, AssembleOp),
     *(DeriveOp, LaunchOp, ItemsOp),
 )
 LW = Dialect("lw", [*TRACED, *LOWERED], [types.ArrayRef, BlocksAttr, IndicesAttr, PlansAttr, TargetAttr])

@@ -91,6 +91,32 @@ class TestOp(IndexedOp):
 
 
 @definition
+class AssembleOp(Op):
+    """A vector of these scalars, one for each lane."""
+
+    name = "lw.assemble"
+    parts = var_operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+
+    def __init__(self, parts: Sequence[SSAValue], result_type: Attribute | None = None) -> None:
+        self._build(parts, (result_type or types.vector(parts[0].type, len(parts)),))
+
+    def verify_(self) -> None:
+        vector = self.result.type
+        wanted = [types.element(vector)] * types.lanes(vector)
+        fits = types.is_number(vector) and wanted and list(self.operand_types) == wanted
+        self.check(fits, "it takes a scalar for each lane of its result")
+
+    def print(self, printer: Printer) -> None:
+        emit(printer, " ", self.parts, " : ", self.result.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls(separated(parser, parse_value), parse_type(parser))
+
+
+@definition
 class ApplyOp(Op):
     """A function for which upstream has no op, or none that takes vectors."""
 

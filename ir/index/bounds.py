@@ -42,6 +42,11 @@ def always(guard: Index, effort: int = 12) -> bool:
     return always(_bound(guard, innermost, upper=False), effort - 1)
 
 
+def fits(index: Index, bits: int) -> bool:
+    """Whether a signed integer of `bits` holds its every value."""
+    return -(1 << bits - 1) <= index.lo and index.hi < 1 << bits - 1
+
+
 def larger(a: Index, b: Index) -> Index:
     """As `maximum`, but without one where the variables' bounds decide it."""
     return a if always(a - b) else b if always(b - a) else maximum(a, b)

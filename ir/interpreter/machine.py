@@ -38,7 +38,7 @@ def run(module: ModuleOp, slots: Sequence[Any]) -> None:
     with np.errstate(all="ignore"):
         machine.execute(kernel.body)
     # Logical indices cannot reach padding lanes. Once there are byte offsets, zeroing them is the kernel's job.
-    if not any(isinstance(op, ops.StoreOp) for op in kernel.walk()):
+    if not any(isinstance(op, ops.StoreOp | ops.ScatterOp) for op in kernel.walk()):
         for op in kernel.body.ops:
             if isinstance(op, ops.ArgumentOp | ops.ResultOp) and op.array.written:
                 machine.values[op.result].zero_padding()
@@ -142,6 +142,9 @@ class Machine:
     def _extract(self, op: vector.ExtractOp) -> np.ndarray:
         return self.values[op.operands[0]][..., extracted_lane(op)]
 
+    def _assemble(self, op: ops.AssembleOp) -> np.ndarray:
+        return np.stack(np.broadcast_arrays(*(self.values[part] for part in op.parts)), axis=-1)
+
     def _size(self, op: ops.SizeOp) -> None:
         self.indices[op.variables[0]] = int(next(self._slots))
 
@@ -200,14 +203,17 @@ class Machine:
             places, values, mask = np.broadcast_arrays(places, self.values[op.value], mask)
             memory.scatter(places[mask], values[mask])
 
-    _load, _store = _read, _write
+    _load = _gather = _read
+    _store = _scatter = _write
 
     def _places(self, op: ops.AccessOp) -> tuple[Memory, np.ndarray, np.ndarray | None]:
         """The memory of an access, its places in that memory's bytes, and where it happens if not everywhere."""
         memory, lanes = self.values[op.buffer], types.lanes(op.value.type)
         mask = self._holding(op.guards, lanes, _per_lane(self.active, lanes))
         offsets = _filled(np.asarray(self.index(op.offset, lanes)), lanes)
-        if isinstance(op, ops.LoadOp | ops.StoreOp):
+        if isinstance(op, ops.IndirectOp):
+            offsets = offsets + self.values[op.offsets].astype(np.int64)
+        if isinstance(op, ops.ByteAccessOp):
             _check(op, "byte offset", offsets, memory.outside(offsets, types.bits(op.value.type) // 8), mask)
         else:
             for axis, (index, extent) in enumerate(zip(op.position, memory.shape)):

@@ -17,12 +17,13 @@ from xdsl.ir import SSAValue
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
+from lanewise.ir.index import Index, lane
 from lanewise.ir.target import Target
 from lanewise.passes.core.editing import Editor, blocks_in, replace
 from lanewise.passes.core.rebuild import KernelPass
-from lanewise.passes.memory.vectors.lanes import LaneTables, is_contiguous, itemsize
+from lanewise.passes.memory.vectors.lanes import LaneTables, is_contiguous, is_dynamic, itemsize
 from lanewise.passes.memory.vectors.pieces import lower_by_block
-from lanewise.passes.memory.vectors.runs import Cover, LaneAccess, Run, cover, implies, run_offset, shuffle_lanes
+from lanewise.passes.memory.vectors.runs import NEAR, Cover, LaneAccess, Run, cover, implies, run_offset, shuffle_lanes
 from lanewise.passes.memory.vectors.shifts import apply_before_shifting
 from lanewise.passes.memory.vectors.shuffles import Picks, arrange
 from lanewise.passes.memory.vectors.siblings import sibling_loads, sibling_stores
@@ -35,14 +36,25 @@ class LowerAccesses(KernelPass):
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
         tables = LaneTables()
         for block in blocks_in(kernel.body):
-            groups = [
-                [LaneAccess(op, tables) for op in group] for group in (*sibling_loads(block), *sibling_stores(block))
-            ]
+            siblings = (*sibling_loads(block), *sibling_stores(block))
+            groups = [[LaneAccess(op, tables) for op in group] for group in siblings if _may_have_runs(group)]
             for accesses in groups:
                 _lower(accesses, kernel.target)
             if shifts := [one.lowered for accesses in groups for one in accesses if one.lowered and one.has_neighbours]:
                 apply_before_shifting(block, shifts)
         return None
+
+
+def _may_have_runs(group: Sequence[ops.AccessOp]) -> bool:
+    """Lanes that lie far apart form runs only with the lanes of a sibling a constant distance away."""
+    if len({Index(op.offset.terms, 0) for op in group}) < len(group):
+        return True
+    for op in group:
+        step = op.offset.step(lane(types.lanes(op.value.type)))
+        is_far = step is not None and (step.terms or abs(step.constant) > NEAR * itemsize(op))
+        if not is_far or not all(map(is_dynamic, op.guards)):
+            return True
+    return False
 
 
 def _lower(accesses: list[LaneAccess], target: Target) -> None:

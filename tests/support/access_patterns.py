@@ -105,15 +105,15 @@ class Case:
                     b.store(table, row, b.load(array, offset, value_type, guards))
 
         b.iterate("i", 0, trips, trip)
-        self.module = lowered(b, target)
+        self.module = lowered(b, target, observe=self._note_gathers)
+
+    def _note_gathers(self, module):
+        if (kernel := ops.kernel_of(module)).stage == "partial-accesses":
+            self.gathers = [op for op in walk(kernel, ops.AccessOp) if not is_contiguous(op)]
 
     @property
     def assembly(self):
         return codegen.generate(self.module, self.target).assembly
-
-    @property
-    def gathers(self):
-        return [op for op in walk(ops.kernel_of(self.module), ops.AccessOp) if not is_contiguous(op)]
 
     def check(self, *extents):
         """Compiled code between guard pages, and the interpreter, which also watches the gaps, against NumPy."""

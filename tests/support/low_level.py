@@ -15,6 +15,7 @@ from lanewise.ir.errors import Unavailable
 from lanewise.ir.signature import Array
 from lanewise.ir.verify.rules import verify
 from lanewise.passes.memory.lower_accesses import LowerAccesses
+from lanewise.passes.memory.lower_gathers import LowerGathers
 from lanewise.passes.memory.partial_accesses import PartialAccesses
 
 
@@ -22,11 +23,12 @@ def declare(b, name, dtype, *shape, written=False):
     return b.declare(Array(name, ArrayType.dense(dtype, shape), written=written))
 
 
-def lowered(b, target, name="kernel"):
+def lowered(b, target, name="kernel", observe=lambda module: None):
     module = ModuleOp([b.kernel(name, "unroll", target)])
-    for lowering in (LowerAccesses(), PartialAccesses()):
+    for lowering in (LowerAccesses(), PartialAccesses(), LowerGathers()):
         lowering.apply(Context(), module)
         verify(module)
+        observe(module)
     return module
 
 
