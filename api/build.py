@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from lanewise.dsl import trees
 from lanewise.dsl.captures.values import frozen
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
 from lanewise.ir.target import Target
@@ -45,8 +46,7 @@ class Build:
         digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
         steps = None if schedule is None else Schedule(schedule)
         variant = Variant(interface, digest, partial(from_text, text, "<ir>"), resolve_target(target), steps)
-        parameters = [inspect.Parameter(str(name), inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
-        return Build(variant, Parameters(signature.name, inspect.Signature(parameters)), threads)
+        return Build(variant, Parameters.of_declarations(signature.name, names), threads)
 
     @property
     def name(self) -> str:
@@ -102,6 +102,9 @@ class Build:
 
     def match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """A None is compile-time too, so the call may leave it out even where other arguments follow by position."""
+        if self.variant.request is None:
+            passed = [*args, *(value for name, value in kwargs.items() if name != "out")]
+            return self._checked(self.forms[any(map(trees.is_container, passed))].match(args, kwargs))
         try:
             return self._checked(self.forms[0].match(args, kwargs))
         except Error as error:
@@ -112,10 +115,14 @@ class Build:
 
     @cached_property
     def forms(self) -> tuple[Parameters, Parameters]:
-        """The parameters of a call: all of them, and without those that were compiled as None."""
+        """The parameters of a call: all of them, and without those that were compiled as None.
+
+        IR takes each declaration as an argument, or else the containers that their names speak of.
+        """
         request, signature = self.variant.request, self.parameters.signature
         if request is None:
-            return self.parameters, self.parameters
+            roots = dict.fromkeys(map(trees.root_of, self.parameters.declared.values()))
+            return self.parameters, Parameters.of_declarations(self.name, roots)
         absent = {name for name, argument in request.arguments.items() if argument is None}
         full = [
             parameter.replace(default=request.static[name]) if parameter.kind is parameter.KEYWORD_ONLY else parameter
@@ -127,7 +134,19 @@ class Build:
     def _checked(self, call: Call) -> Call:
         request = self.variant.request
         if request is None:
+            declared = set(self.parameters.declared.values())
+            for name, operand in call.operands.items():
+                if operand and name not in declared:
+                    raise InvalidType(f"{self.name} has no argument {name!r}")
             return call
+        for name, tree in call.structure.items():
+            if found := trees.difference(tree, request.structure.get(name, trees.LEAF), name):
+                path, found_there, wanted = found
+                raise InvalidType(
+                    f"`{path}` is {found_there.description}, but {self.name} was compiled for {wanted.description}"
+                )
+        if missing := [name for name, tree in request.structure.items() if name not in call.structure and tree.kind]:
+            raise InvalidType(f"{missing[0]!r} is missing, but {self.name} was compiled with it")
         for name, value in call.static.items():
             if name not in request.static or not (
                 value is request.static[name] or frozen(value) == self.variant.static_keys[name]

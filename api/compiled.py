@@ -149,7 +149,8 @@ def from_ir(
 ) -> Compiled:
     """Compiles the dialect's text, as `Compiled.ir()` prints it or written by hand, or a module of `dialect.parse`.
 
-    The parameters are the kernel's `lw.scalar` and `lw.argument` declarations, in order. A module is left as it is,
+    The parameters are the kernel's `lw.scalar` and `lw.argument` declarations, in order. Those
+    that are named as the leaves of a container may be passed in one; the results are flat. A module is left as it is,
     and later changes to it do not reach the result.
     """
     threads = None if threads is None else checked_threads(threads)

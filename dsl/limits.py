@@ -6,3 +6,5 @@ STATEMENTS = 1_000  # Assignments and results.
 INLINING_DEPTH = 32  # Kernels called inside kernels.
 INDEX_TERMS = 256  # Terms of one index expression, nested ones included.
 KNOWN_BYTES = 1 << 20  # Of an array made from plain numbers whose elements Python can still read.
+CONTAINER_DEPTH = 32  # Tuples, lists and dicts inside one another, in an argument or a result.
+CONTAINER_ITEMS = 10_000  # Of all the containers of one argument or result.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.dsl import limits
+from lanewise.dsl import limits, trees
 from lanewise.dsl.arguments import Argument, ArrayArgument
 from lanewise.dsl.captures.guards import Captures
 from lanewise.dsl.captures.watch import watched_call
@@ -27,6 +28,7 @@ from lanewise.dsl.tracing.operands import traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term, stored
 from lanewise.dsl.tracing.values import Value
+from lanewise.dsl.trees import Tree
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
 from lanewise.ir.signature import Scalar
 
@@ -43,17 +45,23 @@ def trace(
     arguments: Mapping[str, Argument | None],
     static: Mapping[str, Any] | None = None,
     *,
+    structure: Mapping[str, Tree] | None = None,
     out: Sequence[ArrayArgument | None] | None = None,
+    out_tree: Tree | None = None,
     dynamic: bool | str | None = None,
     fma: bool = False,
     overlapping: bool = False,
 ) -> Program:
     """`arguments` describes the parameters before `*`, in order, and `static` holds those after it.
 
+    If some are containers, `structure` has a tree for each parameter, and `arguments` describes their leaves.
+    Likewise `out` describes the leaves of `out_tree`, or else a flat tuple.
     With `fma`, multiplies fuse with adds.
     With `overlapping`, the program gives NumPy's answer however its arrays overlap.
     """
-    call = _Call(function, arguments, static or {}, out, dynamic is True, fma, overlapping)
+    structure = structure or dict.fromkeys(arguments, trees.LEAF)
+    out_tree = out_tree or trees.tuple_of(len(out or ()))
+    call = _Call(function, structure, arguments, static or {}, out, out_tree, dynamic is True, fma, overlapping)
     arrays = {("argument", name): array for name, array in arguments.items() if isinstance(array, ArrayArgument)}
     outs = {("out", position): array for position, array in enumerate(out or ()) if array is not None}
     every: Classes = {}
@@ -93,19 +101,21 @@ class _Run:
     graph: Graph
     parameters: list[Buffer | Scalar]
     results: list[Buffer]
-    returns_tuple: bool
+    returns: Tree
     captures: Captures
 
     def program(self) -> Program:
-        return assemble(self.name, self.graph, self.parameters, self.results, self.returns_tuple, self.captures)
+        return assemble(self.name, self.graph, self.parameters, self.results, self.returns, self.captures)
 
 
 @dataclass
 class _Call:
     function: Callable[..., Any]
+    structure: Mapping[str, Tree]
     arguments: Mapping[str, Argument | None]
     static: Mapping[str, Any]
     out: Sequence[ArrayArgument | None] | None
+    out_tree: Tree
     any_strides: bool
     fma: bool
     overlapping: bool
@@ -128,14 +138,19 @@ class _Call:
 
     def run(self, classes: Classes, strict: bool = False) -> _Run:
         graph = Graph(Sizes(classes, strict), self.overlapping, sys._getframe())
-        run = _Run(self.name, graph, [], [], False, Captures())
+        run = _Run(self.name, graph, [], [], trees.NOTHING, Captures())
         token = ACTIVE.set(graph)
         try:
-            values = [self._stand_in(run, name, argument) for name, argument in self.arguments.items()]
-            outs = [self._out(graph, position, array) for position, array in enumerate(self.out or ())]
+            leaves = (self._stand_in(run, name, argument) for name, argument in self.arguments.items())
+            containers: dict[str, Any] = {}
+            values = [tree.build(leaves, containers, name) for name, tree in self.structure.items()]
+            contents = {name: _contents(container) for name, container in containers.items()}
+            outs = self._outs(graph)
             try:
                 with _scope(graph):
                     returned, run.captures = watched_call(self.function, values, self.static)
+                for name, container in containers.items():
+                    _check_unchanged(name, contents[name], _contents(container))
                 self._write_results(run, returned, outs)
                 if self.fma:
                     fuse_multiply_adds(graph)
@@ -171,25 +186,28 @@ class _Call:
             name += "_"
         return name
 
-    def _out(self, graph: Graph, position: int, array: ArrayArgument | None) -> Buffer | None:
-        if array is None:
-            return None
-        name = self._result_name("out", position, len(self.out or ()))
-        if array.constant:
-            raise InvalidValue(f"`{name}` cannot be a lw.constant")
-        return declare(graph.sizes, name, "out", position, array, self.any_strides)
+    def _outs(self, graph: Graph) -> list[Buffer | None]:
+        outs: list[Buffer | None] = []
+        is_flat = self.out_tree.kind in (None, tuple) and set(self.out_tree.children) <= {trees.LEAF}
+        for position, (path, array) in enumerate(zip(self.out_tree.names("out"), self.out or ())):
+            name = self._result_name("out", position, len(self.out or ())) if is_flat else path
+            if array and array.constant:
+                raise InvalidValue(f"`{name}` cannot be a lw.constant")
+            outs.append(declare(graph.sizes, name, "out", position, array, self.any_strides) if array else None)
+        return outs
 
     def _write_results(self, run: _Run, returned: Any, outs: list[Buffer | None]) -> None:
-        run.returns_tuple = isinstance(returned, tuple)
-        arrays = _results(returned, None if self.out is None else len(outs))
+        run.returns, arrays = _results(returned)
+        buffers = [None] * len(arrays) if self.out is None else _in_order_of(run.returns, self.out_tree, outs)
         pending = []
-        for position, (array, buffer) in enumerate(zip(arrays, outs or [None] * len(arrays))):
+        for position, (array, buffer) in enumerate(zip(arrays, buffers)):
             if buffer is None:
                 name = self._result_name("result", position, len(arrays))
                 buffer = Buffer(name, "result", array.storage.dtype, key=position)
                 lay_out(buffer, array.extents, run.graph.arguments)
             else:
                 _check_out(array, Tensor.of_buffer(buffer))
+                buffer.name = self._result_name("out", position, len(arrays))  # The IR's results are flat.
             local = array.storage.buffer
             if (
                 local
@@ -207,15 +225,39 @@ class _Call:
             run.graph.write(buffer, array.dimensions, array.names, array.places, node)
 
 
-def _results(returned: Any, expected: int | None) -> list[Tensor]:
-    things = () if returned is None else returned if isinstance(returned, tuple) else (returned,)
-    for thing in things:
-        if thing is None or isinstance(thing, list | dict | tuple):
-            found = "None among its results" if thing is None else f"a {type(thing).__name__}"
-            raise InvalidType(f"a kernel returns an array, a scalar or a flat tuple of them, not {found}")
-    if expected is not None and expected != len(things):
-        raise InvalidValue(f"the kernel has {len(things)} result{'s' * (len(things) != 1)}, but `out` gives {expected}")
-    return [whole(thing, "a kernel's result") for thing in things]
+def _contents(container: Any) -> list[Any]:
+    """The objects that a container holds, keys and attributes included."""
+    attributes = [part for entry in getattr(container, "__dict__", {}).items() for part in entry]
+    return [*(container if isinstance(container, dict) else ()), *trees.items_of(container), *attributes]
+
+
+def _check_unchanged(name: str, before: list[Any], after: list[Any]) -> None:
+    if len(before) != len(after) or any(map(operator.is_not, before, after)):
+        raise InvalidValue(
+            f"the kernel changes the container `{name}`, which its caller would not see; update an array in place, "
+            f"as in {name}[key][...] = value, or change a copy of the container and return that"
+        )
+
+
+def _results(returned: Any) -> tuple[Tree, list[Tensor]]:
+    tree, leaves = trees.flatten(returned, "result", skip_none=True)
+    trees.check_keys(tree, "result")
+    arrays = []
+    for name, leaf in zip(tree.names("result"), leaves):
+        if isinstance(leaf, tuple | list | dict | set):
+            raise InvalidType(
+                f"`{name}` is a {type(leaf).__name__}; a kernel's containers are tuples, named tuples, lists and dicts"
+            )
+        try:
+            arrays.append(whole(leaf, "a kernel's result"))
+        except InvalidType as error:
+            raise error if tree == trees.LEAF else InvalidType(f"`{name}`: {error}") from None
+    return tree, arrays
+
+
+def _in_order_of(results: Tree, out_tree: Tree, outs: Sequence[Any]) -> list[Any]:
+    numbers = trees.match_outs(results, out_tree, (out is not None for out in outs))
+    return [None if number is None else outs[number] for number in numbers]
 
 
 def _check_out(result: Tensor, out: Tensor) -> None:
@@ -260,16 +302,11 @@ def inline(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[st
         returned = function(*map(passed, args), **{key: passed(value) for key, value in options.items()})
     if out is None:
         # As outside a kernel, the result is never a view of an argument.
-        fresh = [thing.copy() if isinstance(thing, Tensor) else thing for thing in _flat(returned)]
-        return tuple(fresh) if isinstance(returned, tuple) else fresh[0]
-    outs = _flat(out)
-    arrays = [array.copy() for array in _results(returned, len(outs))]
+        return trees.map_leaves(lambda thing: thing.copy() if isinstance(thing, Tensor) else thing, returned, "result")
+    tree, arrays = _results(returned)
+    arrays = [array.copy() for array in arrays]
+    outs = _in_order_of(tree, *trees.flatten(out, "out"))
     for array, target in zip(arrays, outs):
         if target is not None:
             _check_out(whole(array, "`out=`"), whole(target, "`out=`"))
-    delivered = tuple(map(deliver, arrays, outs))
-    return delivered if isinstance(returned, tuple) else delivered[0]
-
-
-def _flat(things: Any) -> tuple[Any, ...]:
-    return things if isinstance(things, tuple) else (things,)
+    return tree.build(map(deliver, arrays, outs))

@@ -1,8 +1,10 @@
-"""The short form of a kernel's arguments: `f32[1,96,55,55]:nhwc`, `0.5`, `size=7`."""
+"""The short form of a kernel's arguments: `f32[1,96,55,55]:nhwc`, `0.5`, `size=7`, `{w:f32[3,3],b:[f32[3],none]}`."""
 
 from __future__ import annotations
 
 import ast
+import copy
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -11,6 +13,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.cli.terminal import did_you_mean
+from lanewise.dsl import limits
 from lanewise.dsl.dtypes import DTYPES
 from lanewise.ir.arrays import ITEMSIZE, ArrayType
 from lanewise.ir.errors import Error, InvalidValue
@@ -28,6 +31,9 @@ TYPES = {
     "f8e5m2": "float8_e5m2",
     "bool": "bool",
 }
+_BRACKETS = {"(": tuple, "[": list, "{": dict}
+_CLOSING = dict(zip("([{", ")]}"))
+_KEY = re.compile(r"""\s*(?:(?P<number>-?[0-9]{1,18})|(?P<word>[\w.]+)|(["'])(?P<quoted>.*?)\3)\s*:""")
 _ALPHABETS = "ncdhw", "goidhw", "abcdefghijkl"
 _WORDS = {"true": True, "false": False, "none": None, "inf": np.inf, "-inf": -np.inf, "nan": np.nan}
 
@@ -57,12 +63,15 @@ class _Word:
 
     def __init__(self, text: str, number: int, start: int, generator: np.random.Generator | None) -> None:
         self._text, self._number, self._start, self._generator = text, number, start, generator
+        self._whole, self._is_named, self._depth = text, start > 0, 0
 
     def fail(self, problem: str, at: int) -> NoReturn:
-        raise InvalidValue(f"argument {self._number}, column {at + 1}: {problem}\n  {self._text}\n  {' ' * at}^")
+        raise InvalidValue(f"argument {self._number}, column {at + 1}: {problem}\n  {self._whole}\n  {' ' * at}^")
 
     def value(self) -> Any:
         text, start = self._text[self._start :], self._start
+        if text.startswith(tuple(_BRACKETS)) and (not self._is_named or re.search(r"\w[\[(]", text)):
+            return self._container()
         if typed := re.match(r"(\w+)([\[(])", text):
             dtype = TYPES.get(typed[1], typed[1])
             if dtype not in DTYPES:
@@ -71,16 +80,52 @@ class _Word:
             return (self._array if typed[2] == "[" else self._scalar)(dtype, start + typed.end())
         if text.lower() in _WORDS:
             return _WORDS[text.lower()]
-        if start and text.isidentifier():
+        if self._is_named and text.isidentifier():
             return DTYPES.get(TYPES.get(text, text), text)
         try:
             value = ast.literal_eval(text)
         except (SyntaxError, TypeError, ValueError, RecursionError):
             value = text
         else:
-            if start or isinstance(value, int | float):
+            if self._is_named or isinstance(value, int | float):
                 return value
         self.fail("expected an array such as f32[64,1000], a number or name=value", start)
+
+    def _container(self) -> Any:
+        kind, items = _BRACKETS[self._text[self._start]], self._items()
+        if self._depth >= limits.CONTAINER_DEPTH:
+            self.fail(f"containers may be nested at most {limits.CONTAINER_DEPTH} deep", self._start)
+        if kind is not dict:
+            return kind(self._part(start, stop) for start, stop in items)
+        entries = {}
+        for start, stop in items:
+            if not (key := _KEY.match(self._text, start, stop)):
+                self.fail("expected a key and ':', as in {w:f32[3,3]}", start)
+            entries[int(key["number"]) if key["number"] else key["word"] or key["quoted"]] = self._part(key.end(), stop)
+        return entries
+
+    def _items(self) -> list[tuple[int, int]]:
+        """Where each item of the container starts and stops."""
+        text, open_brackets, cuts = self._text, list[str](), [self._start]
+        for at in range(self._start, len(text)):
+            if at > self._start and not open_brackets:
+                self.fail("nothing may follow the container", at)
+            if text[at] in _BRACKETS:
+                open_brackets.append(_CLOSING[text[at]])
+            elif text[at] in _CLOSING.values() and text[at] != (expected := open_brackets.pop()):
+                self.fail(f"expected {expected!r}", at)
+            if not open_brackets or (text[at] == "," and len(open_brackets) == 1):
+                cuts.append(at)
+        if open_brackets:
+            self.fail(f"expected {open_brackets[-1]!r}", len(text))
+        items = [(cut + 1, stop) for cut, stop in itertools.pairwise(cuts)]
+        return items if text[slice(*items[-1])].strip() else items[:-1]
+
+    def _part(self, start: int, stop: int) -> Any:
+        part = copy.copy(self)
+        part._text, part._start = self._text[:stop].rstrip(), stop - len(self._text[start:stop].lstrip())
+        part._is_named, part._depth = False, self._depth + 1
+        return part.value()
 
     def _scalar(self, dtype: str, at: int) -> np.generic:
         try:
@@ -127,8 +172,8 @@ class _Word:
         assert self._generator
         array = memory.empty(shape, DTYPES[dtype], strides)
         if array.dtype.kind in "biu":
-            limits = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-            array[...] = self._generator.integers(*limits, shape, array.dtype, endpoint=True)
+            ends = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            array[...] = self._generator.integers(*ends, shape, array.dtype, endpoint=True)
         else:
             array[...] = self._generator.random(shape, np.float32) + 0.5
         return array

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from lanewise.build import Build
+from lanewise.dsl import trees
 from lanewise.ir.numpy_types import float_limits
 from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.blocked import Blocked
@@ -39,36 +40,37 @@ class Sandbox:
         binding = interface.bind(call)
         written = [binding.operands[number] for number, slot in interface.arrays() if slot.written or slot.result]
         on_host = [each for each in (*call.operands.values(), *(call.outs or ())) if each and each.on_host]
-        copies = _copies_of([each for each in written if each and each.on_host], on_host)
+        copies = _copies_of({each for each in written if each and each.on_host}, on_host)
         self._pristine = [(copy, operand.data) for operand, copy in copies.items()]
 
-        def private(operand: CallOperand) -> Any:
+        def private(operand: CallOperand | None) -> Any:
+            if operand is None:
+                return None
             if operand not in copies:
-                return operand.data if operand.layout is None and not operand.array.constant else operand.given
-            return (
-                Blocked(copies[operand], operand.layout.name, operand.array.shape)
-                if operand.layout
-                else copies[operand]
-            )
+                is_plain = operand.on_host and operand.layout is None and not operand.array.constant
+                return operand.data if is_plain else operand.given
+            copy = copies[operand]
+            return Blocked(copy, operand.layout.name, operand.array.shape) if operand.layout else copy
 
         self._args, self._kwargs = list(call.args), dict(call.kwargs)
-        for operand in on_host:
-            if (place := call.places.get(operand.name)) is not None:
-                (self._args if isinstance(place, int) else self._kwargs)[place] = private(operand)  # type: ignore[index]
-            elif operand in copies and operand.name in call.operands:
-                self._kwargs[operand.name] = private(operand)
+        leaves = map(private, call.operands.values())
+        for name, tree in call.structure.items():
+            value = tree.build(leaves)
+            if (place := call.places.get(name)) is not None:
+                (self._args if isinstance(place, int) else self._kwargs)[place] = value  # type: ignore[index]
+            elif any(call.operands[leaf] in copies for leaf in tree.names(name)):
+                self._kwargs[name] = value
         if call.outs:
-            outs = tuple(out and private(out) for out in call.outs)
-            self._kwargs["out"] = outs if isinstance(call.kwargs["out"], tuple) else outs[0]
+            self._kwargs["out"] = call.out_tree.build(map(private, call.outs))
 
         returned = compiled(*self._args, **self._kwargs)
-        results = [] if returned is None else list(returned) if isinstance(returned, tuple) else [returned]
+        _, results = trees.flatten(returned, "result", skip_none=True)
         if results:  # Fresh results would add page faults, and their noise, to every timing.
             self._kwargs["out"] = returned
         self._results = [result.data if isinstance(result, Blocked) else result for result in results]
         self._outputs = [*self._results, *(copies[each] for each in written if each in copies)]
         self._expected = [output.copy(order="K") for output in self._outputs]
-        self._accumulates = any(each and each not in (call.outs or ()) for each in written)
+        self._accumulates = bool(set(written) - {None, *(call.outs or ())})
 
     def agrees(self, compiled: Runnable) -> bool:
         for result in self._results:
@@ -89,7 +91,7 @@ class Sandbox:
             copy[...] = original
 
 
-def _copies_of(written: list[CallOperand], operands: list[CallOperand]) -> dict[CallOperand, np.ndarray]:
+def _copies_of(written: set[CallOperand], operands: list[CallOperand]) -> dict[CallOperand, np.ndarray]:
     """Copies with the same strides, place in a page and overlaps, since each of those decides speed or results."""
     groups: list[tuple[int, int, list[CallOperand]]] = []
     for operand in sorted(operands, key=lambda each: byte_bounds(each.data)):

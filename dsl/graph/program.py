@@ -15,6 +15,7 @@ from lanewise.dsl.graph.statements import Access, Operation, Plan, Scope
 from lanewise.dsl.planning.aliasing import overlaps
 from lanewise.dsl.planning.planner import Planner
 from lanewise.dsl.planning.scratch import lay_out_scratch, separate_updates
+from lanewise.dsl.trees import Tree
 from lanewise.ir.arrays import float_bits
 from lanewise.ir.index import Index, Var
 from lanewise.ir.signature import Array, Scalar, Signature, Size, Slot
@@ -23,7 +24,7 @@ from lanewise.ir.signature import Array, Scalar, Signature, Size, Slot
 class Source(NamedTuple):
     """What fills a slot.
 
-    `kind` is "argument" (`key` is the parameter's name), "out" or "result" (the result's position), "captured"
+    `kind` is "argument" (`key` is the name of the parameter, or of a leaf of it), "out", "result", "captured"
     (a position in `Program.captured`), or "extent" or "stride" (the slot of the array that has the `dimension`).
     """
 
@@ -43,7 +44,7 @@ class Program:
     signature: Signature
     sources: tuple[Source, ...]
     results: tuple[int, ...]
-    returns_tuple: bool
+    returns: Tree
     captured: tuple[Any, ...]
     conditions: tuple[Index, ...]
     errors: tuple[type[Exception], ...]
@@ -73,7 +74,7 @@ def assemble(
     graph: Graph,
     parameters: Sequence[Buffer | Scalar],
     results: Sequence[Buffer],
-    returns_tuple: bool,
+    returns: Tree,
     captures: Captures,
 ) -> Program:
     conditions = graph.sizes.conditions
@@ -96,7 +97,7 @@ def assemble(
         signature=Signature(name, tuple(slots), tuple(check.message for check in graph.checks)),
         sources=tuple(sources),
         results=tuple(numbers[buffer] for buffer in results),
-        returns_tuple=returns_tuple,
+        returns=returns,
         captured=tuple(constant for constant, _ in graph.captured.values()),
         conditions=tuple(conditions),
         errors=tuple(check.error for check in graph.checks),

@@ -5,17 +5,18 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
-from lanewise.ir.errors import InvalidType
+from lanewise.dsl import trees
+from lanewise.ir.errors import Error, InvalidType
 from lanewise.runtime.arrays import dlpack, pytorch
 from lanewise.runtime.arrays.subclasses import check_arithmetic
 from lanewise.runtime.gpu import devices
 
-_NEVER_FOREIGN = frozenset((np.ndarray, int, float, bool, tuple, type(None)))
+_NEVER_FOREIGN = frozenset((np.ndarray, int, float, bool, type(None)))
 # For each kernel and each place in its calls, whether a tensor there was written: {True}, {False} or both.
 _WRITES: weakref.WeakKeyDictionary[Any, defaultdict[Hashable, set[bool]]] = weakref.WeakKeyDictionary()
 
@@ -48,8 +49,6 @@ class Views:
         self._kwargs = {
             name: self._view(value, name) if name in array_keywords else value for name, value in kwargs.items()
         }
-        if isinstance(kwargs.get("out"), tuple):
-            self._kwargs["out"] = tuple(self._view(out, ("out", number)) for number, out in enumerate(kwargs["out"]))
 
     def call(self, kernel: Any) -> Any:
         function: Callable[..., Any] = kernel
@@ -65,13 +64,19 @@ class Views:
             for _, view in self._tensors:
                 if True in view.writes and False not in view.writes:
                     pytorch.mark_written(view.tensor)
-        if isinstance(result, tuple):
-            return tuple(self.originals.get(id(item), item) for item in result)
-        return self.originals.get(id(result), result)
+        if type(result) is np.ndarray or result is None:
+            return self.originals.get(id(result), result)
+        return trees.map_leaves(lambda leaf: self.originals.get(id(leaf), leaf), result, "result")
 
     def _view(self, value: Any, place: Hashable) -> Any:
         if type(value) in _NEVER_FOREIGN:
             return value
+        if trees.is_container(value):
+            try:
+                tree, leaves = trees.flatten(value, "")
+            except Error:  # It is refused again once its parameter's name is known.
+                return value
+            return tree.build(self._view(leaf, (place, number)) for number, leaf in enumerate(leaves))
         if hasattr(type(value), "_lent") and (lent := value._lent()):  # A lw.Blocked.
             self.originals[id(lent[0])] = value
             self._tensors.append((place, lent[1]))
@@ -128,7 +133,9 @@ def _from_foreign(value: Any, name: str) -> np.ndarray:
     kind = type(value).__name__
     if not _is_foreign(value):
         hint = f"convert it with np.asarray({name})"
-        if isinstance(value, str | tuple | type | np.dtype) or callable(value):
+        if isinstance(value, tuple | list | Mapping):
+            hint = "a container is a plain tuple, list or dict, a named tuple or an OrderedDict"
+        elif isinstance(value, str | type | np.dtype) or callable(value):
             hint = "a compile-time parameter goes after * in the kernel's signature"
         raise InvalidType(f"{name!r} is a {kind}, not an array or a real scalar; {hint}")
     if is_tensor := pytorch.is_tensor(value):

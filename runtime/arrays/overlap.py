@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,50 +12,79 @@ from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidValue
 from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.values import CallOperand
-from lanewise.runtime.dispatch.bytecode import REGISTERS, TooLong
 from lanewise.runtime.dispatch.interface import Binding, Interface, significant_strides
 from lanewise.runtime.native.cpython_layout import address_of
 
 # The exact question is NP-hard. Past this much work NumPy answers yes, which is safe.
 _MAX_WORK = 10_000
 
+Range = tuple[int, int, int, bool]  # The first address, the one after the last, the slot, and whether it is written.
 
-def watched_pairs(interface: Interface, binding: Binding) -> list[tuple[int, int, bool]]:
-    """Each written slot, a slot that it must not overlap, and whether the two may be the very same elements."""
-    watched = _watched(interface, binding)
-    writers = [slot for slot in watched if slot in interface.written or interface.array(slot).result]
-    # The native dispatcher takes a register for each pair, so it could not hold these, and listing them is slow.
-    if len(writers) * (len(watched) - 1) > 2 * REGISTERS and all(binding.operand(slot).on_host for slot in watched):
-        raise TooLong
-    pairs = itertools.product(writers, watched)
-    rivals = (pair for pair in pairs if pair[0] != pair[1] and _rivals(interface, *sorted(pair)) == pair)
-    return [(*pair, pair in interface.in_place) for pair in rivals]
+
+class Cluster(NamedTuple):
+    """Slots whose addresses interleave, or a slot on its own."""
+
+    slots: list[int]
+    written: bool
+
+
+def watched(interface: Interface, binding: Binding) -> dict[int, bool]:
+    """The slots whose overlap may matter, and whether the call writes each."""
+    given = {number: slot for number, slot in interface.arrays() if binding.operands[number] and not slot.constant}
+    # Code that expects a fresh result may use it in any way.
+    has_result = any(slot.result for slot in given.values())
+    if not (has_result or interface.written):
+        return {}
+    rivals = given if has_result else filter(interface.used.__contains__, given)
+    return {number: number in interface.written or given[number].result for number in rivals}
+
+
+def clusters(interface: Interface, binding: Binding) -> list[Cluster]:
+    """Groups the watched arrays that are not empty, so that no written one meets an array of another group."""
+    writes = watched(interface, binding)
+    runs: list[list[int]] = []
+    end = 0
+    for start, stop, slot, _ in _ranges(writes, binding):
+        if not runs or start >= end:
+            runs.append([])
+        runs[-1].append(slot)
+        end = max(end, stop)
+    found: list[Cluster] = []
+    for run in runs:
+        is_written = any(map(writes.get, run))
+        found += [Cluster(sorted(run), True)] if is_written else [Cluster([slot], False) for slot in run]
+    return sorted(found)
 
 
 def conflicts(interface: Interface, binding: Binding) -> list[tuple[int, int]]:
     """The pairs of slots whose overlap would give a wrong answer. Only those whose addresses interleave are tried."""
-    ranges = sorted((*extent_in_memory(binding.operand(slot)), slot) for slot in _watched(interface, binding))
     found = []
-    reaching: list[tuple[int, int]] = []
-    for start, stop, slot in ranges:
-        reaching = [(end, earlier) for end, earlier in reaching if end > start]
-        for pair in filter(None, (_rivals(interface, *sorted((earlier, slot))) for _, earlier in reaching)):
+    for slots in meeting(_ranges(watched(interface, binding), binding)):
+        if pair := _rivals(interface, *sorted(slots)):
             a, b = map(binding.operand, pair)
             if not (pair in interface.in_place and same_elements(a, b)) and _share_memory(a, b):
                 found.append(pair)
-        reaching.append((stop, slot))
     return sorted(found)
 
 
-def _watched(interface: Interface, binding: Binding) -> list[int]:
-    given = [(number, slot) for number, slot in interface.arrays() if binding.operands[number] and not slot.constant]
-    return [number for number, _ in given] if interface.written or any(slot.result for _, slot in given) else []
+def meeting(ranges: Iterable[Range]) -> Iterator[tuple[int, int]]:
+    """The pairs of slots, at least one of them written, whose ranges meet. The ranges must be sorted."""
+    reaching: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
+    for start, stop, slot, written in ranges:
+        for kind in (False, True) if written else (True,):
+            reaching[kind] = [(end, earlier) for end, earlier in reaching[kind] if end > start]
+            yield from ((earlier, slot) for _, earlier in reaching[kind])
+        reaching[written].append((stop, slot))
+
+
+def _ranges(writes: dict[int, bool], binding: Binding) -> list[Range]:
+    filled = (slot for slot in writes if all(binding.operand(slot).array.shape))
+    return sorted((*extent_in_memory(binding.operand(slot)), slot, writes[slot]) for slot in filled)
 
 
 def _rivals(interface: Interface, first: int, second: int) -> tuple[int, int] | None:
     """The two slots, a written one first, if they must not overlap."""
     for written, other in ((first, second), (second, first)):
-        # Code that expects a fresh result may use it in any way.
         if interface.array(written).result or (written in interface.written and other in interface.used):
             return written, other
     return None

@@ -13,6 +13,7 @@ from lanewise.dsl.captures.guards import Captures
 from lanewise.dsl.captures.values import frozen
 from lanewise.dsl.graph.program import Program
 from lanewise.dsl.trace import trace
+from lanewise.dsl.trees import Tree
 from lanewise.ir.errors import Error, InvalidType
 from lanewise.ir.target import Target
 from lanewise.passes.schedule.steps import Schedule
@@ -36,12 +37,14 @@ MAX_SETTINGS = 8  # Programs kept for captured values that may come back, and ex
 
 @dataclass(frozen=True)
 class Request:
-    """Everything that tracing takes. `arguments` are in the order of the parameters."""
+    """Everything that tracing takes. `arguments` are the leaves of `structure`, and `out` those of `out_tree`."""
 
     function: Callable[..., Any]
+    structure: Mapping[str, Tree]
     arguments: Mapping[str, Argument | None]
     static: Mapping[str, Any]
     out: tuple[ArrayArgument | None, ...] | None
+    out_tree: Tree
     dynamic: bool | str | None
     fma: bool = False
     overlapping: bool = False
@@ -54,7 +57,7 @@ class Request:
         static = {
             name: value.copy() if isinstance(value, list | dict | set) else value for name, value in call.static.items()
         }
-        return Request(function, arguments, static, out, dynamic, bool(fma))
+        return Request(function, call.structure, arguments, static, out, call.out_tree, dynamic, bool(fma))
 
     @property
     def descriptions(self) -> Descriptions:
@@ -66,8 +69,9 @@ class Request:
 
     def trace(self) -> Program:
         options: dict[str, Any] = {"dynamic": self.dynamic, "fma": self.fma, "overlapping": self.overlapping}
+        options |= {"structure": self.structure, "out": self.out, "out_tree": self.out_tree}
         with counted_trace():
-            return trace(self.function, self.arguments, self.static, out=self.out, **options)
+            return trace(self.function, self.arguments, self.static, **options)
 
 
 @dataclass(eq=False)
@@ -109,7 +113,8 @@ class Variant:
         if self.captures.unguarded is None:
             return self.captures.hold()
         again = self.request.trace()
-        return again.digest == self.digest and list(map(id, again.captured)) == list(map(id, self.interface.captured))
+        same_code = (again.digest, again.returns) == (self.digest, self.interface.returns)
+        return same_code and list(map(id, again.captured)) == list(map(id, self.interface.captured))
 
     def for_overlap(
         self, call: Call, binding: Binding, conflicts: list[tuple[int, int]], current: bool = True
@@ -159,7 +164,8 @@ class Variants:
 
     def find(self, request: Request, call: Call, target: Target, schedule: Schedule | None) -> tuple[Variant, Binding]:
         kinds = tuple(map(dynamic.kind_of, request.descriptions))
-        key = target, tuple(request.arguments), frozen(dict(request.static)), request.out is None, kinds
+        structure = (*request.structure.items(), request.out_tree)
+        key = target, structure, frozen(dict(request.static)), request.out is None, kinds
         family = self._families.get(key) or _Family()
         if found := family.fitting(call):
             return found

@@ -11,8 +11,8 @@ from enum import IntEnum
 from lanewise.ir.index import Atom, Index, Var
 from lanewise.runtime.native import cpython_layout
 
-REGISTERS = 1024
-OWNED = 128
+STACK_WORDS = 1024  # A program with more registers and owned objects than this keeps them on the heap.
+MAX_REGISTERS = 1 << 20
 ANY = -(2**63)  # Matches every extent or stride.
 
 
@@ -64,11 +64,14 @@ class Assembler:
         self._constants: dict[int, int] = {}
         self._registers = self._most_registers = 4
         self._owned = 0
+        self._holds_entry = False
 
     def emit(self, operation: Operation, a: Value, b: Value = 0, c: Value = 0) -> None:
         self._words += [operation, 0, *map(self._operand, (a, b, c))]
 
     def compute(self, operation: Operation, a: Value, b: Value = 0, c: Value = 0) -> Register:
+        if self._registers >= MAX_REGISTERS:
+            raise TooLong
         self._words += [operation, self._registers, *map(self._operand, (a, b, c))]
         self._registers += 1
         return Register(self._registers - 1)
@@ -114,7 +117,10 @@ class Assembler:
     def call(self, name: str, *arguments: Value) -> Register:
         if len(arguments) <= 2:
             return self.compute(Operation.CALL, cpython_layout.function(name), *arguments)
-        return self.compute(Operation.CALL_WIDE, cpython_layout.function(name), self.cells(arguments))
+        return self.call_with(name, self.cells(arguments))
+
+    def call_with(self, name: str, cells: Register) -> Register:
+        return self.compute(Operation.CALL_WIDE, cpython_layout.function(name), cells)
 
     def new_reference(self, instance: Value) -> Value:
         self.call("Py_IncRef", instance)
@@ -125,8 +131,16 @@ class Assembler:
         self.emit(Operation.OWN, instance)
         return instance
 
+    def share(self, instance: Value) -> Value:
+        """Keeps an object alive until the call ends."""
+        with self.temporaries():
+            return self.own(self.new_reference(instance))
+
     def hold_entry(self) -> None:
-        self.own(self.new_reference(_ENTRY))
+        """Comes before whatever may run Python code, such as an allocation, since that might drop the entry."""
+        if not self._holds_entry:
+            self._holds_entry = True
+            self.share(_ENTRY)
 
     def data(self, words: Sequence[int]) -> int:
         """Puts `words` among the program's constants, and says how many words before the code they start."""
@@ -157,10 +171,8 @@ class Assembler:
         return total
 
     def finish(self) -> bytes:
-        # A wide call reads eight cells, however few it was given.
-        if max(self._registers, self._most_registers) + 8 > REGISTERS or self._owned > OWNED:
-            raise TooLong
-        header = [8 * (len(self._pool) + 1), *reversed(self._pool)]
+        registers = max(self._registers, self._most_registers) + 8  # A wide call reads eight, however few it was given.
+        header = [8 * (len(self._pool) + 3), registers, registers + self._owned, *reversed(self._pool)]
         return struct.pack(f"{len(header)}Q{len(self._words)}i", *header, *self._words)
 
     def _evaluate_compound(self, atom: Atom) -> Value:

@@ -1,27 +1,29 @@
 ; The native entry point of every kernel. It tries each entry of a table on the call's arguments, and
-; hands the call to a Python function if none accepts them. An entry is a short program that assembler.py
+; hands the call to a Python function if none accepts them. An entry is a short program that bytecode.py
 ; builds, with no branches: it checks the arguments, allocates the results and launches the kernel.
 ;
 ; An instruction is five i32: the operation, the register that it sets, and the operands a, b and c.
 ; A negative operand counts back from the first instruction, into the entry's constants.
-; native.py fills in the names in capitals, from objects.py and assembler.py.
+; library.py fills in the names in capitals, from cpython_layout.py and bytecode.py.
 
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 declare void @PyErr_Clear()
+declare ptr @PyMem_Malloc(i64)
+declare void @PyMem_Free(ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare ptr @PyObject_Call(ptr, ptr, ptr)
 
 @int.and.long = private constant [3 x i8] c"iL\00"
 
 ; `table` is a tuple: the list of entries, the fallback, a bytearray for where the last search ended, an empty dict.
-; An entry is a tuple that starts with its code, which starts with the offset of its first instruction.
+; An entry is a tuple that starts with its code, whose first three words are the offset of its first instruction,
+; the number of its registers, and that number together with the objects that it may own.
 define ptr @dispatch(ptr %table, ptr %arguments, ptr %keywords) {
 start:
-  %registers = alloca [$REGISTERS x i64], align 64
-  %owned = alloca [$OWNED x ptr]
+  %stack = alloca [$STACK_WORDS x i64], align 64
   %items = getelementptr i8, ptr %table, i64 $TUPLE_ITEMS
   %entries = load ptr, ptr %items
   %fallback.at = getelementptr ptr, ptr %items, i64 1
@@ -32,16 +34,10 @@ start:
   %cursor = load i64, ptr %cursor.at
   %count.at = getelementptr i8, ptr %entries, i64 $SIZE
   %list.at = getelementptr i8, ptr %entries, i64 $LIST_ITEMS
-  %keywords.register = getelementptr i64, ptr %registers, i64 1
-  %entry.register = getelementptr i64, ptr %registers, i64 2
-  %self.register = getelementptr i64, ptr %registers, i64 3
-  store ptr %arguments, ptr %registers
   %empty.at = getelementptr ptr, ptr %items, i64 3
   %empty = load ptr, ptr %empty.at
   %no.keywords = icmp eq ptr %keywords, null
   %dictionary = select i1 %no.keywords, ptr %empty, ptr %keywords
-  store ptr %dictionary, ptr %keywords.register
-  store ptr %registers, ptr %self.register
   br label %search
 
 search:
@@ -61,17 +57,38 @@ open:
   %list = load ptr, ptr %list.at
   %entry.at = getelementptr ptr, ptr %list, i64 %position
   %entry = load ptr, ptr %entry.at
-  store ptr %entry, ptr %entry.register
   %code.at = getelementptr i8, ptr %entry, i64 $TUPLE_ITEMS
   %code.object = load ptr, ptr %code.at
   %bytes = getelementptr i8, ptr %code.object, i64 $BYTES_DATA
   %offset = load i64, ptr %bytes
   %code = getelementptr i8, ptr %bytes, i64 %offset
+  %words.at = getelementptr i64, ptr %bytes, i64 2
+  %words = load i64, ptr %words.at
+  %is.small = icmp ule i64 %words, $STACK_WORDS
+  br i1 %is.small, label %begin, label %make.room
+make.room:
+  %room.bytes = shl i64 %words, 3
+  %room = call ptr @PyMem_Malloc(i64 %room.bytes)
+  %no.room = icmp eq ptr %room, null
+  br i1 %no.room, label %rejected, label %begin
+begin:
+  %registers = phi ptr [%stack, %open], [%room, %make.room]
+  %heap = phi ptr [null, %open], [%room, %make.room]
+  %register.count.at = getelementptr i64, ptr %bytes, i64 1
+  %register.count = load i64, ptr %register.count.at
+  %owned = getelementptr i64, ptr %registers, i64 %register.count
+  %keywords.register = getelementptr i64, ptr %registers, i64 1
+  %entry.register = getelementptr i64, ptr %registers, i64 2
+  %self.register = getelementptr i64, ptr %registers, i64 3
+  store ptr %arguments, ptr %registers
+  store ptr %dictionary, ptr %keywords.register
+  store ptr %entry, ptr %entry.register
+  store ptr %registers, ptr %self.register
   br label %step
 
 step:
-  %pc = phi ptr [%code, %open], [%next, %set], [%next, %test], [%next, %keep], [%next, %store]
-  %held = phi i64 [0, %open], [%held, %set], [%held, %test], [%held.more, %keep], [%held, %store]
+  %pc = phi ptr [%code, %begin], [%next, %set], [%next, %test], [%next, %keep], [%next, %store]
+  %held = phi i64 [0, %begin], [%held, %set], [%held, %test], [%held.more, %keep], [%held, %store]
   %next = getelementptr i32, ptr %pc, i64 5
   %a.number.at = getelementptr i32, ptr %pc, i64 2
   %a.number = load i32, ptr %a.number.at
@@ -267,7 +284,7 @@ out.of.memory:
   call void @PyErr_Clear()
   br label %reject
 reject:
-  call void @drop(ptr %owned, i64 %held)
+  call void @drop(ptr %owned, i64 %held, ptr %heap)
   br label %rejected
 rejected:
   %tried.next = add i64 %tried, 1
@@ -299,12 +316,12 @@ raise:
   br label %finish
 finish:
   %outcome = phi ptr [%result, %succeed], [%nothing, %raise]
-  call void @drop(ptr %owned, i64 %held)
+  call void @drop(ptr %owned, i64 %held, ptr %heap)
   call void @Py_DecRef(ptr %entry)
   ret ptr %outcome
 }
 
-define internal void @drop(ptr %owned, i64 %count) {
+define internal void @drop(ptr %owned, i64 %count, ptr %heap) {
 entry:
   br label %check
 check:
@@ -318,5 +335,11 @@ release:
   call void @Py_DecRef(ptr %object)
   br label %check
 done:
+  %on.stack = icmp eq ptr %heap, null
+  br i1 %on.stack, label %leave, label %free
+free:
+  call void @PyMem_Free(ptr %heap)
+  br label %leave
+leave:
   ret void
 }

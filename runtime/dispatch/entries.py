@@ -7,6 +7,8 @@ in another way: other types, layouts, compile-time values or captured values, or
 from __future__ import annotations
 
 import ctypes
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,18 +16,21 @@ import numpy as np
 
 from lanewise.dsl.captures.guards import Guard, is_value
 from lanewise.dsl.dtypes import DTYPES
+from lanewise.dsl.trees import LEAF, NOTHING
 from lanewise.ir.index import Index, IndexLike, Var, combine, maximum, minimum
 from lanewise.ir.signature import Scalar, Size
 from lanewise.runtime.arrays import overlap
 from lanewise.runtime.arrays.blocked import Blocked, Layout
 from lanewise.runtime.arrays.values import CallOperand, Constant, scalar_as
 from lanewise.runtime.cache.counters import TRACES_IN_PROGRESS
-from lanewise.runtime.dispatch import entry_results, slots
+from lanewise.runtime.dispatch import entry_containers, entry_results, slots
 from lanewise.runtime.dispatch.bytecode import ANY, ARGUMENTS, KEYWORDS, Assembler, Operation, Value
 from lanewise.runtime.dispatch.entry_guards import Unsupported, check_guards, check_value
 from lanewise.runtime.dispatch.interface import Binding, Interface
 from lanewise.runtime.dispatch.parameters import Call, Place
-from lanewise.runtime.native import cpython_layout
+from lanewise.runtime.native import cpython_layout, library
+
+_MOST_PAIRS = 128  # Of arrays that must lie apart. More are checked sooner by sorting their addresses.
 
 
 @dataclass
@@ -52,15 +57,21 @@ class EntryBuilder:
         self._interface, self._call, self._binding = interface, call, binding
         self._slots = interface.signature.slots
         self._objects: dict[Place, Value] = {}
+        self._leaves: dict[str, Value] = {}  # The objects that the caller passed, by their operands' names.
         self._given: dict[int, Value] = {}  # The Python object in each slot.
         self._cells: dict[int, Value] = {}
         self._memory: dict[int, _Memory] = {}
         self._pending: list[tuple[Value, Index]] = []  # Pairs to compare once every size is known.
+        self._sizes_in: defaultdict[int, list[int]] = defaultdict(list)  # The slots that are read from each array.
+        for number, source in enumerate(interface.sources):
+            if source.kind in ("extent", "stride"):
+                self._sizes_in[source.key].append(number)
 
     def check_arguments(self, guards: Sequence[Guard]) -> None:
         code, call = self.code, self._call
         code.expect(ARGUMENTS, cpython_layout.SIZE, len(call.args))
         code.expect(KEYWORDS, cpython_layout.SIZE, len(call.kwargs))
+        self._open_containers()
         filled = [number for number, operand in enumerate(self._binding.operands) if operand]
         for number in sorted(filled, key=self._check_order):
             self._check_operand(number)
@@ -85,27 +96,19 @@ class EntryBuilder:
         for number, slot in self._interface.arrays():
             if number in self._memory and (slot.written or slot.result):
                 self._check_no_self_overlap(self._memory[number])
-        for written, other, may_coincide in overlap.watched_pairs(self._interface, self._binding):
-            a, b = self._binding.operand(written), self._binding.operand(other)
-            if written not in self._memory or other not in self._memory:
-                continue
-            first, second = self._memory[written], self._memory[other]
-            if may_coincide and overlap.same_elements(a, b) and a.layout is b.layout:
-                self.code.equal(first.address, second.address)
-                for left, right in zip(first.steps, second.steps):
-                    self._expect_equal(left[0], right[0])
-                    self._expect_equal(left[1], right[1])
-                if a.layout:
-                    for left_extent, right_extent in zip(
-                        *(self._interface.array(n).type.shape for n in (written, other))
-                    ):
-                        self._expect_equal(left_extent, right_extent)
-            elif overlap.ranges_meet(a, b):  # Interleaved, which holds only for these very sizes and this distance.
-                self.pin_sizes()
-                self.code.equal(self.code.add(second.address, a.address - b.address), first.address)
-            else:
-                start, length = self._meeting_range(first, second)
-                self.code.emit(Operation.OUTSIDE, first.address, start, length)
+        clusters = overlap.clusters(self._interface, self._binding)
+        # A constant may be passed for a plain array. It has no `_Memory`, as nothing can write to it.
+        clusters = [cluster for cluster in clusters if cluster.slots[0] in self._memory]
+        # That interleaved arrays share no element holds only for these very sizes and distances.
+        if not all(self._coincide(cluster.slots) for cluster in clusters):
+            self.pin_sizes()
+        spans = [self._span(cluster.slots) for cluster in clusters]
+        if sum(cluster.written for cluster in clusters) * len(clusters) > _MOST_PAIRS:
+            self._check_apart(spans, [cluster.written for cluster in clusters])
+            return
+        for (first, one), (second, other) in itertools.combinations(zip(spans, clusters), 2):
+            if one.written or other.written:
+                self.code.emit(Operation.OUTSIDE, first.address, *self._meeting_range(first, second))
 
     def require_overlap(self, written: int, other: int) -> None:
         """Keeps the slower code for overlapping arrays from the calls that do not need it."""
@@ -115,19 +118,16 @@ class EntryBuilder:
         self.code.ordered(first.address, self.code.add(start, length))
 
     def finish(self, launch: bytes) -> bytes:
-        """Allocates the results and launches. Allocating can run Python code, which might drop this entry."""
+        """Allocates the results and launches."""
         code, interface = self.code, self._interface
         fresh = [number for number, _ in interface.arrays() if number not in self._cells]
-        if fresh or interface.returns_tuple:
+        if fresh or interface.returns not in (LEAF, NOTHING):
             code.hold_entry()
         for number in fresh:
             declared = interface.array(number).type
             layout = slots.result_layout(declared, self._binding)
             self._given[number], self._cells[number] = entry_results.allocate(code, declared, layout)
-        results = [self._given[number] for number in interface.results]
-        result = (
-            entry_results.new_tuple(code, results) if interface.returns_tuple else results[0] if results else id(None)
-        )
+        result = entry_results.new_tree(code, interface.returns, (self._given[n] for n in interface.results))
         code.emit(
             Operation.LAUNCH,
             code.data(memoryview(launch).cast("q")),
@@ -150,21 +150,26 @@ class EntryBuilder:
                 self.code.ordered(1, self._objects[place])
         return self._objects[place]
 
-    def _output(self, position: int) -> Value:
-        out, given = self._argument("out"), self._call.kwargs["out"]
-        if not isinstance(given, tuple):
-            return out
-        self.code.expect_type(out, type(given))
-        self.code.expect(out, cpython_layout.SIZE, len(given))
-        return self.code.load(out, cpython_layout.TUPLE_ITEMS + 8 * position)
+    def _open_containers(self) -> None:
+        call = self._call
+        roots = {name: tree for name, tree in call.structure.items() if tree != LEAF}
+        if call.out_tree != LEAF:
+            roots["out"] = call.out_tree
+        for name, tree in roots.items():
+            if name != "out" and name not in call.places:
+                root: Value = self.code.keep(call.defaults[name])
+            else:
+                root = self._argument(call.places.get(name, name))
+            self._leaves.update(zip(tree.names(name), [*entry_containers.leaves_of(self.code, root, tree)]))
+
+    def _passed(self, name: str) -> Value | None:
+        """The object that the caller passed under an operand's name. None stands for a default."""
+        place = "out" if name == "out" and self._call.outs else self._call.places.get(name)
+        return self._leaves.get(name) if place is None else self._argument(place)
 
     def _check_operand(self, number: int) -> None:
-        slot, source, operand = self._slots[number], self._interface.sources[number], self._binding.operand(number)
-        place = self._call.places.get(operand.name) if source.kind == "argument" else None
-        if source.kind in ("out", "result"):
-            instance = self._output(int(source.key))
-        else:
-            instance = self.code.keep(operand.given) if place is None else self._argument(place)
+        slot, operand = self._slots[number], self._binding.operand(number)
+        instance = self._passed(operand.name) or self.code.keep(operand.given)
         self._given[number] = instance
         if isinstance(slot, Scalar):
             self._cells[number] = self._scalar(instance, operand, slot.dtype)
@@ -266,15 +271,15 @@ class EntryBuilder:
 
     def _learn_sizes(self, number: int, extents: Sequence[Value], strides: Sequence[Value]) -> None:
         """Fills the slot of each size that is read from this array."""
-        for size, (kind, key, dimension) in enumerate(self._interface.sources):
-            if kind in ("extent", "stride") and key == number:
-                value = (extents if kind == "extent" else strides)[dimension or 0]
-                factor, offset = self._interface.size_equation(size)
-                if (factor, offset) != (1, 0):
-                    sign = 1 if factor > 0 else -1
-                    shifted = self.code.compute(Operation.AFFINE, value, sign, -sign * offset)
-                    value = self.code.compute(Operation.DIVIDE, shifted, abs(factor))
-                self._cells[size] = value
+        for size in self._sizes_in[number]:
+            kind, _, dimension = self._interface.sources[size]
+            value = (extents if kind == "extent" else strides)[dimension or 0]
+            factor, offset = self._interface.size_equation(size)
+            if (factor, offset) != (1, 0):
+                sign = 1 if factor > 0 else -1
+                shifted = self.code.compute(Operation.AFFINE, value, sign, -sign * offset)
+                value = self.code.compute(Operation.DIVIDE, shifted, abs(factor))
+            self._cells[size] = value
 
     def _check_size(self, number: int, variable: Var) -> None:
         value = self.code.known[variable] = self._cells[number]
@@ -284,24 +289,47 @@ class EntryBuilder:
     def _check_compile_time_values(self) -> None:
         call = self._call
         used = set(filter(None, self._binding.operands))
-        for name, place in call.places.items():
-            if name in call.static or call.operands[name] is None:
-                check_value(self.code, self._argument(place), call.static.get(name))
-            elif call.operands[name] not in used:
+        outs = zip(call.out_tree.names("out"), call.outs or ())
+        for name, operand in (*call.operands.items(), *outs):
+            if (instance := self._passed(name)) and operand is None:
+                check_value(self.code, instance, None)
+            elif instance and operand not in used:
                 raise Unsupported
-        for name, default in call.static.items():
-            if name not in call.places and not is_value(default):  # It may be changed in place.
-                check_value(self.code, self.code.keep(default), default)
-        if "out" in call.kwargs and "out" not in call.places:
-            if call.outs is None:
-                check_value(self.code, self._argument("out"), None)
-            for position, operand in enumerate(call.outs or ()):
-                if operand is None:
-                    check_value(self.code, self._output(position), None)
-                elif operand not in used:
-                    raise Unsupported
-            if call.outs == ():
-                raise Unsupported
+        for name, value in call.static.items():
+            if name in call.places:
+                check_value(self.code, self._argument(call.places[name]), value)
+            elif not is_value(value):  # A default may be changed in place.
+                check_value(self.code, self.code.keep(value), value)
+        if call.outs is None and "out" in call.kwargs and "out" not in call.places:
+            check_value(self.code, self._argument("out"), None)
+
+    def _coincide(self, numbers: list[int]) -> bool:
+        first, *others = map(self._binding.operand, numbers)
+        return all(overlap.same_elements(first, other) and first.layout is other.layout for other in others)
+
+    def _span(self, numbers: list[int]) -> _Memory:
+        """Checks that the arrays of a cluster lie among themselves as they do now, and gives the memory of all."""
+        code, operands = self.code, list(map(self._binding.operand, numbers))
+        first = self._memory[numbers[0]]
+        for number, operand in zip(numbers[1:], operands[1:]):
+            code.equal(code.add(first.address, operand.address - operands[0].address), self._memory[number].address)
+        if not self._coincide(numbers):
+            starts, stops = zip(*map(overlap.extent_in_memory, operands))
+            return _Memory(code.add(first.address, min(starts) - operands[0].address), max(stops) - min(starts), [])
+        for number in numbers[1:]:
+            pairs = [pair for steps in zip(first.steps, self._memory[number].steps) for pair in zip(*steps)]
+            if operands[0].layout:
+                pairs += zip(*(self._interface.array(n).type.shape for n in (numbers[0], number)))
+            for left, right in pairs:
+                self._expect_equal(left, right)
+        return first
+
+    def _check_apart(self, spans: list[_Memory], written: list[bool]) -> None:
+        code, words = self.code, list[Value]()
+        for span, is_written in zip(spans, written):
+            words += [*(code.add(span.address, code.evaluate(offset)) for offset in span.reach), int(is_written)]
+        function = library.library().address("ranges_apart")
+        code.equal(code.compute(Operation.CALL, function, code.cells(words), len(spans)), 1)
 
     def _check_no_self_overlap(self, array: _Memory) -> None:
         """Each dimension must step past all those that step less far, in the order that they have in this call."""

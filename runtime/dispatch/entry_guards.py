@@ -86,7 +86,7 @@ def _check_record(code: Assembler, instance: Value, value: Any) -> None:
             code.ordered(1, found)
             check_value(code, found, expected)
     if type(value).__dictoffset__:
-        namespace = _namespace(code, instance)
+        namespace = namespace_of(code, instance)
         code.ordered(1, namespace)
         check_value(code, namespace, READERS["namespace"](value, None))
 
@@ -123,7 +123,7 @@ def _check_guard(code: Assembler, guard: Guard) -> None:
         case "inherited":
             _check_same(code, code.call("_PyType_Lookup", owner, code.keep(key)), expected)
         case "namespace":
-            code.equal(_namespace(code, owner), code.keep(expected))
+            code.equal(namespace_of(code, owner), code.keep(expected))
         case "slot":
             _check_same(code, code.load(owner, _offset_of(key)), expected)
         case "function":
@@ -157,7 +157,7 @@ def _entries(code: Assembler, mapping: Value, parts: list[Any]) -> Iterable[tupl
             yield code.load(value, 0), parts[number + 1]
 
 
-def _namespace(code: Assembler, instance: Value) -> Register:
+def namespace_of(code: Assembler, instance: Value) -> Register:
     namespace = code.call("PyObject_GenericGetDict", instance, 0)
     code.call("Py_DecRef", namespace)  # The instance keeps it alive.
     return namespace

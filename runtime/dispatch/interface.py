@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import keyword
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 
 from lanewise.dsl.arguments import ArrayArgument
 from lanewise.dsl.graph.program import Program, Source
+from lanewise.dsl.trees import LEAF, NOTHING, Tree, tuple_of
 from lanewise.ir.arrays import ArrayType, Block
 from lanewise.ir.errors import InvalidType, InvalidValue, OutOfMemory
-from lanewise.ir.index import Index, Var
+from lanewise.ir.index import Atom, Index, Var
 from lanewise.ir.signature import Array, Signature, Size
 from lanewise.runtime.arrays.values import CallOperand, operand_of
 from lanewise.runtime.dispatch.parameters import Call
@@ -42,7 +43,7 @@ class Interface:
     signature: Signature
     sources: tuple[Source, ...]
     results: tuple[int, ...]
-    returns_tuple: bool
+    returns: Tree
     written: frozenset[int]
     used: frozenset[int]
     in_place: frozenset[tuple[int, int]] = frozenset()
@@ -57,7 +58,7 @@ class Interface:
             program.signature,
             program.sources,
             program.results,
-            program.returns_tuple,
+            program.returns,
             program.written,
             program.used,
             frozenset(program.in_place),
@@ -70,19 +71,25 @@ class Interface:
     def of_signature(signature: Signature, check_sizes: Callable[[list[int]], None]) -> Interface:
         arrays = {number: slot for number, slot in enumerate(signature.slots) if isinstance(slot, Array)}
         # IR that was traced with `out=` has arguments of these names in place of results.
-        outs = [number for number, slot in arrays.items() if slot.written and re.fullmatch(r"out\d*", slot.name)]
+        outs = {number for number, slot in arrays.items() if slot.written and re.fullmatch(r"out\d*", slot.name)}
         results = tuple(number for number, slot in arrays.items() if slot.result or number in outs)
+        origins = _origins_of_sizes(arrays)
         sources = []
-        for number, slot in enumerate(signature.slots):
+        for slot in signature.slots:
             if isinstance(slot, Size):
-                sources.append(_source_of_size(slot, arrays))
+                if slot.variable not in origins:
+                    raise InvalidValue(
+                        f"the size {slot.name!r} is not the extent or stride of any argument, so a call cannot give it"
+                    )
+                sources.append(origins[slot.variable])
             elif isinstance(slot, Array) and slot.result:
-                sources.append(Source("result", results.index(number)))
+                sources.append(Source("result", None))
             else:
-                sources.append(Source("argument", _parameter_name(slot.name)))
+                sources.append(Source("argument", slot.name))
         used = frozenset(number for number, slot in arrays.items() if not slot.result)
         written = frozenset(number for number in used if arrays[number].written)
-        return Interface(signature, tuple(sources), results, len(results) > 1, written, used, check_sizes=check_sizes)
+        returns = tuple_of(len(results)) if len(results) > 1 else LEAF if results else NOTHING
+        return Interface(signature, tuple(sources), results, returns, written, used, check_sizes=check_sizes)
 
     def arrays(self) -> list[tuple[int, Array]]:
         return [(number, slot) for number, slot in enumerate(self.signature.slots) if isinstance(slot, Array)]
@@ -102,11 +109,13 @@ class Interface:
     def bind(self, call: Call) -> Binding:
         """Raises an error that names the first operand that the code was not compiled for."""
         slots = self.signature.slots
-        if call.outs is not None and len(call.outs) != len(self.results):
-            raise InvalidValue(
-                f"out has {len(call.outs)} arrays, but {self.signature.name} has {len(self.results)} results"
-            )
         operands = [self._operand(source, call) for source in self.sources]
+        for number, position in zip(self.results, call.outs_for(self.returns) or itertools.repeat(None)):
+            kind = self.sources[number].kind
+            if call.outs and position is not None and kind != "argument":
+                operands[number] = call.outs[position]
+            elif kind == "out":
+                raise InvalidType(f"'out' is missing or None, but {self.signature.name} was compiled with it")
         for slot, operand in zip(slots, operands):
             if isinstance(slot, Array) and operand:
                 _check_kind(slot, operand)
@@ -141,12 +150,10 @@ class Interface:
     def _operand(self, source: Source, call: Call) -> CallOperand | None:
         if source.kind == "captured":
             return operand_of(self.captured[int(source.key)], "a captured constant")
-        if source.kind not in ("argument", "out", "result"):
+        if source.kind != "argument":
             return None
-        operand = call.operands.get(str(source.key)) if source.kind == "argument" else call.out(int(source.key))
-        if operand is None and source.kind != "result":
-            name = source.key if source.kind == "argument" else "out"
-            raise InvalidType(f"{name!r} is missing or None, but {self.signature.name} was compiled with it")
+        if (operand := call.operands.get(source.key)) is None:
+            raise InvalidType(f"{source.key!r} is missing or None, but {self.signature.name} was compiled with it")
         return operand
 
 
@@ -156,18 +163,15 @@ def significant_strides(shape: Sequence[int], blocks: Sequence[Block]) -> list[i
     return [axis for axis, extent in enumerate(shape) if extent > sizes.get(axis, 1)] if all(shape) else []
 
 
-def _parameter_name(name: str) -> str:
-    spelled = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in name)
-    return spelled if spelled.isidentifier() and not keyword.iskeyword(spelled) else f"_{spelled}"
-
-
-def _source_of_size(size: Size, arrays: dict[int, Array]) -> Source:
+def _origins_of_sizes(arrays: dict[int, Array]) -> dict[Atom, Source]:
+    """The first extent, or else stride, that each variable alone decides."""
+    origins: dict[Atom, Source] = {}
     for kind in ("extent", "stride"):
         for number, slot in arrays.items():
             for dimension, index in enumerate(slot.type.shape if kind == "extent" else slot.type.strides):
-                if not slot.result and list(index.terms) == [size.variable]:
-                    return Source(kind, number, dimension)
-    raise InvalidValue(f"the size {size.name!r} is not the extent or stride of any argument, so a call cannot give it")
+                if not slot.result and len(index.terms) == 1:
+                    origins.setdefault(next(iter(index.terms)), Source(kind, number, dimension))
+    return origins
 
 
 def _check_kind(slot: Array, operand: CallOperand) -> None:

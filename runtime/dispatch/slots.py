@@ -71,7 +71,7 @@ def returned(interface: Interface, binding: Binding, values: list[Any]) -> Any:
             results.append(Blocked(values[number], layout.name, _evaluated(declared.shape, binding)))
         else:
             results.append(values[number])
-    return tuple(results) if interface.returns_tuple else results[0] if results else None
+    return interface.returns.build(iter(results))
 
 
 def physical(declared: ArrayType, layout: Layout | None) -> tuple[Sequence[Index], Sequence[Index]]:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
+from lanewise.dsl import trees
 from lanewise.dsl.captures.guards import is_value
 from lanewise.dsl.captures.values import frozen
 from lanewise.dsl.dtypes import DTYPES
@@ -26,8 +27,9 @@ if TYPE_CHECKING:
 
 MAX_REPLAYS = 1024
 _DECLINED: Any = object()
-_PLAIN = frozenset((int, str, bool, type(None), type(...)))
-_INTEGERS = frozenset((int,))
+_PLAIN = frozenset((int, str, bool, type(None)))
+_KEYS = frozenset((int, str))  # Equal keys of these types cannot be told apart.
+_MOST_VALUES = 1 << 16  # Ends the walk through a container that holds itself.
 
 
 class _Configuration(ctypes.Structure):
@@ -83,11 +85,9 @@ class Replays:
             return
         if not all(map(is_value, call.static.values())):  # A default may be changed in place.
             return
-        places = [*range(len(call.args)), *call.kwargs]
-        positions = {name: places.index(place) for name, place in call.places.items()}
-        for number, out in enumerate(call.outs or ()):
-            if out:
-                positions[out.name] = places.index("out") if out.name == "out" else len(places) + number
+        if any(map(trees.is_container, (call.defaults.get(name) for name in call.structure))):
+            return
+        positions = {name: position for position, name in enumerate(_names_of_values(call))}
         if any(operand and operand.on_device and operand.name not in positions for operand in binding.operands):
             return
         if len(self._known) >= MAX_REPLAYS:
@@ -97,23 +97,27 @@ class Replays:
         except AttributeError:  # This driver or this PyTorch lacks an entry point; the full path needs neither.
             return
 
-    def _describe(self, args: tuple[Any, ...], kwargs: Any) -> tuple[Hashable, tuple[Any, ...]]:
+    def _describe(self, args: tuple[Any, ...], kwargs: Any) -> tuple[Hashable, list[Any]]:
         """A key of all that must be equal for a replay but addresses and floats, or None, and the call's values.
 
-        These are the arguments in the order given, then the items of a tuple of outputs.
+        These are the arguments in the order given, then the items of their containers, breadth first.
         """
-        values, key, tensor = (*args, *kwargs.values()), [*kwargs, len(args)], self._tensor
-        if type(outs := kwargs.get("out")) is tuple:
-            values = (*(... if value is outs else value for value in values), *outs)
+        values, key, tensor = [*args, *kwargs.values()], [*kwargs, len(args)], self._tensor
         try:
             for value in values:
                 kind = type(value)
                 if kind is tensor and not (value.requires_grad or value.is_neg()) and pytorch.is_bare(value):
                     key += value.dtype, value.shape, value.stride(), value.get_device()
-                elif kind in _PLAIN or (kind is tuple and _INTEGERS.issuperset(map(type, value))):
+                elif kind in _PLAIN:
                     key += kind, value
                 elif kind is float:
                     key.append(kind)
+                elif trees.is_container(value) and len(values) < _MOST_VALUES:
+                    labels = tuple(value) if isinstance(value, dict) else ()
+                    if not _KEYS.issuperset(map(type, labels)):
+                        return None, values
+                    key += kind, len(value), labels
+                    values += trees.items_of(value)
                 else:
                     return None, values
         except RuntimeError:  # A sparse or nested tensor has no strides.
@@ -131,11 +135,11 @@ class Replay:
         captures: Captures,
         binding: Binding,
         slots: list[Any],
-        values: tuple[Any, ...],
+        values: list[Any],
         positions: dict[str, int],
     ) -> None:
         self._torch = torch = sys.modules["torch"]
-        self._launcher, self._returns_tuple = launcher, interface.returns_tuple
+        self._launcher, self._returns = launcher, interface.returns
         self._captures = captures if captures.guards else None
         self._place = slots[next(iter(interface.arrays()))[0]].device
         self._device = cuda_driver.device(self._place.index)
@@ -163,8 +167,15 @@ class Replay:
             (at, frozen(value)) for at, value in enumerate(values) if type(value) is float and at not in varying
         ]
         made = {fresh[0]: len(values) + number for number, fresh in enumerate(self._fresh)}
-        self._results = [(dict(self._tensors) | made)[cell] for cell in interface.results]
-        self._apart = [_forbidden_distances(binding, *pair) for pair in overlap.watched_pairs(interface, binding)]
+        self._results = list(map((dict(self._tensors) | made).__getitem__, interface.results))
+        self._spans: list[tuple[int, int, int, bool]] = []  # A cell, the reach of its array, and whether it is written.
+        for cell, is_written in overlap.watched(interface, binding).items():
+            operand = binding.operand(cell)
+            if all(operand.array.shape):
+                start, stop = overlap.extent_in_memory(operand)
+                self._spans.append((cell, start - operand.address, stop - operand.address, is_written))
+        twins = ((a, b) for a, b in interface.in_place if binding.operand(a).array == binding.operand(b).array)
+        self._twins = set(map(frozenset, twins))
 
         self._launches = []
         for launch, function in zip(launcher.plan.launches, launcher.functions(self._device)):
@@ -178,13 +189,12 @@ class Replay:
                 )
                 self._launches.append((configuration, arguments))
 
-    def run(self, values: tuple[Any, ...]) -> Any:
+    def run(self, values: list[Any]) -> Any:
         cells = self._cells
         for cell, position in self._tensors:
             cells[cell] = values[position].data_ptr()
-        for first, second, low, high, allowed in self._apart:
-            if low < (distance := cells[first] - cells[second]) < high and distance != allowed:
-                return _DECLINED
+        if len(self._spans) > 1 and self._overlaps():
+            return _DECLINED
         self._get_context(self._context)
         if self._context[0] != self._device.context or (self._captures and not self._captures.hold()):
             return _DECLINED
@@ -192,7 +202,7 @@ class Replay:
             return _DECLINED
         try:
             for cell, shape, strides, dtype in self._fresh:
-                values += (self._torch.empty_strided(shape, strides, dtype=dtype, device=self._place),)
+                values.append(self._torch.empty_strided(shape, strides, dtype=dtype, device=self._place))
                 cells[cell] = values[-1].data_ptr()
             if self._scratch_size:
                 scratch = self._torch.empty(self._scratch_size, dtype=self._torch.uint8, device=self._place)
@@ -207,11 +217,19 @@ class Replay:
             configuration.stream = stream
             if status := self._launch(*arguments):
                 raise Unavailable(f"CUDA failed in cuLaunchKernelEx with the error {status}")
-        if self._returns_tuple:
-            return tuple(values[position] for position in self._results)
-        return values[self._results[0]] if self._results else None
+        return self._returns.build(map(values.__getitem__, self._results))
 
-    def _take_floats(self, values: tuple[Any, ...]) -> bool:
+    def _overlaps(self) -> bool:
+        cells, end = self._cells, 0
+        ranges = sorted([(cells[cell] + low, cells[cell] + high, cell, kind) for cell, low, high, kind in self._spans])
+        for start, stop, _, _ in ranges:
+            if start < end:
+                pairs = overlap.meeting(ranges)
+                return any(cells[a] != cells[b] or frozenset((a, b)) not in self._twins for a, b in pairs)
+            end = stop
+        return False
+
+    def _take_floats(self, values: list[Any]) -> bool:
         if any(frozen(values[position]) != expected for position, expected in self._fixed):
             return False
         for cell, position, stored in self._floats:
@@ -221,12 +239,11 @@ class Replay:
         return not self._launcher.prepare(self._cells)
 
 
-def _forbidden_distances(
-    binding: Binding, first: int, second: int, may_coincide: bool
-) -> tuple[int, int, int, int, Any]:
-    """The two slots, the open range of distances at which they touch, and the one distance in it that is allowed."""
-    a, b = binding.operand(first), binding.operand(second)
-    (a_start, a_stop), (b_start, b_stop) = overlap.extent_in_memory(a), overlap.extent_in_memory(b)
-    distance = a.address - b.address
-    allowed = 0 if may_coincide and a.array == b.array else None
-    return first, second, b_start - a_stop + distance, b_stop - a_start + distance, allowed
+def _names_of_values(call: Call) -> list[str]:
+    """In the order of `Replays._describe`."""
+    names = {place: name for name, place in call.places.items()}
+    passed: list[tuple[Any, Any]] = [*enumerate(call.args), *call.kwargs.items()]
+    nodes = [(names.get(place, "out"), trees.flatten(value, "")[0]) for place, value in passed]
+    for name, tree in nodes:
+        nodes += [(name + label, child) for label, child in zip(tree.labels, tree.children)]
+    return [name for name, _ in nodes]

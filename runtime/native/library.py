@@ -20,7 +20,7 @@ from lanewise.runtime.cache.lock import COMPILING
 from lanewise.runtime.dispatch import bytecode
 from lanewise.runtime.native import cpython_layout
 
-_SYMBOLS = ("run_parallel", "forget_workers", "allocate", "release", "prepare_scratch", "dispatch")
+_SYMBOLS = ("run_parallel", "forget_workers", "allocate", "release", "prepare_scratch", "dispatch", "ranges_apart")
 _METH_VARARGS_KEYWORDS = 3
 
 
@@ -89,7 +89,8 @@ def _load_library() -> Linked:
     code = disk.load(key)
     if code is None:
         pause = "pause_x86.ll" if targets.is_x86(target) else "pause_other.ll"
-        parts = ("native/pool.ll", "native/balance.ll", "native/scratch.ll", "dispatch/dispatch.ll", f"native/{pause}")
+        parts: tuple[str, ...] = ("native/pool.ll", "native/balance.ll", "native/scratch.ll", f"native/{pause}")
+        parts += ("dispatch/dispatch.ll", "dispatch/ranges.ll")
         text = "\n".join((files("lanewise.runtime") / part).read_text() for part in parts)
         code = compile_llvm(Template(text).substitute(offsets), target)
         disk.store(key, code)

@@ -196,7 +196,7 @@ def test_a_failed_check_leaves_the_output_alone():
         ((X, X.astype(object)), {}, TypeError, "'b'.*object"),
         ((X, X[:7]), {}, ValueError, "7"),
         ((X, lw.spec(20, np.float32)), {}, TypeError, "only in compile"),
-        ((X, X), {"out": [X]}, TypeError, "out must be an array"),
+        ((X, X), {"out": [X]}, TypeError, "`out` is a list of 1"),
         ((X, X), {"out": 1.0}, TypeError, "out must be an array"),
         ((X, X), {"out": ()}, ValueError, "out"),
         ((X, X), {"out": np.zeros(21, np.float32)}, ValueError, "out"),

@@ -67,7 +67,7 @@ def test_overlap_that_it_was_not_compiled_for_gives_numpys_answer():
         ((X, X[0], np.int8(1)), {}, "'scale' is of type int8"),
         ((X, X[0]), {"power": 3}, "compiled with power=2"),
         ((X, X[0]), {"out": np.zeros((4, 6))}, "'out' has the type float64"),
-        ((X, X[0]), {"out": (X.copy(), X.copy())}, "out has 2 arrays"),
+        ((X, X[0]), {"out": (X.copy(), X.copy())}, "`out` gives 2"),
     ],
 )
 def test_it_refuses_other_arguments(compiled, args, kwargs, text):

@@ -57,7 +57,7 @@ REFUSALS = [
     (lambda x, n, i, j: x[i, j].sum(j, keepdims=True), ValueError, "keepdims"),
     (lambda x, n, i, j: x[i, j].shape, TypeError, "lw.array"),
     (lambda x, n, i, j: x[i, j], TypeError, "indexed by `i`, `j`"),
-    (lambda x, n, i, j: [x * 2, x], TypeError, "flat tuple"),
+    (lambda x, n, i, j: [x * 2, {1}], TypeError, "is a set"),
     (lambda x, n, i, j: lw.array(x[i, j], i), ValueError, "also varies along `j`"),
     (lambda x, n, i, j: lw.array(x[i, i], i, i), ValueError, "repeats"),
     (lambda x, n, i, j: lw.array(x, i, j), TypeError, "index it"),

@@ -178,6 +178,26 @@ def test_a_replay_sees_new_scalars_captures_and_overlaps(torch, monkeypatch, ful
         np.testing.assert_array_equal([first.get(), second.get()], [x[1:] * 3, -x[1:]])
 
 
+def test_a_replay_takes_containers(torch, full_calls):
+    @lw.kernel
+    def step(state, grads):
+        for p, g in zip(state["params"], grads):
+            p -= state["rate"] * g
+        return {"doubled": [g * 2 for g in grads], "none": None}
+
+    kernel = step.options(target="cuda")
+    for rate in (1.0, 2.0, 3.0):
+        params, grads = ([torch.tensor(filled(k + n)) for n in range(3)] for k in (10, 1))
+        found = kernel({"params": params, "rate": rate}, grads)
+        assert [p.get()[0] for p in params] == [10 + n - rate * (1 + n) for n in range(3)]
+        assert [p._version for p in params] == [1, 1, 1]
+        assert [each.get()[0] for each in found["doubled"]] == [2, 4, 6] and found["none"] is None
+    assert len(full_calls) == 1
+    same = torch.tensor(filled(10))
+    kernel({"params": [same] * 3, "rate": 1.0}, grads)
+    assert same.get()[0] == 10 - 1 - 2 - 3
+
+
 def test_a_written_tensor_gets_a_new_version(torch, add, full_calls):
     for _ in range(3):
         x, out = torch.tensor(filled(1)), torch.tensor(filled(0))
