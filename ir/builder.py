@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
+import numpy as np
 from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import (
     DenseArrayBase,
@@ -22,6 +24,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from lanewise.ir.arrays import float_bits
 from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.creation import AnyOp, create
 from lanewise.ir.dialect.function_types import IDENTITIES
 from lanewise.ir.dialect.functions import constant_of, make_function, operands_if, shuffle_mask
 from lanewise.ir.dialect.loops import new_body
@@ -33,8 +36,8 @@ from lanewise.ir.signature import Array, Failure
 
 Operand = SSAValue | int | float
 Values = Sequence[SSAValue]
+_NUMBER = (int, float, np.generic)
 _MakeAccess = Callable[[Sequence[Index]], Operation]  # Takes the guards.
-AnyOp = TypeVar("AnyOp", bound=Operation)
 
 
 class Builder:
@@ -122,13 +125,9 @@ class Builder:
     def constant(self, number: int | float, value_type: Attribute) -> SSAValue:
         scalar = types.element(value_type)
         number = float(number) if types.is_float(scalar) else types.wrapped(int(number), scalar.bitwidth)
-
-        def make() -> Operation:
-            attribute = FloatAttr(number, scalar) if isinstance(number, float) else IntegerAttr(number, scalar)
-            return arith.ConstantOp.create(result_types=(scalar,), properties={"value": attribute})
-
-        key = float_bits(number) if isinstance(number, float) else number
-        return self.broadcast(self.shared((key, scalar), make), types.lanes(value_type))
+        key = float_bits(number) if isinstance(number, float) else number, scalar
+        value = self.shared(key, lambda: create(arith.ConstantOp, (), scalar, value=_number(*key)))
+        return self.broadcast(value, types.lanes(value_type))
 
     def table(self, numbers: Sequence[Any], scalar: Attribute) -> SSAValue:
         """A constant vector. Integers are given signed."""
@@ -155,14 +154,14 @@ class Builder:
 
         `to` is the result's element type, where it is not that of the operands or `i1` for a comparison.
         """
-        typed = [operand for operand in operands if isinstance(operand, SSAValue)]
-        lanes = max(types.lanes(value.type) for value in typed)
-        scalar = to if function == "select" and len(typed) == 1 else types.element(typed[-1].type)
+        typed = [operand.type for operand in operands if not isinstance(operand, _NUMBER)]
+        lanes = max(map(types.lanes, typed))
+        scalar = to if function == "select" and len(typed) == 1 else types.element(typed[-1])
         assert scalar is not None
-        values = tuple(
-            self.broadcast(operand if isinstance(operand, SSAValue) else self.constant(operand, scalar), lanes)
+        values = [
+            self.broadcast(self.constant(operand, scalar) if isinstance(operand, _NUMBER) else operand, lanes)
             for operand in operands
-        )
+        ]
         result_type = types.vector(to or (i1 if function.startswith("cmp") else scalar), lanes)
         folded = fold(function, values, result_type)
         if folded is None:
@@ -180,13 +179,10 @@ class Builder:
         for source, start in ((first, 0), (second, lanes)):
             if len(mask) == lanes and all(pick in (-1, start + lane) for lane, pick in enumerate(mask)):
                 return source
+        result_type = types.vector(types.element(first.type), len(mask))
         return self.shared(
             ("shuffle", first, second, tuple(mask)),
-            lambda: vector.ShuffleOp.create(
-                operands=(first, second),
-                result_types=(types.vector(types.element(first.type), len(mask)),),
-                properties={"mask": _integers(tuple(mask))},
-            ),
+            lambda: create(vector.ShuffleOp, (first, second), result_type, mask=_integers(tuple(mask))),
         )
 
     def extract(self, source: SSAValue, lane: int) -> SSAValue:
@@ -197,11 +193,7 @@ class Builder:
             return self.extract(source.owner.operands[side], lane)
         return self.shared(
             ("extract", source, lane),
-            lambda: vector.ExtractOp.create(
-                operands=(source,),
-                result_types=(types.element(source.type),),
-                properties={"static_position": _integers((lane,))},
-            ),
+            lambda: create(vector.ExtractOp, (source,), types.element(source.type), static_position=_integers((lane,))),
         )
 
     def index(self, value: IndexLike, value_type: Attribute = i64) -> SSAValue:
@@ -362,6 +354,12 @@ class Builder:
 
     def once(self, body: Callable[[], None]) -> None:
         self.region(lambda block, _: ops.OnceOp(block), (), lambda _, __: body())
+
+
+@lru_cache(4096)
+def _number(key: int | bytes, scalar: Any) -> Attribute:
+    """A float comes as its `float_bits`."""
+    return IntegerAttr(key, scalar) if isinstance(key, int) else FloatAttr(struct.unpack("<d", key)[0], scalar)
 
 
 @lru_cache(4096)

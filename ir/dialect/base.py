@@ -7,23 +7,26 @@ variable knows its range, so expressions simplify as they are built.
 from __future__ import annotations
 
 import operator
+from abc import ABCMeta
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from xdsl.dialects.builtin import IndexType, IntegerAttr, StringAttr, UnitAttr, i64
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, opt_prop_def, prop_def, var_operand_def
+from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.irdl import IRDLOperation, VariadicDef, irdl_op_definition, opt_prop_def, prop_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.attributes import Expressions, IndicesAttr
+from lanewise.ir.dialect.creation import initialize, unverified
 from lanewise.ir.index import Index, Lane, Var
 
 OpClass = TypeVar("OpClass", bound="type[Op]")
 
 _UNIT = UnitAttr()
-_SERIAL = operator.attrgetter("serial")
+_NO_INDICES = IndicesAttr(Expressions((), ()))
+_SERIAL, _VALUE = operator.attrgetter("serial"), operator.attrgetter("value")
 
 
 class _Codec(NamedTuple):
@@ -50,7 +53,7 @@ def text_def(*, optional: bool = False) -> Any:
 
 
 def integer_def(*, optional: bool = False) -> Any:
-    codec = _Codec(lambda number: IntegerAttr(number, i64), operator.attrgetter("value.data"))
+    codec = _Codec(lru_cache(1024)(lambda number: IntegerAttr(number, i64)), operator.attrgetter("value.data"))
     return _field(IntegerAttr, codec, optional)
 
 
@@ -72,10 +75,20 @@ def definition(kind: OpClass) -> OpClass:
     codecs = {name: member.codec for name, member in members.items() if hasattr(member, "codec")}
     irdl_op_definition(kind)
     kind.CODECS = codecs
+    kind._variables = () if kind.new_variables is Op.new_variables else None  # None until `bind`.
+    for position, (name, operand) in enumerate(kind.get_irdl_definition().operands):
+        if isinstance(operand, VariadicDef):
+            break
+        setattr(kind, name, property(_operand_reader(position)))
     kind.INDEX_PROPERTIES = tuple(name for name, codec in codecs.items() if isinstance(codec, str))
     for name, codec in codecs.items():
         setattr(kind, name, property(_reader(name, codec)))
     return kind
+
+
+def _operand_reader(position: int) -> Callable[[Op], SSAValue]:
+    """xDSL's accessor finds the position anew at each read."""
+    return lambda op: op._operands[position]
 
 
 def _reader(name: str, codec: _Codec | str) -> Callable[[Op], Any]:
@@ -87,7 +100,13 @@ def _reader(name: str, codec: _Codec | str) -> Callable[[Op], Any]:
     return lambda op: default if (attribute := op.properties.get(name)) is None else decode(attribute)
 
 
-class Op(IRDLOperation):
+class _Nominal(ABCMeta):
+    """`isinstance` by inheritance alone. The passes ask it of every op, and `ABCMeta`'s is five times as slow."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Op(IRDLOperation, metaclass=_Nominal):
     CODECS: ClassVar[dict[str, _Codec | str]]
     INDEX_PROPERTIES: ClassVar[tuple[str, ...]]
 
@@ -102,23 +121,20 @@ class Op(IRDLOperation):
         """Initializes the op from the Python values of its properties. Its symbols follow from its indices."""
         properties: dict[str, Attribute] = {}
         indices: dict[str, tuple[Index, ...]] = {}
+        found: set[Var] = set()
         for name, value in values.items():
             codec = self.CODECS[name]
             if isinstance(codec, str):
-                indices[name] = (value,) if codec == "index" else tuple(value)
+                indices[name] = group = (value,) if codec == "index" else tuple(value)
+                for index in group:
+                    found |= index.variables
             elif value is not None and (attribute := codec.encode(value)) is not None:
                 properties[name] = attribute
-        found = {variable for group in indices.values() for index in group for variable in index.variables}
-        symbols = tuple(sorted((variable for variable in found if type(variable) is not Lane), key=_SERIAL))
-        properties.update((name, IndicesAttr.new(Expressions(group, symbols))) for name, group in indices.items())
-        Operation.__init__(
-            self,
-            operands=(*inputs, *(variable.value for variable in symbols)),
-            result_types=result_types,
-            properties=properties,
-            regions=() if body is None else (Region(body),),
-        )
-        vars(self)["_resolved"] = self._operands, indices
+        symbols = tuple(sorted([each for each in found if type(each) is not Lane], key=_SERIAL)) if found else ()
+        for name, group in indices.items():
+            properties[name] = unverified(IndicesAttr, Expressions(group, symbols)) if group else _NO_INDICES
+        initialize(self, (*inputs, *map(_VALUE, symbols)), result_types, properties, body)
+        self._resolved = self._operands, indices
 
     def remade(
         self, inputs: Sequence[SSAValue], substitute: Callable[[Index], Index], body: Block | None = None
@@ -142,20 +158,20 @@ class Op(IRDLOperation):
                 self.properties.pop(name, None)
             else:
                 self.properties[name] = attribute
-        vars(self).pop("_resolved", None)
+        self._resolved = self._operands, {}
 
     def _cache(self) -> dict[str, Any]:
         """What is derived from the operands, for as long as they stay the same."""
-        resolved = vars(self).get("_resolved")
-        if resolved is None or resolved[0] is not self._operands:
-            resolved = vars(self)["_resolved"] = self._operands, {}
-        return resolved[1]
+        operands, cache = getattr(self, "_resolved", (None, {}))
+        if operands is not self._operands:
+            self._resolved = _, cache = self._operands, {}
+        return cache
 
     def _indices(self, name: str) -> tuple[Index, ...]:
         cache = self._cache()
         if name not in cache:
             attribute: Any = self.properties[name]
-            variables = (variable_of(value) for value in self._operands if isinstance(value.type, IndexType))
+            variables = (variable_of(value) for value in self._operands if type(value.type) is IndexType)
             actual = {old: new.index for old, new in zip(attribute.data.symbols, variables) if old is not new}
             cache[name] = tuple(index.substitute(actual) for index in attribute.data.indices)
         return cache[name]
@@ -168,7 +184,7 @@ class Op(IRDLOperation):
     @property
     def inputs(self) -> tuple[SSAValue, ...]:
         """The operands that are not symbols."""
-        return tuple(value for value in self._operands if not isinstance(value.type, IndexType))
+        return tuple([value for value in self._operands if type(value.type) is not IndexType])
 
     @property
     def result(self) -> SSAValue:
@@ -190,15 +206,14 @@ class Op(IRDLOperation):
 
     @property
     def variables(self) -> tuple[Var, ...]:
-        known = vars(self).get("_variables")
-        if known is None:
+        if self._variables is None:
             _define_variables(self.get_toplevel_object())
-            known = vars(self)["_variables"]
-        return known
+        return self._variables or ()
 
     def bind(self, variables: Sequence[Var]) -> None:
         """A value keeps its variable when its block moves to another op, since the ops inside mention that one."""
-        vars(self)["_variables"] = tuple(vars(each.value).setdefault("lw_variable", each) for each in variables)
+        bound = [vars(each.value).setdefault("lw_variable", each) for each in variables]
+        self._variables: tuple[Var, ...] | None = tuple(bound)
 
     def check(self, condition: object, reason: str) -> None:
         if not condition:
@@ -226,7 +241,7 @@ class IndexedOp(Op):
 def _define_variables(root: Any) -> None:
     """In program order, so that a variable's serial is greater than those of the variables around it."""
     for op in root.walk():
-        if isinstance(op, Op) and "_variables" not in vars(op):
+        if isinstance(op, Op) and op._variables is None:
             op.bind(op.new_variables())
 
 

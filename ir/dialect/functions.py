@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAt
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from lanewise.ir.dialect import types
+from lanewise.ir.dialect.creation import create
 from lanewise.ir.dialect.values import ApplyOp
 
 CASTS = ("extsi", "extui", "trunci", "extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui", "bitcast")
@@ -44,20 +45,20 @@ def function_of(op: Operation | Any) -> str | None:
 
 def operands_if(value: SSAValue, *functions: str) -> tuple[SSAValue, ...]:
     """The operands that `value` was computed from by one of `functions`, and otherwise nothing."""
-    owner = value.owner
-    return tuple(owner.operands) if isinstance(owner, Operation) and function_of(owner) in functions else ()
+    owner: Any = value.owner
+    return tuple(owner.operands) if function_of(owner) in functions else ()
 
 
 def constant_of(value: SSAValue) -> int | float | None:
     """The value of a scalar constant or of every lane of a broadcast one. Integers are signed, `i1` too."""
     owner = value.owner
-    if isinstance(owner, vector.BroadcastOp):
+    if type(owner) is vector.BroadcastOp:
         return constant_of(owner.operands[0])
-    if isinstance(owner, arith.ConstantOp):
+    if type(owner) is arith.ConstantOp:
         attribute = owner.properties["value"]
-        if isinstance(attribute, FloatAttr):
+        if type(attribute) is FloatAttr:
             return attribute.value.data
-        if isinstance(attribute, IntegerAttr):
+        if type(attribute) is IntegerAttr:
             return types.wrapped(attribute.value.data, types.bits(value.type))
     return None
 
@@ -81,7 +82,7 @@ def make_function(function: str, operands: Sequence[SSAValue], result_type: Attr
     if spelling is None:
         return ApplyOp(function, operands, result_type)
     op, properties = spelling
-    return op.create(operands=operands, result_types=(result_type,), properties=properties)
+    return create(op, operands, result_type, **properties)
 
 
 @cache

@@ -1,4 +1,7 @@
-"""The xDSL types of values: a scalar element type or a one-dimensional vector of it."""
+"""The xDSL types of values: a scalar element type or a one-dimensional vector of it.
+
+The hot queries compare `type(...)`, since `isinstance` on xDSL's abstract classes is slow where it fails.
+"""
 
 from __future__ import annotations
 
@@ -57,12 +60,12 @@ def dtype_of(scalar: Attribute) -> str:
 
 
 def element(value_type: Attribute) -> Any:
-    return value_type.element_type if isinstance(value_type, VectorType) else value_type
+    return value_type.element_type if type(value_type) is VectorType else value_type
 
 
 def lanes(value_type: Attribute) -> int:
     """The length of a vector, and 0 for a scalar."""
-    return value_type.shape.data[0].data if isinstance(value_type, VectorType) else 0
+    return value_type.shape.data[0].data if type(value_type) is VectorType else 0
 
 
 def bits(value_type: Attribute) -> int:
@@ -83,7 +86,7 @@ def is_number(value_type: Attribute) -> bool:
 
 
 def is_float(value_type: Attribute) -> bool:
-    return not isinstance(element(value_type), IntegerType | IndexType | ArrayRef)
+    return type(element(value_type)) not in (IntegerType, IndexType, ArrayRef)
 
 
 @cache

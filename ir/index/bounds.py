@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 
-from lanewise.ir.index import BUILD, Atom, Compound, Index, Var, ceil_divide, combine, maximum, minimum
+from lanewise.ir.index import BUILD, Atom, Compound, Index, Lane, Var, ceil_divide, combine, maximum, minimum
 
 NEVER = Index.of(-1)
 
@@ -26,6 +26,14 @@ def always(guard: Index, effort: int = 12) -> bool:
     if guard.lo >= 0 or guard.hi < 0 or effort <= 0:
         return guard.lo >= 0
     innermost = max(guard.variables, key=lambda variable: variable.serial)
+    # The cases of nested `min`s and `max`s lead to the same questions again. A lane lives for ever, so it keeps none.
+    proofs = {} if isinstance(innermost, Lane) else innermost.proofs
+    if (proved := proofs.get((guard, effort))) is None:
+        proved = proofs[guard, effort] = _prove(guard, innermost, effort)
+    return proved
+
+
+def _prove(guard: Index, innermost: Var, effort: int) -> bool:
     for atom, factor in guard.terms.items():
         if not isinstance(atom, Compound) or innermost not in atom.variables:
             continue
@@ -86,6 +94,12 @@ def _atom_bound(atom: Atom, variable: Var, upper: bool) -> Index:
         return atom.index
     if isinstance(atom, Var):
         return atom.last if upper else atom.first
+    if (variable, upper) not in atom.bounds:
+        atom.bounds[variable, upper] = _compound_bound(atom, variable, upper)
+    return atom.bounds[variable, upper]
+
+
+def _compound_bound(atom: Compound, variable: Var, upper: bool) -> Index:
     left, right = atom.left, atom.right
     rising = (
         atom.kind in ("min", "max")

@@ -16,12 +16,14 @@ from typing import Any
 
 LARGEST = 2**62
 _serials = itertools.count()
+_SERIAL = operator.attrgetter("serial")
+_NO_VARIABLES: frozenset[Var] = frozenset()
 
 
 class Var:
     """A loop variable, a run-time size or a lane number. Two are equal only if they are one object."""
 
-    __slots__ = ("first", "hi", "last", "lo", "name", "serial", "value", "variables")
+    __slots__ = ("first", "hi", "index", "last", "lo", "name", "proofs", "serial", "value", "variables")
 
     def __init__(
         self,
@@ -39,15 +41,13 @@ class Var:
         self.value = value  # The SSA value, for a variable of the dialect.
         self.serial = next(_serials)  # Bounds mention only variables with a smaller serial.
         self.variables = frozenset((self,))
+        self.proofs: dict[tuple[Index, int], bool] = {}  # What `always` has found of guards in which it is innermost.
+        self.index = Index({self: 1}, 0)
 
     @staticmethod
     def ranging(name: str, start: IndexLike, stop: IndexLike, value: Any = None) -> Var:
         first, last = Index.of(start), Index.of(stop) - 1
         return Var(name, first.lo, max(first.lo, last.hi), first, last, value)
-
-    @property
-    def index(self) -> Index:
-        return Index({self: 1}, 0)
 
     def __repr__(self) -> str:
         return self.name
@@ -69,13 +69,15 @@ def lane(width: int) -> Lane:
 class Compound:
     """An atom that is not linear: `kind` is one of `//`, `%`, `*`, `min` and `max`."""
 
-    __slots__ = ("_hash", "hi", "kind", "left", "lo", "right", "variables")
+    __slots__ = ("_hash", "bounds", "hi", "index", "kind", "left", "lo", "right", "variables")
 
     def __init__(self, kind: str, left: Index, right: Index, lo: int, hi: int) -> None:
         self.kind, self.left, self.right = kind, left, right
         self.lo, self.hi = lo, hi
         self.variables: frozenset[Var] = left.variables | right.variables
         self._hash = hash(kind) ^ (hash(left) + hash(right))
+        self.index = Index({self: 1}, 0)
+        self.bounds: dict[tuple[Var, bool], Index] = {}  # Those that `bounds.py` has worked out.
 
     def __hash__(self) -> int:
         return self._hash
@@ -87,12 +89,21 @@ class Compound:
             return True
         return self.kind not in ("//", "%") and self.left == other.right and self.right == other.left
 
-    @property
-    def index(self) -> Index:
-        return Index({self: 1}, 0)
+    def substitute(self, replacements: Mapping[Var, Index], memo: Memo | None) -> Index:
+        if memo and (known := memo.get(self)):
+            variables, given, result = known
+            if all(map(operator.is_, map(replacements.get, variables), given)):
+                return result
+        left, right = self.left.substitute(replacements, memo), self.right.substitute(replacements, memo)
+        result = self.index if left is self.left and right is self.right else BUILD[self.kind](left, right)
+        if memo is not None:
+            memo[self] = self.variables, list(map(replacements.get, self.variables)), result
+        return result
 
 
 Atom = Var | Compound
+# What each atom last became: its variables, their replacements at the time, and the result.
+Memo = dict[Compound, tuple[frozenset[Var], list["Index | None"], "Index"]]
 
 
 class Index:
@@ -104,8 +115,10 @@ class Index:
         self.terms, self.constant = terms, constant
         lo = hi = constant
         for atom, factor in terms.items():
-            lo += factor * (atom.lo if factor > 0 else atom.hi)
-            hi += factor * (atom.hi if factor > 0 else atom.lo)
+            if factor > 0:
+                lo, hi = lo + factor * atom.lo, hi + factor * atom.hi
+            else:
+                lo, hi = lo + factor * atom.hi, hi + factor * atom.lo
         self.lo, self.hi = lo, hi
         self._hash: int | None = None
         self._variables: frozenset[Var] | None = None
@@ -135,7 +148,10 @@ class Index:
     @property
     def variables(self) -> frozenset[Var]:
         if self._variables is None:
-            self._variables = frozenset().union(*(atom.variables for atom in self.terms))
+            found = _NO_VARIABLES
+            for atom in self.terms:
+                found = found | atom.variables if found else atom.variables
+            self._variables = found
         return self._variables
 
     @property
@@ -158,18 +174,16 @@ class Index:
                 parts.append((inner * fixed, factor))
         return combine(parts)
 
-    def substitute(self, replacements: Mapping[Var, Index]) -> Index:
-        if not self.terms or not any(variable in replacements for variable in self.variables):
+    def substitute(self, replacements: Mapping[Var, Index], memo: Memo | None = None) -> Index:
+        """A caller that meets the same atoms in many expressions can keep a `memo`, which starts empty."""
+        if not self.terms or replacements.keys().isdisjoint(self.variables):
             return self
         parts = []
         for atom, factor in self.terms.items():
-            if isinstance(atom, Var):
-                part = replacements.get(atom)
-                parts.append((atom.index if part is None else part, factor))
-            else:
-                left, right = atom.left.substitute(replacements), atom.right.substitute(replacements)
-                unchanged = left is atom.left and right is atom.right
-                parts.append((atom.index if unchanged else BUILD[atom.kind](left, right), factor))
+            part = replacements.get(atom, atom.index) if isinstance(atom, Var) else atom.substitute(replacements, memo)
+            if self is atom.index:
+                return part
+            parts.append((part, factor))
         return combine(parts, self.constant)
 
     def evaluate(self, values: Mapping[Var, Any] | Callable[[Var], Any]) -> Any:
@@ -252,7 +266,8 @@ def combine(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
         constant += part.constant * scale
         for atom, factor in part.terms.items():
             terms[atom] = terms.get(atom, 0) + factor * scale
-    terms = {atom: factor for atom, factor in terms.items() if factor}
+    if 0 in terms.values():
+        terms = {atom: factor for atom, factor in terms.items() if factor}
     for atom, factor in terms.items():
         # c * (x // c) + x % c is x, which is how a split axis becomes contiguous again.
         if type(atom) is Compound and atom.kind == "%" and not atom.right.terms and len(terms) > 1:
@@ -294,7 +309,7 @@ def maximum(left: IndexLike, right: IndexLike) -> Index:
 def _multiply(a: Index, b: Index) -> Index:
     if not a.terms or not b.terms:
         return b * a.constant if b.terms else a * b.constant
-    parts = [(Index(a.terms, 0), b.constant), (Index(b.terms, 0), a.constant)]
+    parts = [(Index(a.terms, 0), b.constant), (Index(b.terms, 0), a.constant)] if a.constant or b.constant else []
     for (x, p), (y, q) in itertools.product(a.terms.items(), b.terms.items()):
         parts.append((_product_of_atoms([*_factors(x), *_factors(y)]), p * q))
     return combine(parts, a.constant * b.constant)
@@ -308,10 +323,10 @@ def _factors(atom: Atom) -> list[Atom]:
 
 def _product_of_atoms(atoms: list[Atom]) -> Index:
     """Outer variables are multiplied first, so equal products have one form and loops can hoist the rest."""
-    atoms.sort(key=lambda atom: max(variable.serial for variable in atom.variables))
+    atoms.sort(key=lambda atom: max(map(_SERIAL, atom.variables)))
     result = atoms[0]
     for atom in atoms[1:]:
-        corners = [x * y for x in (result.lo, result.hi) for y in (atom.lo, atom.hi)]
+        corners = result.lo * atom.lo, result.lo * atom.hi, result.hi * atom.lo, result.hi * atom.hi
         result = Compound("*", result.index, atom.index, min(corners), max(corners))
     return result.index
 

@@ -1,12 +1,14 @@
-"""Replaces a few ops in place. After unrolling, rebuilding the whole kernel for their sake would be slow."""
+"""Replaces a few ops in place. Rebuilding the whole kernel for their sake would be slow."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from lanewise.ir.builder import AnyOp, Builder
+from lanewise.ir.builder import Builder, erase_unused
+from lanewise.ir.dialect import ops
+from lanewise.ir.dialect.creation import AnyOp
 
 
 class Editor(Builder):
@@ -34,6 +36,20 @@ def replace(op: Operation, value: SSAValue | None = None) -> None:
     if value is not None:
         op.results[0].replace_all_uses_with(value)
     op.parent.erase_op(op)
+
+
+def replace_each(
+    kernel: ops.KernelOp, chosen: Iterable[Operation], build: Callable[[Editor, Operation], SSAValue | None]
+) -> None:
+    """Replaces each op, in program order, with the value that `build` makes, if any. Then erases what is unused."""
+    editors: dict[Block | None, Editor] = {}
+    for op in list(chosen):
+        editor = editors[op.parent] = editors.get(op.parent) or Editor(op)
+        editor.move_to(op)
+        if (value := build(editor, op)) is not None:
+            replace(op, value)
+    if editors:
+        erase_unused(kernel.body)
 
 
 def blocks_in(block: Block) -> Iterator[Block]:

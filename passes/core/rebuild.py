@@ -17,6 +17,7 @@ from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_of, shuffle_mask, table_of
 from lanewise.ir.index import Index, Var
+from lanewise.ir.index.expressions import Memo
 
 Kind = TypeVar("Kind")
 
@@ -27,11 +28,18 @@ def walk(op: Operation, kind: type[Kind]) -> Iterator[Kind]: ...
 def walk(op: Operation, kind: UnionType = ...) -> Iterator[Any]: ...
 def walk(op: Operation, kind: Any = Operation) -> Iterator[Any]:
     """The ops of a kind inside `op`, in program order."""
-    for inner in op.regions[0].block.ops:
-        if isinstance(inner, kind):
-            yield inner
-        if inner.regions:
-            yield from walk(inner, kind)
+    # Nested generators would pass each op up through every loop around it.
+    pending = [op.regions[0].block.first_op]
+    while pending:
+        inner = pending.pop()
+        while inner is not None:
+            following = inner.next_op
+            if kind is Operation or isinstance(inner, kind):
+                yield inner
+            if inner.regions:
+                pending.append(following)
+                following = inner.regions[0].block.first_op
+            inner = following
 
 
 class Rebuilder:
@@ -46,6 +54,7 @@ class Rebuilder:
         self.b = Builder()
         self.values: dict[SSAValue, SSAValue] = {}
         self.indices: dict[Var, Index] = {}
+        self.memo: Memo = {}
         self._visitors: dict[type, Any] = {}
 
     def run(self) -> Builder:
@@ -53,10 +62,10 @@ class Rebuilder:
         return self.b
 
     def index(self, old: Index) -> Index:
-        return old.substitute(self.indices)
+        return old.substitute(self.indices, self.memo)
 
     def all_indices(self, olds: Iterable[Index]) -> tuple[Index, ...]:
-        return tuple(self.index(old) for old in olds)
+        return tuple(map(self.index, olds))
 
     def guards(self, op: ops.AccessOp | ops.TestOp) -> tuple[Index, ...]:
         return self.all_indices(op.guards)
@@ -85,18 +94,21 @@ class Rebuilder:
         self.b.location = op.location
         results = visitor(op)
         if isinstance(results, SSAValue):
-            self.values[op.results[0]] = results
+            (old,) = op.results
+            self.values[old] = results
         elif results:
             self.values.update(zip(op.results, results, strict=True))
 
     def visit_function(self, op: Operation) -> SSAValue:
-        function, operands, result_type = function_of(op), self.all_values(op.operands), op.results[0].type
+        function, olds, (result,) = function_of(op), tuple(op.operands), op.results
+        operands, lanes = self.all_values(olds), types.lanes(result.type)
         assert function is not None
         if function == "broadcast":
-            return self.b.broadcast(operands[0], types.lanes(result_type))
-        if any(types.lanes(old.type) != types.lanes(result_type) for old in op.operands):
-            return self.b.raw(function, operands, result_type)
-        return self.b.apply(function, *operands, to=types.element(result_type))
+            return self.b.broadcast(operands[0], lanes)
+        for old in olds:
+            if types.lanes(old.type) != lanes:
+                return self.b.raw(function, operands, result.type)
+        return self.b.apply(function, *operands, to=types.element(result.type))
 
     def visit_constant(self, op: arith.ConstantOp) -> SSAValue:
         result = op.results[0]
@@ -195,7 +207,7 @@ class KernelPass(ModulePass):
     """A pass that replaces the module's kernel with what `rewrite` builds."""
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        """The new kernel's body, or None if `kernel` is already as it should be."""
+        """The new kernel's body, or None if `kernel` is as it should be, perhaps after edits in place."""
         raise NotImplementedError
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:

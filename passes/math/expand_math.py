@@ -14,7 +14,8 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of
 from lanewise.ir.target import Target
-from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
+from lanewise.passes.core.editing import replace_each
+from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.size_limit import check_size
 from lanewise.passes.math.expansions.casts import lacks_long_casts
 from lanewise.passes.math.expansions.table import CASTS, EXPANSIONS
@@ -65,18 +66,12 @@ def _refuse_if_too_large(kernel: ops.KernelOp, expanded: Sequence[Operation]) ->
         check_size(kernel, total)
 
 
-class _Expander(Rebuilder):
-    def visit_function(self, op: Operation) -> SSAValue:
-        if not needs_expansion(op, self.target):
-            return super().visit_function(op)
-        return _expand(op, [Expr(self.b, self.target, operand) for operand in self.all_values(op.operands)])
-
-
 @dataclass(frozen=True)
 class ExpandMath(KernelPass):
     name = "expand-math"
 
-    def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        expanded = [op for op in walk(kernel) if needs_expansion(op, kernel.target)]
+    def rewrite(self, kernel: ops.KernelOp) -> None:
+        target = kernel.target
+        expanded = [op for op in walk(kernel) if needs_expansion(op, target)]
         _refuse_if_too_large(kernel, expanded)
-        return _Expander(kernel).run() if expanded else None
+        replace_each(kernel, expanded, lambda b, op: _expand(op, [Expr(b, target, each) for each in op.operands]))

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import repeat
 
 from xdsl.ir import Operation, SSAValue
 
@@ -14,7 +13,8 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.target import Target
-from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
+from lanewise.passes.core.editing import replace_each
+from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.math.expansions.narrow import is_native, narrow, widen
 from lanewise.passes.math.expansions.value import Expr
 
@@ -26,18 +26,14 @@ def needs_expansion(op: Operation, target: Target) -> bool:
     return small in types.NARROW_FLOATS and not is_native(target, small, wide)
 
 
-class _Expander(Rebuilder):
-    def visit_function(self, op: Operation) -> SSAValue:
-        if not needs_expansion(op, self.target):
-            return super().visit_function(op)
-        convert = widen if function_of(op) == "extf" else narrow
-        return convert(Expr(self.b, self.target, self.values[op.operands[0]]), types.element(op.results[0].type)).ssa
-
-
 @dataclass(frozen=True)
 class ExpandNarrow(KernelPass):
     name = "expand-narrow"
 
-    def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        found = any(map(needs_expansion, walk(kernel), repeat(kernel.target)))
-        return _Expander(kernel).run() if found else None
+    def rewrite(self, kernel: ops.KernelOp) -> None:
+        def expand(b: Builder, op: Operation) -> SSAValue:
+            convert = widen if function_of(op) == "extf" else narrow
+            return convert(Expr(b, target, op.operands[0]), types.element(op.results[0].type)).ssa
+
+        target = kernel.target
+        replace_each(kernel, (op for op in walk(kernel) if needs_expansion(op, target)), expand)

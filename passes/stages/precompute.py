@@ -2,37 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block
 
-from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops
 from lanewise.passes.core.analysis import constant_arrays, written_in
-from lanewise.passes.core.rebuild import KernelPass, Rebuilder
-
-
-class _Precomputer(Rebuilder):
-    def __init__(self, kernel: ops.KernelOp, kept: set[SSAValue]) -> None:
-        super().__init__(kernel)
-        self.kept = kept
-
-    def visit_alloc(self, op: ops.AllocOp) -> SSAValue:
-        layout = op.array.type.substitute(self.indices)
-        return self.b.alloc(replace(op.array, type=layout, constant=op.array.constant or op.result in self.kept))
-
-    def visit_loop(self, op: ops.LoopOp) -> None:
-        copy = super().visit_loop
-        if op.parent is self.kernel.body and written_in(op) & self.kept:
-            self.b.once(lambda: copy(op))
-        else:
-            copy(op)
+from lanewise.passes.core.editing import Editor
+from lanewise.passes.core.rebuild import KernelPass
 
 
 @dataclass(frozen=True)
 class Precompute(KernelPass):
     name = "precompute"
 
-    def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
+    def rewrite(self, kernel: ops.KernelOp) -> None:
         kept = {buffer for buffer in constant_arrays(kernel) if not ops.array_of(buffer).constant}
-        return _Precomputer(kernel, kept).run() if kept else None
+        for op in list(kernel.body.ops) if kept else ():
+            if isinstance(op, ops.AllocOp) and op.result in kept:
+                op.update(constant=True)
+            elif isinstance(op, ops.LoopOp) and written_in(op) & kept:
+                once = Editor(op).add(ops.OnceOp(Block()))
+                once.body.add_op(kernel.body.detach_op(op))

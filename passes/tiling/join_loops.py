@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -68,5 +69,7 @@ class JoinLoops(KernelPass):
     name = "join-loops"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        bodies = [op.parent for op in walk(kernel, ops.ForOp) if op.results]
-        return _Joiner(kernel).run() if len(set(bodies)) < len(bodies) else None
+        bodies = Counter(op.parent for op in walk(kernel, ops.ForOp) if op.results)
+        crowded = (list(body.ops) for body, loops in bodies.items() if body and loops > 1)
+        found = any(sibling_batches(body, lambda op: (op.bounds, op.unroll), most=2) for body in crowded)
+        return _Joiner(kernel).run() if found else None

@@ -106,7 +106,7 @@ class _Unroller(Rebuilder):
         return self.b.apply(combiner, *halves)
 
     def _loop(self, op: ops.ForOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:
-        bounds = [tuple(index.substitute(copy.indices) for index in op.bounds) for copy in copies]
+        bounds = [tuple(index.substitute(copy.indices, self.memo) for index in op.bounds) for copy in copies]
         if len(set(bounds)) > 1:
             return [self._loop(op, [copy])[0] for copy in copies]
         (start, stop), width = bounds[0], len(op.results)
