@@ -51,6 +51,7 @@ class Builder:
         self._writes = 0
         self._outermost = self.block
         self._outermost_loads: list[Hashable] = []
+        self._outer_builders: dict[Block | None, Builder] = {}
 
     def kernel(self, name: str, stage: str = "traced", target: Any = None) -> ops.KernelOp:
         """Wraps all that was built, less what nothing uses."""
@@ -82,6 +83,15 @@ class Builder:
             self._known.pop(key, None)
         del self._learned[learned:]
         self.block, self.location = outer, location
+
+    def where_defined(self, value: SSAValue) -> Builder:
+        """A builder for the open body that defines `value`. Its ops come before the bodies being built inside that."""
+        block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+        if block is None or (block is self.block and block not in self._outer_builders):
+            return self
+        outer = self._outer_builders.setdefault(block, Builder())
+        outer.block, outer.location = block, self.location
+        return outer
 
     def size(self, name: str, signed: bool = False) -> Index:
         return self.define(ops.SizeOp(name, signed))
@@ -351,6 +361,23 @@ class Builder:
     def parallel(self, total: Index, work: Index, body: Callable[[Index, Index], None]) -> None:
         ranges = [(name, 0, total + 1) for name in ("begin", "end")]
         self.region(lambda block, _: ops.ParallelOp(total, work, block), ranges, lambda bounds, _: body(*bounds))
+
+    def where(
+        self, mask: SSAValue, body: Callable[[], Values], otherwise: Values, rare: bool = False, key: Hashable = None
+    ) -> Values:
+        """A `lw.where`. Calls that give the same `key` share one."""
+        if (known := constant_of(mask)) is not None:
+            return body() if known else otherwise
+
+        def make() -> Operation:
+            with self.inside(block := Block()):
+                self.add(ops.YieldOp(body()))
+            op = ops.WhereOp(mask, otherwise, block, rare)
+            op.bind(())
+            return op
+
+        op: Any = self.add(make()) if key is None else self.shared(key, make).owner
+        return op.results
 
     def once(self, body: Callable[[], None]) -> None:
         self.region(lambda block, _: ops.OnceOp(block), (), lambda _, __: body())

@@ -224,8 +224,25 @@ class Emitter:
 
         initial = [self.values[value] for value in op.initial]
         bounds = self.indices.scalar(start), self.indices.scalar(stop)
-        innermost = not any(inner.regions for inner in op.body.ops)
+        innermost = not any(map(ops.is_nest, op.body.ops))
         return self.function.loop(*bounds, initial, body, always(stop - start - 1, effort=4), innermost)
+
+    def emit_where(self, op: ops.WhereOp) -> list[LlvmValue]:
+        function, mask = self.function, self.values[op.mask]
+        otherwise, needed = [self.values[value] for value in op.otherwise], mask
+        if mask.lanes:
+            callee = f"llvm.vector.reduce.or.{mangled('i1', mask.lanes)}"
+            needed = function.emit("i1", 0, function.call_text("i1", callee, [mask]))
+        skipped = function.label
+        with function.when(needed, op.rare):
+            chosen = self.emit_body(op.body)
+            if mask.lanes:
+                chosen = [function.emit(*a[:2], f"select {mask}, {a}, {b}") for a, b in zip(chosen, otherwise)]
+            taken = function.label
+        return [
+            function.emit(*a[:2], f"phi {a.type} [{a.name}, %{taken}], [{b.name}, %{skipped}]")
+            for a, b in zip(chosen, otherwise)
+        ]
 
     def _shuffle(self, first: LlvmValue, second: LlvmValue, mask: Sequence[int]) -> LlvmValue:
         picks = ("i32 " + ", i32 ".join(map(str, mask))).replace("-1", "poison")

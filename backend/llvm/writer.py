@@ -215,14 +215,15 @@ class Function:
         self._regions[-1].label = label
 
     @contextmanager
-    def when(self, condition: LlvmValue) -> Iterator[None]:
+    def when(self, condition: LlvmValue, rare: bool = False) -> Iterator[None]:
         """What is written inside runs only if `condition` holds, and nothing is hoisted out of it."""
         then, after = self.new_label("then"), self.new_label("after")
         self._regions.append(_Region(then, len(self._regions), [f"{then}:"]))
         yield
         self.do(f"br label %{after}")
         lines = self._close().lines
-        self.do(f"br {condition}, label %{then}, label %{after}")
+        weights = ", !prof " + self.module.metadata('!{!"branch_weights", i32 1, i32 2000}') if rare else ""
+        self.do(f"br {condition}, label %{then}, label %{after}{weights}")
         self._regions[-1].lines += lines
         self.start_block(after)
 

@@ -27,6 +27,7 @@ from lanewise.ir.dialect.accesses import (
 )
 from lanewise.ir.dialect.attributes import BlocksAttr, IndicesAttr, PlansAttr, TargetAttr
 from lanewise.ir.dialect.base import Op, variable_of
+from lanewise.ir.dialect.branches import WhereOp
 from lanewise.ir.dialect.data_indices import CheckOp, ClampOp
 from lanewise.ir.dialect.declarations import AllocOp, ArgumentOp, ArrayOp, ResultOp, ScalarOp, SizeOp, array_of
 from lanewise.ir.dialect.gpu import DeriveOp, ItemsOp, LaunchOp, SpreadOp
@@ -56,7 +57,7 @@ TRACED: tuple[type[Op], ...] = (
     *(RangeOp, ClampOp, CheckOp),
 )
 LOWERED: tuple[type[Op], ...] = (
-    *(ForOp, TileOp, ParallelOp, OnceOp, LoadOp, StoreOp, PrefetchOp),
+    *(ForOp, WhereOp, TileOp, ParallelOp, OnceOp, LoadOp, StoreOp, PrefetchOp),
     *(GatherOp, ScatterOp, AssembleOp),
     *(DeriveOp, LaunchOp, ItemsOp),
 )
@@ -69,6 +70,11 @@ def context() -> Context:
     for dialect in (builtin.Builtin, arith.Arith, math.Math, vector.Vector, LW):
         loaded.load_dialect(dialect)
     return loaded
+
+
+def is_nest(op: Operation) -> bool:
+    """Whether the op has a body that does more than compute a value, as that of `lw.where` does."""
+    return bool(op.regions) and not isinstance(op, WhereOp)
 
 
 def has_effects(op: Operation) -> bool:

@@ -224,6 +224,13 @@ class Machine:
     def _prefetch(self, op: ops.PrefetchOp) -> None:
         """A hint changes nothing."""
 
+    def _where(self, op: ops.WhereOp) -> list[Any]:
+        mask, otherwise = self.values[op.mask], [self.values[value] for value in op.otherwise]
+        if not mask.any():
+            return otherwise
+        lanes = [0 if types.lanes(op.mask.type) else types.lanes(value_type) for value_type in op.result_types]
+        return [np.where(_per_lane(mask, n), new, old) for n, new, old in zip(lanes, self.execute(op.body), otherwise)]
+
     def _once(self, op: ops.OnceOp) -> None:
         self.execute(op.body)
 

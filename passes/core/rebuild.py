@@ -182,6 +182,9 @@ class Rebuilder:
     def visit_clamp(self, op: ops.ClampOp) -> None:
         self.indices[op.variables[0]] = self.b.clamp(self.values[op.value], self.index(op.first), self.index(op.last))
 
+    def visit_where(self, op: ops.WhereOp) -> Values:
+        return self.b.where(self.values[op.mask], lambda: self.enter(op, ()), self.all_values(op.otherwise), op.rare)
+
     def visit_tile(self, op: ops.TileOp) -> Values:
         return self.b.tile(op.label, op.size, lambda index: self.enter(op, [index]), op.vector, op.combiner)
 

@@ -6,7 +6,10 @@ theirs: a value that lives across an inner loop takes a register from that loop'
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index
@@ -16,15 +19,23 @@ from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.memory.vectors.extent import dense_bytes, lies_inside
 
 
+def _usual_ops(block: Block) -> Iterator[Operation]:
+    """The body of a `lw.where` may always run, so its ops can move too. Those of a rare one stay out of the way."""
+    for op in block.ops:
+        if isinstance(op, ops.WhereOp) and not op.rare:
+            yield from _usual_ops(op.body)
+        yield op
+
+
 def _hoist_from(loop: ops.ForOp) -> None:
-    body, outside, trips = list(loop.body.ops), loop.parent, loop.stop - loop.start
+    body, outside, trips = list(_usual_ops(loop.body)), loop.parent, loop.stop - loop.start
     assert outside is not None
     written = {op.buffer for op in body if isinstance(op, ops.AccessOp) and not op.results}
     varying = {*loop.body.args, *written}
     repeats = trips.hi > 1 and loop.variables[0].hi > loop.variables[0].lo
     for op in body:
         is_load = isinstance(op, ops.AccessOp)
-        movable = op.results and not isinstance(op, ops.AllocOp) and varying.isdisjoint(op.operands)
+        movable = op.results and not op.regions and not isinstance(op, ops.AllocOp) and varying.isdisjoint(op.operands)
         if not movable or (is_load and not repeats):
             varying.update(op.results)
         elif isinstance(op, ops.AccessOp) and not always(trips - 1) and not _is_inside(op):
@@ -62,5 +73,5 @@ class Hoist(KernelPass):
 
     def rewrite(self, kernel: ops.KernelOp) -> None:
         for loop in list(walk(kernel, ops.ForOp)):
-            if not any(op.regions for op in loop.body.ops):
+            if not any(map(ops.is_nest, loop.body.ops)):
                 _hoist_from(loop)

@@ -71,6 +71,8 @@ class _Unroller(Rebuilder):
             results = self._tile(op, copies)
         elif isinstance(op, ops.ForOp):
             results = self._loop(op, copies)
+        elif isinstance(op, ops.WhereOp) and len({copy.values[op.mask] for copy in copies}) == 1:
+            results = self._where(op, copies)
         else:
             for copy in copies:
                 self.values, self.indices = copy.values, copy.indices
@@ -104,6 +106,13 @@ class _Unroller(Rebuilder):
         if self.target and combiner in EXPANSIONS:  # `expand-math` has already run.
             return EXPANSIONS[combiner](*(Expr(self.b, self.target, part) for part in halves)).ssa
         return self.b.apply(combiner, *halves)
+
+    def _where(self, op: ops.WhereOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:
+        """Copies with one mask share one branch."""
+        otherwise = [copy.values[value] for copy in copies for value in op.otherwise]
+        mask, width = copies[0].values[op.mask], len(op.results)
+        results = self.b.where(mask, lambda: list(itertools.chain(*self._jam(op.body, copies))), otherwise, op.rare)
+        return [list(results[start : start + width]) for start in range(0, len(results), width)]
 
     def _loop(self, op: ops.ForOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:
         bounds = [tuple(index.substitute(copy.indices, self.memo) for index in op.bounds) for copy in copies]

@@ -18,7 +18,7 @@ def sibling_loads(block: Block) -> list[list[ops.AccessOp]]:
     writes: Counter[Hashable] = Counter()
     regions, is_outermost = 0, isinstance(block.parent_op(), ops.KernelOp | ops.RangeOp)
     for op in block.ops:
-        regions += bool(op.regions)
+        regions += ops.is_nest(op)
         if isinstance(op, ops.StoreOp):
             writes[_memory(op)] += 1
         elif isinstance(op, ops.LoadOp) and (not is_contiguous(op) or _is_window_centre(op)):
@@ -33,7 +33,7 @@ def sibling_stores(block: Block) -> list[list[ops.AccessOp]]:
     open_groups: dict[Hashable, tuple[Hashable, list[ops.AccessOp]]] = {}
     is_outermost = isinstance(block.parent_op(), ops.KernelOp | ops.RangeOp)
     for op in block.ops:
-        if op.regions or isinstance(op, ops.RequireOp):
+        if ops.is_nest(op) or isinstance(op, ops.RequireOp):
             open_groups.clear()
         elif isinstance(op, ops.StoreOp) and not is_contiguous(op):
             key = (op.buffer, op.value.type, Index(op.offset.terms, 0), op.offset.constant % itemsize(op))
