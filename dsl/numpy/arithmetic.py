@@ -9,22 +9,14 @@ import numpy as np
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, common_type, computed_as, integer_range, kind, ufunc_types
 from lanewise.dsl.graph.nodes import AxisVar, Node, Reduce
 from lanewise.dsl.graph.recording import active
-from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS, LOGICAL, UFUNCS, Rule, op
+from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS, LOGICAL, op, rule_for, run
 from lanewise.dsl.tracing.terms import Term, fits, holds_index, literal, narrowed, operand, stored, zero
-from lanewise.ir.errors import InvalidType, InvalidValue
+from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index, product
 
 
-def _rule(ufunc: np.ufunc, dtype: str) -> Rule:
-    for kinds, rule in UFUNCS[ufunc].items():
-        if kind(dtype) in kinds:
-            return rule
-    raise InvalidType(f"np.{ufunc.__name__} is not supported for {dtype} in a kernel")
-
-
 def _run(ufunc: np.ufunc, dtype: str, *nodes: Node) -> Node:
-    rule = _rule(ufunc, dtype)
-    return op(rule, *nodes) if isinstance(rule, str) else rule(*nodes)
+    return run(rule_for(ufunc, dtype), *nodes)
 
 
 def call(ufunc: np.ufunc, *terms: Term) -> Term:
@@ -190,7 +182,7 @@ def reduce(name: str, term: Term, axes: Sequence[AxisVar], labels: Sequence[str]
             if not graph.sizes.holds(extent - 1, (message, InvalidValue)):
                 raise InvalidValue(message)
     graph.sizes.label(labels, extents)
-    body, combiner = operand(term, dtype), _rule(_COMBINING[name], dtype)
+    body, combiner = operand(term, dtype), rule_for(_COMBINING[name], dtype)
     assert isinstance(combiner, str)
     if any(extent == 0 for extent in extents):
         return Term(operand(literal(name in ("prod", "all")), dtype), dtype)

@@ -73,7 +73,7 @@ def _is_exact(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
     dtypes = [_typing(thing)[0] for thing in operands]
     if ufunc is np.power:
         return not any(kind(dtype) == "f" for dtype in dtypes)
-    return ufunc not in ufuncs.APPROXIMATE and NARROW_FLOATS.isdisjoint(dtypes)
+    return not ufuncs.is_approximate(ufunc) and NARROW_FLOATS.isdisjoint(dtypes)
 
 
 def to_integer(builtin: Callable[[Any], int], rounding: np.ufunc, scalar: Value) -> Any:
@@ -101,7 +101,7 @@ def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
     name = f"np.{function.__name__}"
     if method == "reduce" and function in _REDUCING_UFUNCS:
         return _call(f"{name}.reduce", _REDUCTIONS[_REDUCING_UFUNCS[function]], inputs, {"axis": 0, **options})
-    if method != "__call__" or (function not in ufuncs.UFUNCS and function not in (np.matmul, np.divmod)):
+    if method != "__call__" or (not ufuncs.rules_of(function) and function not in (np.matmul, np.divmod)):
         raise _unsupported(name if method == "__call__" else f"{name}.{method}")
     out, dtype = options.pop("out", (None,))[0], options.pop("dtype", None)
     if options or (function is np.divmod and out is not None):

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lanewise.dsl.dtypes import kind
+from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, kind
 from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.recording import active
-from lanewise.ir.errors import InvalidValue
+from lanewise.ir.arrays import ITEMSIZE
+from lanewise.ir.dialect.math_functions import APPROXIMATE
+from lanewise.ir.errors import InvalidType, InvalidValue
 
 # The name of an IR function, or a formula of the operands' type and nodes.
 Rule = str | Callable[..., Node]
@@ -24,6 +28,10 @@ def op(function: str, *operands: Node | float) -> Node:
     plain = float if kind(dtype) == "f" else int
     nodes = [node if isinstance(node, Node) else graph.constant(plain(node), dtype) for node in operands]
     return graph.apply(function, "bool" if function.startswith("cmp") else dtype, *nodes)
+
+
+def run(rule: Rule, *operands: Node) -> Node:
+    return op(rule, *operands) if isinstance(rule, str) else rule(*operands)
 
 
 def _same(x: Node) -> Node:
@@ -42,7 +50,16 @@ def _float_power(x: Node, y: Node) -> Node:
         1: lambda: x,
         2: lambda: op("mulf", x, x),
     }
-    return shortcuts[y.detail]() if y.kind == "constant" and y.detail in shortcuts else op("powf", x, y)
+    if y.kind == "constant":
+        return shortcuts[y.detail]() if y.detail in shortcuts else op("powf", x, y)
+    return op("powf.scalar" if x.free and not y.free else "powf", x, y)
+
+
+def _c_power(x: Node, y: Node) -> Node:
+    """Unlike a square root, C's `pow` takes -0 to 0 and -inf to inf."""
+    if y.kind == "constant" and y.detail == 0.5:
+        return op("absf", op("select", op("cmpf.oeq", x, -math.inf), x, op("sqrt", x)))
+    return op("powf", x, y)
 
 
 def _integer_power(x: Node, y: Node, sign: str) -> Node:
@@ -77,10 +94,89 @@ def _ignoring_nan(function: str) -> Rule:
     return rule
 
 
-def _logaddexp(x: Node, y: Node) -> Node:
+def _logaddexp(x: Node, y: Node, exponential: str = "exp", unit: float = 1.0) -> Node:
     # Equal infinities would give NaN for their distance.
     distance = op("select", op("cmpf.oeq", x, y), 0, op("absf", op("subf", x, y)))
-    return op("addf", op("maximumf", x, y), op("log1p", op("exp", op("negf", distance))))
+    excess = op("log1p", op(exponential, op("negf", distance)))
+    return op("addf", op("maximumf", x, y), excess if unit == 1 else op("mulf", excess, unit))
+
+
+def _scaling(ufunc: np.ufunc) -> Rule:
+    """NumPy works out the factor in the operand's own precision."""
+    return lambda x: op("mulf", x, float(ufunc(DTYPES[x.dtype].type(1))))
+
+
+def _signbit(x: Node) -> Node:
+    return op("cmpf.olt", op("copysign", 1, x), 0)
+
+
+def _heaviside(x: Node, at_zero: Node) -> Node:
+    step = op("select", op("cmpf.ogt", x, 0), 1, op("select", op("cmpf.olt", x, 0), 0, x))
+    return op("select", op("cmpf.oeq", x, 0), at_zero, step)
+
+
+def _nextafter(dtype: str, x: Node, y: Node) -> Node:
+    """The magnitudes of floats are ordered as their bits are."""
+    graph, bits_type = active(), f"int{8 * ITEMSIZE[dtype]}"
+    narrow = dtype in NARROW_FLOATS
+
+    def stored(node: Node) -> Node:
+        return graph.apply("truncf", dtype, node) if narrow else node
+
+    if narrow:
+        x, y = (graph.apply("extf", "float32", stored(node)) for node in (x, y))
+    is_zero = op("cmpf.oeq", x, 0)
+    bits = graph.apply("bitcast", bits_type, stored(op("select", is_zero, op("copysign", 0, y), x)))
+    shrinks = op("select", op("cmpf.olt", x, 0), op("cmpf.ogt", y, x), op("cmpf.olt", y, x))
+    moved = op("select", op("select", is_zero, 0, shrinks), op("subi", bits, 1), op("addi", bits, 1))
+    result = graph.apply("bitcast", dtype, moved)
+    result = graph.apply("extf", "float32", result) if narrow else result
+    # Of two equal zeros, only NumPy's float16 keeps the first.
+    unmoved = op("select", op("cmpf.uno", x, y), math.nan, x if dtype == "float16" else y)
+    return op("select", op("cmpf.one", x, y), result, unmoved)
+
+
+def _ldexp(x: Node, count: Node) -> Node:
+    """Three factors span the whole range. The largest comes last, so that only it can round."""
+    graph, info, bits_type = active(), np.finfo(x.dtype), f"int{8 * ITEMSIZE[x.dtype]}"
+
+    def clamped(whole: Node, limit: int) -> Node:
+        return op("maxsi", op("minsi", whole, limit), -limit)
+
+    count, factors = clamped(count, -3 * info.minexp), []
+    if count.dtype != bits_type:
+        count = graph.apply("extsi" if bits_type == "int64" else "trunci", bits_type, count)
+    for _ in range(3):
+        part = clamped(count, -info.minexp)
+        factors.append(graph.apply("bitcast", x.dtype, op("muli", op("addi", part, 1 - info.minexp), 1 << info.nmant)))
+        count = op("subi", count, part)
+    for factor in reversed(factors):
+        x = op("mulf", x, factor)
+    return x
+
+
+def _signed_fmod(x: Node, y: Node) -> Node:
+    size = op("mod.u", op("absi", x), op("absi", y))
+    return op("select", op("cmpi.slt", x, 0), op("subi", 0, size), size)
+
+
+def _lcm(x: Node, y: Node) -> Node:
+    return op("muli", op("floordiv.u", x, op("gcd.u", x, y)), y)
+
+
+def _of_magnitudes(rule: Rule) -> Rule:
+    return lambda *nodes: run(rule, *(op("absi", node) for node in nodes))
+
+
+def _bit_count(x: Node) -> Node:
+    """Adds neighbouring fields of 1, 2 and 4 bits, and then the bytes."""
+    size = ITEMSIZE[x.dtype]
+    for shift, byte in ((1, 0x55), (2, 0x33), (4, 0x0F)):
+        mask = int.from_bytes(bytes([byte] * size))
+        x = op("addi", op("andi", x, mask), op("andi", op("shr.u", x, shift), mask))
+    for shift in (8, 16, 32)[: size.bit_length() - 1]:
+        x = op("addi", x, op("shr.u", x, shift))
+    return active().apply("trunci", "uint8", x) if size > 1 else x
 
 
 def _comparison(relation: str) -> dict[str, Rule]:
@@ -98,12 +194,13 @@ COMPARISONS: dict[Any, str] = {
     np.greater_equal: "ge",
 }
 LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
-PREDICATES = (*COMPARISONS, *LOGICAL, np.isnan, np.isinf, np.isfinite)
-_FLOAT_FUNCTIONS = ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sin", "cos", "copysign")
+PREDICATES = (*COMPARISONS, *LOGICAL, np.isnan, np.isinf, np.isfinite, np.signbit)
 BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
-APPROXIMATE = (np.exp, np.exp2, np.expm1, np.log, np.log2, np.log1p, np.logaddexp, np.tanh, np.sin, np.cos)
+_MATH = {getattr(np, function.ufunc): name for name, function in APPROXIMATE.items() if function.ufunc}
+# By name, since SciPy is not ours to import.
+_SCIPY = {"erf": "erf", "erfc": "erfc", "expit": "sigmoid", "logit": "logit"}
 
-# For each ufunc, a rule for each kind of operand: float, signed, unsigned and bool.
+# For each ufunc, a rule for each kind of operand: float, signed, unsigned and bool. Or else for each type.
 UFUNCS: dict[Any, dict[str, Rule]] = {
     np.add: {"f": "addf", "iu": "addi", "b": "ori"},
     np.subtract: {"f": "subf", "iu": "subi"},
@@ -135,7 +232,21 @@ UFUNCS: dict[Any, dict[str, Rule]] = {
     np.minimum: {"f": "minimumf", "i": "minsi", "u": "minui", "b": "andi"},
     np.fmax: {"f": _ignoring_nan("maximumf"), "i": "maxsi", "u": "maxui", "b": "ori"},
     np.fmin: {"f": _ignoring_nan("minimumf"), "i": "minsi", "u": "minui", "b": "andi"},
-    **{getattr(np, name): {"f": name} for name in _FLOAT_FUNCTIONS},
+    **{ufunc: {"f": name} for ufunc, name in _MATH.items()},
+    np.sqrt: {"f": "sqrt"},
+    np.copysign: {"f": "copysign"},
+    np.conjugate: {"fiu": _same},
+    np.float_power: {"f": _c_power},
+    np.fmod: {"f": "remf", "i": _signed_fmod, "u": "mod.u"},
+    np.gcd: {"i": _of_magnitudes("gcd.u"), "u": "gcd.u"},
+    np.lcm: {"i": _of_magnitudes(_lcm), "u": _lcm},
+    np.bitwise_count: {"i": _of_magnitudes(_bit_count), "u": _bit_count},
+    **{ufunc: {"f": _scaling(ufunc)} for ufunc in (np.deg2rad, np.radians, np.rad2deg, np.degrees)},
+    np.signbit: {"f": _signbit},
+    np.heaviside: {"f": _heaviside},
+    np.ldexp: {"f": _ldexp},
+    np.nextafter: {dtype: partial(_nextafter, dtype) for dtype in DTYPES if kind(dtype) == "f"},
+    np.logaddexp2: {"f": partial(_logaddexp, exponential="exp2", unit=1 / math.log(2))},
     np.logaddexp: {"f": _logaddexp},
     **{getattr(np, name): {"f": name, "iub": _same} for name in ("floor", "ceil", "trunc")},
     np.rint: {"f": "roundeven"},
@@ -154,3 +265,23 @@ UFUNCS: dict[Any, dict[str, Rule]] = {
     np.logical_not: {"b": lambda x: op("xori", x, 1)},
     **{ufunc: _comparison(relation) for ufunc, relation in COMPARISONS.items()},
 }
+
+
+def rules_of(ufunc: np.ufunc) -> dict[str, Rule]:
+    """Empty for a ufunc that a kernel cannot compute."""
+    name = ufunc.__name__
+    if name in _SCIPY and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+        return {"f": _SCIPY[name]}
+    return UFUNCS.get(ufunc, {})
+
+
+def rule_for(ufunc: np.ufunc, dtype: str) -> Rule:
+    for key, rule in rules_of(ufunc).items():
+        if key == dtype if key in DTYPES else kind(dtype) in key:
+            return rule
+    raise InvalidType(f"np.{ufunc.__name__} is not supported for {dtype} in a kernel")
+
+
+def is_approximate(ufunc: np.ufunc) -> bool:
+    """Whether a kernel's last bits may differ from NumPy's, the power apart."""
+    return ufunc in (np.logaddexp, np.logaddexp2, np.float_power) or rules_of(ufunc).get("f") in APPROXIMATE

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from lanewise.dsl.graph.nodes import AxisVar, Node
 from lanewise.dsl.graph.recording import Graph
+from lanewise.ir.dialect.math_functions import APPROXIMATE, DEAR
 from lanewise.ir.index import Index
 
 # A value that costs no more than this, in reads and additions, is recomputed wherever it is used.
 CHEAP = 6
 WIDENING = frozenset(("extf", "extsi", "extui"))
-_APPROXIMATE = ("rsqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sin", "cos", "erf", "sigmoid", "powf")
-_DEAR = "divf sqrt floordivf modf floordiv.s floordiv.u mod.s mod.u ipow.s ipow.u"
-_COSTS = dict.fromkeys((*_APPROXIMATE, *_DEAR.split()), CHEAP + 1)
+_COSTS = dict.fromkeys(DEAR, CHEAP + 1)
 _COSTS |= dict.fromkeys(WIDENING, 0)
 # The plan must suit every value of a dynamic size, so it takes each for this.
 _TYPICAL_SIZE = 1000
@@ -50,7 +49,7 @@ def is_approximate(node: Node) -> bool:
     """Whether its bits depend on how its loop is compiled: on the vector's length, or on the order of a sum."""
     if node.kind == "reduce":
         return node.detail.combiner in ("addf", "mulf")
-    return node.kind == "apply" and node.detail in _APPROXIMATE
+    return node.kind == "apply" and node.detail in APPROXIMATE
 
 
 def _cost(node: Node, facts: dict[Node, NodeFacts]) -> float:

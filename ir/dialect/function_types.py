@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import IntegerType, f32, f64, i1, i32
 from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
+from lanewise.ir.dialect.math_functions import APPROXIMATE
 from lanewise.ir.instructions import INSTRUCTIONS
 
 
@@ -67,16 +68,16 @@ def _widens(narrow: Any, wide: Any) -> bool:
 _FLOAT_PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"
 _INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge"
 _GROUPS = {
-    "negf absf sqrt rsqrt floor ceil trunc roundeven": _uniform(1, _real, "f32 or f64"),
-    "exp exp2 expm1 log log2 log1p tanh sin cos erf sigmoid": _uniform(1, _real, "f32 or f64"),
-    "addf addf.contract subf mulf divf maximumf minimumf copysign powf floordivf modf": _uniform(
+    "negf absf sqrt floor ceil trunc roundeven": _uniform(1, _real, "f32 or f64"),
+    **{name: _uniform(function.arity, _real, "f32 or f64") for name, function in APPROXIMATE.items()},
+    "addf addf.contract subf mulf divf maximumf minimumf copysign floordivf modf remf": _uniform(
         2, _real, "f32 or f64"
     ),
     "fma": _uniform(3, _real, "f32 or f64"),
     "absi": _uniform(1, _whole, "integers"),
     "addi subi muli andi ori xori maxsi minsi maxui minui": _uniform(2, _integer, "integers"),
     "divsi divui remsi remui shli shrsi shrui": _uniform(2, _whole, "integers"),
-    "floordiv.s floordiv.u mod.s mod.u shl.any shr.s shr.u ipow.s ipow.u": _uniform(2, _whole, "integers"),
+    "floordiv.s floordiv.u mod.s mod.u shl.any shr.s shr.u ipow.s ipow.u gcd.u": _uniform(2, _whole, "integers"),
     " ".join(f"cmpf.{name}" for name in _FLOAT_PREDICATES.split()): _comparison(_real, "f32 or f64"),
     " ".join(f"cmpi.{name}" for name in _INTEGER_PREDICATES.split()): _comparison(_integer, "integers"),
     "select": FunctionType(

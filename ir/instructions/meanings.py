@@ -31,6 +31,10 @@ def pair_sums_u8s8(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(pairs, np.int16).view(np.int32)[..., 0]
 
 
+def high_products_u16(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (_elements(a, np.uint16) * _elements(b, np.uint16) >> 16).astype(np.int16).view(np.int32)[..., 0]
+
+
 def _flushed(x: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x) < _TINY, x * 0, x)
 

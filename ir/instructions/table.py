@@ -22,6 +22,7 @@ class Effect(Enum):
     DOT_BF16 = auto()  # (total, a, b): adds two products of bfloat16, and flushes subnormals.
     PAIR_SUM_S16 = auto()  # (a, b): the sum of two products of int16.
     PAIR_SUMS_U8S8 = auto()  # (a, b): two sums of two byte products, each saturated to int16.
+    HIGH_PRODUCTS_U16 = auto()  # (a, b): the upper halves of two products of uint16.
     ROUND_TO_INT = auto()  # (x): to the nearest int32, and to the lowest if out of range or NaN.
     TRUNCATE_TO_INT = auto()  # (x): likewise, towards zero.
     RSQRT_12_BITS = auto()  # (x): an estimate, for which a subnormal is zero.
@@ -87,6 +88,11 @@ _ROWS = (
         4: Form("ssse3", "x86.ssse3.pmadd.ub.sw.128"),
         8: Form("avx2", "x86.avx2.pmadd.ub.sw"),
         16: Form("avx512bw", "x86.avx512.pmaddubs.w.512"),
+    }),
+    Instruction("x86.pmulhuw", Effect.HIGH_PRODUCTS_U16, "i16 i16 i16", meanings.high_products_u16, {
+        4: Form("sse2", "x86.sse2.pmulhu.w"),
+        8: Form("avx2", "x86.avx2.pmulhu.w"),
+        16: Form("avx512bw", "x86.avx512.pmulhu.w.512"),
     }),
     Instruction("x86.cvtps2dq", Effect.ROUND_TO_INT, "float i32", meanings.round_to_int, {
         4: Form("sse2", "x86.sse2.cvtps2dq"),

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
+from lanewise.ir.dialect.math_functions import APPROXIMATE
 from lanewise.ir.instructions import INSTRUCTIONS, meanings
 from lanewise.ir.numpy_types import DTYPES
 
@@ -80,6 +81,14 @@ def _in_double(meaning: Meaning) -> Meaning:
 def _sigmoid(x: np.ndarray) -> np.ndarray:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
+
+
+def _logit(x: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(x - 0.5) < 0.25, 2 * np.arctanh(2 * x - 1), np.log(x / (1 - x)))
+
+
+def _power_by_scalar(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.select([y == 2, y == 0.5, y == -1], [x * x, np.sqrt(x), 1 / x], _in_double(np.power)(x, y))
 
 
 def _two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -173,15 +182,18 @@ _MEANINGS: dict[str, Meaning] = {
     "roundeven": np.rint,
     "floordivf": np.floor_divide,
     "modf": np.mod,
+    "remf": np.fmod,
     "fma": _fma,
     "select": np.where,
     **{name: getattr(np, name) for name in ("copysign", "sqrt", "floor", "ceil", "trunc")},
-    **{name: _in_double(getattr(np, name)) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p")},
-    **{name: _in_double(getattr(np, name)) for name in ("tanh", "sin", "cos")},
+    **{name: _in_double(getattr(np, each.ufunc)) for name, each in APPROXIMATE.items() if each.ufunc},
+    "powf.scalar": _power_by_scalar,
     "powf": _in_double(np.power),
     "rsqrt": _in_double(lambda x: 1 / np.sqrt(x)),
     "sigmoid": _in_double(_sigmoid),
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
+    "logit": _in_double(_logit),
     "addi": _signed(np.add),
     "subi": _signed(np.subtract),
     "muli": _signed(np.multiply),
@@ -204,6 +216,7 @@ _MEANINGS: dict[str, Meaning] = {
     **dict.fromkeys(("shrui", "shr.u"), _unsigned(np.right_shift)),
     "ipow.s": _power,
     "ipow.u": _unsigned(np.power),
+    "gcd.u": _unsigned(np.gcd),
     "cmpi.eq": np.equal,
     "cmpi.ne": np.not_equal,
     **{f"cmpi.s{name}": _signed(compare) for name, compare in _ORDERS.items()},

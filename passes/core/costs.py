@@ -8,6 +8,7 @@ from xdsl.ir import Operation
 
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import constant_of, function_of
+from lanewise.ir.dialect.math_functions import DEAR
 from lanewise.ir.index import Index, combine, product
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import is_size, nominal
@@ -16,10 +17,7 @@ _CYCLES = {
     **dict.fromkeys(("bitcast", "negf", "absf", "broadcast"), 0.25),
     **dict.fromkeys(("addf", "subf", "addi", "subi", "andi", "ori", "xori", "select"), 0.5),
     **dict.fromkeys(("maximumf", "minimumf", "fptosi.sat", "fptoui.sat", "truncf"), 2),
-    **dict.fromkeys(("divf", "sqrt", "rsqrt"), 6),
-    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log1p", "sigmoid", "tanh", "erf"), 14),
-    **dict.fromkeys(("sin", "cos", "powf", "floordivf", "modf", "ipow.s", "ipow.u"), 50),
-    **dict.fromkeys(("floordiv.s", "floordiv.u", "mod.s", "mod.u", "divsi", "divui", "remsi", "remui"), 30),
+    **DEAR,
 }
 _CONSTANT_POWER = 12
 LINE, PAGE = 64, 4096

@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import function_of
+from lanewise.ir.dialect.math_functions import APPROXIMATE
 from lanewise.ir.index import ONE, ZERO, Index, Var
 from lanewise.ir.index.bounds import greatest
 from lanewise.passes.core.analysis import is_private
@@ -16,7 +17,7 @@ from lanewise.passes.core.rebuild import walk
 
 _TYPICAL_EXTENT = 512
 _UNKNOWN_STRIDE = 2**40
-_COSTLY = frozenset(("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "sin", "cos", "erf", "sigmoid", "powf"))
+_COSTLY = APPROXIMATE.keys() - {"rsqrt"}
 _COSTLY_OPS = 25
 
 

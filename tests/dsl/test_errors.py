@@ -25,7 +25,7 @@ REFUSALS = [
     (lambda x, n, i, j: range(n), TypeError, "only at run time"),
     (lambda x, n, i, j: np.polynomial.Polynomial(x), TypeError, "cannot become a NumPy array"),
     (lambda x, n, i, j: np.sort(x), TypeError, "np.sort is not supported"),
-    (lambda x, n, i, j: np.arctan(x), TypeError, "np.arctan is not supported"),
+    (lambda x, n, i, j: np.frexp(x), TypeError, "np.frexp is not supported"),
     (lambda x, n, i, j: np.add.accumulate(x), TypeError, "np.add.accumulate is not supported"),
     (lambda x, n, i, j: np.einsum("ij->i", x), TypeError, "sum over the shared axes"),
     (lambda x, n, i, j: x.view(np.int32), TypeError, "`.view` is not supported"),

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from support.accuracy import REFERENCES, expected, ulps
+from support.accuracy import SPELLINGS, arguments, arity, expected, ulps
 from support.expansions import all_pairs, assert_identical, neighbours, random_bits, special_floats
+from support.ufuncs import on_floats, on_integers
 
 NARROW = [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
@@ -24,12 +25,24 @@ def assert_as_numpy(function, gpu, *operands):
 
 @pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.heavy)])
 def test_math_functions_are_within_4_ulp(gpu, dtype):
-    functions = [getattr(np, name, None) or getattr(lw, name) for name in REFERENCES]
-    (x,), _ = expected("exp", dtype, 1000)
-    found = lw.kernel(lambda x: tuple(function(x) for function in functions)).options(target=gpu)(x)
-    for name, actual in zip(REFERENCES, found, strict=True):
+    unary = [name for name in SPELLINGS if arity(name) == 1]
+    x = arguments(dtype, 1000)
+    found = lw.kernel(lambda x: tuple(SPELLINGS[name](x) for name in unary)).options(target=gpu)(x)
+    for name, actual in zip(unary, found, strict=True):
         errors = ulps(actual, expected(name, dtype, 1000)[1])
         assert errors.max() <= 4, (name, x[errors.argmax()])
+    for name in ("atan2", "hypot", "powf"):
+        operands, exact = expected(name, dtype, 1000)
+        actual = lw.kernel(lambda x, y, *, f: f(x, y)).options(target=gpu)(*operands, f=SPELLINGS[name])
+        assert ulps(actual, exact).max() <= 4, name
+
+
+def test_short_formulas_and_run_time_exponents(gpu):
+    x, y = all_pairs(special_floats(np.float32))
+    assert_as_numpy(on_floats, gpu, x, y, np.arange(x.size, dtype=np.int32) % 600 - 300)
+    assert_as_numpy(on_integers, gpu, a := random_bits(np.int32, 500), random_bits(np.int32, 500, 1) >> 20)
+    for exponent, whole in ((2.0, 3), (0.5, 70), (-1.0, 0)):
+        assert_as_numpy(lambda x, p, a, n: (x**p, a**n), gpu, x, exponent, a, whole)
 
 
 @pytest.mark.parametrize("dtype", NARROW)

@@ -1,4 +1,4 @@
-"""Fits the minimax polynomials and prints passes/math/expansions/coefficients.py. Needs mpmath."""
+"""Fits the minimax polynomials and prints passes/math/expansions/elementary/coefficients.py. Needs mpmath."""
 
 import textwrap
 from collections.abc import Callable
@@ -65,6 +65,22 @@ def atanh_tail(s):
     return 2 * mp.atanh(s) - 2 * s
 
 
+def odd_fit(name, function, reach_text, reach, terms):
+    return Fit(
+        f"{name}(x) = x + x³ P(x²) for |x| <= {reach_text}",
+        of_root(lambda x: (function(x) - x) / x**3),
+        of_root(lambda x: x**3 / function(x)),
+        0,
+        (reach**2, reach**2),
+        terms,
+    )
+
+
+def erfc_excess(u):
+    x = 3 * u / (1 - u)
+    return ((1 + 2 * x) * mp.exp(x * x) * mp.erfc(x) - 1) / u
+
+
 FITS = {
     "EXPM1": Fit(
         "exp(r) = 1 + r + r² P(r) for |r| <= log(2) / 2",
@@ -106,13 +122,34 @@ FITS = {
         (0.0401, 0.0401),
         (4, 8),
     ),
-    "SIN_PI": Fit(
-        "sin(pi u) = 3 u + u P(u²) for |u| <= 1/2",
-        of_root(lambda u: mp.sinpi(u) / u - 3),
-        of_root(lambda u: u / mp.sinpi(u)),
+    "SIN": odd_fit("sin", mp.sin, "pi/4", 0.8, (3, 6)),
+    "COS": Fit(
+        "cos(x) = 1 - x²/2 + x⁴ P(x²) for |x| <= pi/4",
+        of_root(lambda x: (mp.cos(x) - 1 + x**2 / 2) / x**4),
+        of_root(lambda x: x**4 / mp.cos(x)),
         0,
-        (0.25, 0.25),
-        (5, 9),
+        (0.64, 0.64),
+        (3, 6),
+    ),
+    "TAN": odd_fit("tan", mp.tan, "pi/4", 0.792, (7, 14)),
+    "ASIN": odd_fit("asin", mp.asin, "1/2", 0.5, (5, 12)),
+    "ATAN": odd_fit("atan", mp.atan, "1", 1, (8, 20)),
+    "SINH": odd_fit("sinh", mp.sinh, "1", 1, (3, 7)),
+    "CBRT": Fit(
+        "cbrt(1 + f) = P(f) for -1/4 <= f <= 1/2, to a third of the precision",
+        lambda f: mp.cbrt(1 + f),
+        lambda f: 1 / mp.cbrt(1 + f),
+        -0.25,
+        (0.5, 0.5),
+        (4, 7),
+    ),
+    "ERFC_SCALED": Fit(
+        "(1 + 2 x) exp(x²) erfc(x) = 1 + u P(2 u - 1) for u = x / (x + 3), until erfc rounds to 0",
+        lambda q: erfc_excess((q + 1) / 2),
+        lambda q: (q + 1) / 2 + 0.05,
+        -1,
+        (0.55, 0.81),
+        (9, 22),
     ),
     "ERF": Fit(
         "erf(x) = x + x P(x²) for |x| <= 1",

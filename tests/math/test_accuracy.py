@@ -13,7 +13,7 @@ in_both_floats = pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.f
 
 @on_every_machine
 @in_both_floats
-@pytest.mark.parametrize("function", [*REFERENCES, "powf"])
+@pytest.mark.parametrize("function", REFERENCES)
 def test_function(function, dtype, machine):
     error, operands = worst_error(machine, function, dtype, 8000)
     assert error <= BOUND, operands
@@ -57,11 +57,14 @@ def test_exact_answers(dtype, machine):
     far = np.concatenate([np.linspace(20, 200, 1000), [1e30, np.inf]]).astype(dtype)
     assert_identical(run(machine, "exp2", whole), np.ldexp(dtype(1), whole.astype(int)), whole)
     assert_identical(run(machine, "log2", np.ldexp(dtype(1), whole.astype(int))), whole, whole)
-    for function, at_zero in (("exp", 1), ("cos", 1), ("sigmoid", 0.5)):
+    for function, at_zero in (("exp", 1), ("cos", 1), ("cosh", 1), ("erfc", 1), ("sigmoid", 0.5)):
         assert run(machine, function, np.zeros(1, dtype)) == at_zero
     for function in ("tanh", "erf"):
         assert (run(machine, function, -far) == -1).all()
         assert run(machine, function, np.linspace(3, 20, 100_000, dtype=dtype)).max() == 1
+    tens, roots = np.arange(11, dtype=dtype), np.arange(-200, 200, dtype=dtype)
+    assert_identical(run(machine, "log10", (10 ** np.arange(11)).astype(dtype)), tens, tens)
+    assert_identical(run(machine, "cbrt", roots * roots * roots), roots, roots)
     assert run(machine, "sin", np.linspace(1.57, 1.572, 100_000, dtype=dtype)).max() <= 1
 
 
@@ -74,7 +77,7 @@ def test_small_whole_powers_are_exact(dtype, machine):
     )
 
 
-@pytest.mark.parametrize("function", [*REFERENCES, "powf", -0.75, -0.6])
+@pytest.mark.parametrize("function", [*REFERENCES, -0.75, -0.6])
 def test_the_interpreter_agrees_after_expansion(function):
     """Its stand-ins for the AVX-512 instructions need no such processor."""
     operands, exact = expected(function, np.float32, 50)

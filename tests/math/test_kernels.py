@@ -7,12 +7,10 @@ import pytest
 import lanewise as lw
 from lanewise.backend import targets
 from lanewise.ir.errors import Unavailable
-from support.accuracy import REFERENCES, expected, ulps
+from support.accuracy import SPELLINGS, arity, expected, ulps
 from support.expansions import all_pairs, assert_identical, random_bits, special_floats
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-FUNCTIONS = {name: getattr(lw, name, None) or getattr(np, name) for name in REFERENCES}
-FUNCTIONS |= {exponent: lambda x, y=exponent: x**y for exponent in (-0.75, -0.6, 7)} | {"powf": lambda x, y: x**y}
 
 
 @pytest.fixture(params=["avx512", "avx2", "sse4.1", "portable"])
@@ -24,12 +22,19 @@ def call(request):
     return lambda function, *arrays: lw.kernel(function).options(target=request.param)(*arrays)
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
-def test_functions(function, call):
-    operands, exact = expected(function, np.float32, 301)
-    formula = FUNCTIONS[function]
-    body = (lambda x, y: formula(x, y)) if function == "powf" else lambda x: formula(x)
-    assert ulps(call(body, *operands), exact).max() <= 4
+@pytest.mark.parametrize("count", [1, 2])
+def test_functions(count, call):
+    """All that take as many operands share one kernel."""
+    formulas = {name: formula for name, formula in SPELLINGS.items() if arity(name) == count}
+    formulas |= {exponent: lambda x, y=exponent: x**y for exponent in (-0.75, -0.6, 7) if count == 1}
+    cases = [expected(name, np.float32, 301) for name in formulas]
+    rows = [np.stack(column) for column in zip(*(operands for operands, _ in cases))]
+
+    def each_on_its_row(x, y):
+        return tuple(formula(*(x[row], y[row])[:count]) for row, formula in enumerate(formulas.values()))
+
+    for name, actual, (_, exact) in zip(formulas, call(each_on_its_row, rows[0], rows[-1]), cases, strict=True):
+        assert ulps(actual, exact).max() <= 4, name
 
 
 def test_remainders(call):

@@ -83,13 +83,16 @@ def ordered_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
     return total, small - (total - large)
 
 
+def upper_half(x: Expr) -> Expr:
+    """The leading half of the significand. Cut by a mask it cannot overflow, as Veltkamp's can."""
+    return (x.bits & -1 << x.format.fraction_bits // 2 + 1).as_float
+
+
 def exact_product(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """The rounded product and its error."""
     product = a * b
     if a.target.has_fma:
         return product, fma(a, b, -product)
-    # Halves cut by a mask cannot overflow, as Veltkamp's can.
-    mask = -1 << a.format.fraction_bits // 2 + 1
-    a_high, b_high = (a.bits & mask).as_float, (b.bits & mask).as_float
+    a_high, b_high = upper_half(a), upper_half(b)
     a_low, b_low = a - a_high, b - b_high
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low

@@ -1,16 +1,17 @@
-"""The integer functions that have an answer for every operand, as NumPy's do."""
+"""Shifts and powers of integers that have an answer for every operand, as NumPy's do."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import f32, f64
 from xdsl.ir import SSAValue
 
 from lanewise.ir.index import Index
-from lanewise.passes.math.expansions.casts import to_float, to_integer
-from lanewise.passes.math.expansions.power import by_squaring
-from lanewise.passes.math.expansions.value import Expr, where
+from lanewise.passes.math.expansions.elementary.power import by_squaring
+from lanewise.passes.math.expansions.value import Expr, where, where_needed
+
+# A power with a longer exponent than this has overflowed, and may take a loop over all the other bits.
+_BRANCHED_BITS = 5
 
 
 def shift_left(x: Expr, count: Expr) -> Expr:
@@ -33,58 +34,34 @@ def _shift_or_zero(x: Expr, count: Expr, shift: str) -> Expr:
     return where(count.apply("cmpi.ult", x.width), x.apply(shift, count & x.width - 1), 0)
 
 
-def floor_divide(a: Expr, b: Expr, signed: bool) -> Expr:
-    """Gives 0 for a divisor of 0."""
-    divisor = None if b.known is None else int(b.known) if signed else int(b.known) % 2**b.width
-    if divisor is not None and divisor > 0 and divisor.bit_count() == 1:
-        return a.apply("shrsi" if signed else "shrui", divisor.bit_length() - 1)
-    if signed and divisor is not None and divisor > 0:
-        sign = a.apply("shrsi", a.width - 1)
-        return _quotient(a ^ sign, b) ^ sign
-    a = where(b.equals(0), 0, a)
-    size = (abs(b) if signed else b).apply("maxui", 1) if divisor is None else b.constant(abs(divisor) or 1)
-    if not signed:
-        return _quotient(a, size)
-    # With unlike signs the floor is ~((|a| - 1) / |b|). Read as unsigned, every magnitude is right.
-    unlike = (((a ^ b) < 0) & a.differs(0)).resized(a.width, signed=True)
-    return _quotient(abs(a) + unlike, size) ^ unlike
-
-
-def modulo(a: Expr, b: Expr, signed: bool) -> Expr:
-    """Has the sign of the divisor, and is 0 for a divisor of 0."""
-    if b.known is not None and b.known > 0 and int(b.known).bit_count() == 1:
-        return a & b.known - 1
-    return where(b.equals(0), 0, a - floor_divide(a, b, signed) * b)
-
-
-def _quotient(a: Expr, b: Expr) -> Expr:
-    """Unsigned, and `b` is not 0. Vectors have no integer division, but LLVM multiplies for a short constant."""
-    if not a.lanes or (b.known is not None and a.width < 64):
-        return a.apply("divui", b)
-    real = f32 if a.width < 32 else f64
-    divisor = to_float(b, real, signed=False)
-    if a.width < 64:
-        return to_integer(to_float(a, real, signed=False) / divisor, a.width, signed=False)
-    # Two estimates that are sure to be low leave a remainder under twice the divisor.
-    inverse = (1 - 2.0**-50) / divisor
-    quotient = a.constant(0)
-    for _ in range(2):
-        part = to_integer(to_float(a, f64, signed=False) * inverse, 64, signed=False)
-        quotient, a = quotient + part, a - part * b
-    return where(a.apply("cmpi.uge", b), quotient + 1, quotient)
-
-
 def integer_power(base: Expr, exponent: Expr, signed: bool) -> Expr:
     """Wraps. A negative exponent gives the true power truncated, and 0 for a base of 0."""
     if exponent.known is not None:
         result = by_squaring(base, int(exponent.known) % 2**base.width)
     else:
+        exponent = exponent.unbroadcast
+        result = _positive_power(base, exponent, _BRANCHED_BITS)
 
-        def step(_: Index, carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
-            product, square, bits = map(base.wrap, carried)
-            return where((bits & 1).equals(0), product, product * square).ssa, (square * square).ssa, (bits >> 1).ssa
+    def at_the_edge() -> list[Expr]:
+        truncated = where(abs(base).differs(1), 0, result) if signed else result
+        return [where(exponent.equals(0), 1, truncated)]
 
-        result = base.wrap(
-            base.b.iterate("bit", 0, base.width, step, (base.constant(1).ssa, base.ssa, exponent.ssa))[0]
-        )
-    return where((exponent < 0) & abs(base).differs(1), 0, result) if signed else result
+    return where_needed(exponent < 1 if signed else exponent.equals(0), at_the_edge, [result], rare=True)[0]
+
+
+def _positive_power(base: Expr, exponent: Expr, levels: int) -> Expr:
+    """Squares only for as long as some lane's exponent has bits left."""
+
+    def from_square() -> list[Expr]:
+        even = _positive_power(base * base, exponent >> 1, levels - 1)
+        return where_needed((exponent & 1).differs(0), lambda: [even * base], [even])
+
+    def step(_: Index, carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        product, square, bits = map(base.wrap, carried)
+        return where((bits & 1).equals(0), product, product * square).ssa, (square * square).ssa, (bits >> 1).ssa
+
+    def by_loop() -> list[Expr]:
+        initial = base.constant(1).ssa, base.ssa, exponent.ssa
+        return [base.wrap(base.b.iterate("bit", 0, base.width - _BRANCHED_BITS, step, initial)[0])]
+
+    return where_needed(exponent.apply("cmpi.ugt", 1), from_square if levels else by_loop, [base])[0]

@@ -11,12 +11,12 @@ from lanewise.passes.math.expansions.value import Expr, where
 
 
 def modf(a: Expr, b: Expr) -> Expr:
-    rest = _fmod(a, b)
+    rest = fmod(a, b)
     return where(rest.equals(0), rest.apply("copysign", b), where(_overshoots(rest, b), rest + b, rest))
 
 
 def floordivf(a: Expr, b: Expr) -> Expr:
-    rest, ratio = _fmod(a, b), a / b
+    rest, ratio = fmod(a, b), a / b
     quotient = (a - rest) / b
     quotient = where(_overshoots(rest, b), quotient - 1, quotient)
     whole = floor(quotient)
@@ -35,7 +35,7 @@ def _fields(size: Expr) -> tuple[Expr, Expr]:
     return size.bits - (exponent - 1 << fraction_bits), exponent
 
 
-def _fmod(a: Expr, b: Expr) -> Expr:
+def fmod(a: Expr, b: Expr) -> Expr:
     """For significands `m` and `n` whose exponents are `d` apart, this is `m * 2**d mod n`.
 
     Squaring reaches any `2**d mod n` in a few steps, where long division would take a loop of unknown length.

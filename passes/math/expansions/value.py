@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import f32
@@ -71,6 +71,22 @@ class Expr:
 
     def like(self, operand: Operand) -> Expr:
         return operand if isinstance(operand, Expr) else self.constant(operand)
+
+    @property
+    def unbroadcast(self) -> Expr:
+        """The scalar that fills every lane, if there is one, or else the value itself."""
+        return next(iter(self.made_by("broadcast")), self)
+
+    @property
+    def loop_invariant(self) -> Expr | None:
+        """The scalar that fills every lane, if it comes from outside this body. Arithmetic on it stays there too."""
+        scalar = self.unbroadcast.ssa
+        outer = self.b.where_defined(scalar)
+        return None if scalar is self.ssa or outer is self.b else Expr(outer, self.target, scalar)
+
+    def spread(self, other: Expr) -> Expr:
+        """`other` with as many lanes as this."""
+        return self.wrap(self.b.broadcast(other.ssa, self.lanes))
 
     def made_by(self, *functions: str) -> list[Expr]:
         """The operands, if one of these functions computed the value."""
@@ -224,6 +240,19 @@ def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     return condition.apply("select", chosen, otherwise)
 
 
+def where_needed(
+    condition: Expr,
+    chosen: Callable[[], Sequence[Expr]],
+    otherwise: Sequence[Expr],
+    rare: bool = False,
+    key: Hashable = None,
+) -> list[Expr]:
+    """As `where` on several values, but `chosen` runs only if some lane needs it. See `Builder.where`."""
+    values = [value.ssa for value in otherwise]
+    results = condition.b.where(condition.ssa, lambda: [value.ssa for value in chosen()], values, rare, key)
+    return list(map(condition.wrap, results))
+
+
 def fma(a: Expr, b: Operand, c: Operand) -> Expr:
     """`a * b + c`, rounded once where the target can and otherwise twice."""
     return a.apply("fma", b, c) if a.target.has_fma else a * b + c
@@ -235,3 +264,9 @@ def polynomial(x: Expr, coefficients: Sequence[Operand]) -> Expr:
     for coefficient in coefficients[-2::-1]:
         total = fma(x, total, coefficient)
     return x.like(total)
+
+
+def odd_polynomial(x: Expr, coefficients: Sequence[float], square: Expr | None = None) -> Expr:
+    """`x + x³ P(x²)`, whose leading term is exact."""
+    square = x * x if square is None else square
+    return fma(x * square, polynomial(square, coefficients), x)

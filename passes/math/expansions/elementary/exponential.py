@@ -1,16 +1,17 @@
-"""The exponentials, and the functions that are one division away from them."""
+"""The exponentials."""
 
 from __future__ import annotations
 
 from fractions import Fraction
 
 from lanewise.ir.instructions import Effect
-from lanewise.passes.math.expansions.coefficients import EXP2, EXP_STEP, EXPM1
+from lanewise.passes.math.expansions.elementary.coefficients import EXP2, EXP_STEP, EXPM1
 from lanewise.passes.math.expansions.floats import LN2, LOG2E, ln2_parts, power_of_two, split
 from lanewise.passes.math.expansions.value import Expr, Operand, fma, polynomial, where
 
 _STEPS = 32
 _POWERS_OF_TWO = tuple(2 ** (step / _STEPS) for step in range(_STEPS))
+_HALF_EXPM1 = {width: tuple(coefficient / 2 for coefficient in row) for width, row in EXPM1.items()}
 _EXP2_STEP = tuple(coefficient * float(LN2) ** (power + 1) for power, coefficient in enumerate(EXP_STEP[32]))
 
 
@@ -63,6 +64,13 @@ def exp_of_sum(x: Expr, correction: Expr | None) -> Expr:
     return _scaled(polynomial(rest, (1, 1, *EXPM1[x.width])), shifted)
 
 
+def half_exp(size: Expr) -> Expr:
+    """`exp(size) / 2` for `size >= 0`. It is finite for a little longer than `exp` is."""
+    size = size.at_most(_limit(size) * float(LN2))
+    shifted, count = _nearest(size, LOG2E, size.format.rounder + 2 * size.format.bias)
+    return _scaled(polynomial(_less_multiple_of_ln2(size, count), (0.5, 0.5, *_HALF_EXPM1[size.width])), shifted)
+
+
 def exp2(x: Expr) -> Expr:
     if x.has(Effect.LOOKUP, Effect.SCALE):
         shifted, count = _nearest(x, None, x.format.rounder / _STEPS)
@@ -94,7 +102,7 @@ def scale_by_power(excess: Expr, whole: Expr, factor: float) -> Expr:
     return _scaled(near_one, count.at_least(-limit).at_most(limit) + (whole.format.rounder + 2 * whole.format.bias))
 
 
-def _expm1_parts(x: Expr, bias: int) -> tuple[Expr, Expr]:
+def expm1_parts(x: Expr, bias: int) -> tuple[Expr, Expr]:
     """`exp(r) - 1` and the float with the exponent field `n + bias`, for `x = n log(2) + r`."""
     shifted, count = _nearest(x, LOG2E, x.format.rounder + bias)
     rest = _less_multiple_of_ln2(x, count)
@@ -105,18 +113,5 @@ def expm1(x: Expr) -> Expr:
     fraction_bits, bias = x.format
     clamped = x.at_least(-fraction_bits).at_most((bias + 1.25) * float(LN2))
     # Half of the scale, because all of it overflows just before the result does.
-    excess, half = _expm1_parts(clamped, bias - 1)
+    excess, half = expm1_parts(clamped, bias - 1)
     return where(abs(x) < 2.0 ** -(fraction_bits + 2), x, fma(half, excess, half - 0.5) * 2)
-
-
-def tanh(x: Expr) -> Expr:
-    size = abs(x).at_most(x.format.fraction_bits / 2)
-    excess, scale = _expm1_parts(size + size, x.format.bias)
-    grown = fma(scale, excess, scale - 1)
-    return (grown / (grown + 2)).apply("copysign", x)
-
-
-def sigmoid(x: Expr) -> Expr:
-    """From `exp(-|x|)`, which cannot overflow, so that subnormal results survive."""
-    small = exp(-abs(x))
-    return where(x < 0, small, 1) / (small + 1)

@@ -9,11 +9,14 @@ import numpy as np
 from xdsl.dialects.builtin import f32, f64
 
 from lanewise.ir.instructions import Effect
-from lanewise.passes.math.expansions.exponential import exp_of_sum, scale_by_power
+from lanewise.passes.math.expansions.elementary.exponential import exp_of_sum, scale_by_power
+from lanewise.passes.math.expansions.elementary.logarithm import long_log
 from lanewise.passes.math.expansions.floats import decompose, exact_product, fix_up, rounded, with_edges
-from lanewise.passes.math.expansions.logarithm import long_log
 from lanewise.passes.math.expansions.rounding import roundeven
-from lanewise.passes.math.expansions.value import Expr, fma, polynomial, where
+from lanewise.passes.math.expansions.value import Expr, fma, polynomial, where, where_needed
+
+# The run-time exponents that take a constant's short sequence, the likeliest first.
+_COMMON_EXPONENTS = (2, 3, 0.5, -1, 1, -2)
 
 
 def rsqrt(x: Expr) -> Expr:
@@ -42,6 +45,19 @@ def powf(x: Expr, y: Expr) -> Expr:
         result = _positive_power(x, y)
     at_zero, at_infinity = (0, math.inf) if exponent > 0 else (math.inf, 0)
     return with_edges(result, x, at_zero, at_infinity, at_infinity)
+
+
+def power_by_scalar(x: Expr, y: Expr, exponents: tuple[float, ...] = _COMMON_EXPONENTS) -> Expr:
+    """Branches on an exponent that is usually the same in every lane."""
+    if y.known is not None or not exponents:
+        return powf(x, y)
+    first, y = exponents[0], y.unbroadcast
+    # The square costs less than the branch that would skip it.
+    if first == 2:
+        short = x * x
+    else:
+        (short,) = where_needed(y.equals(first), lambda: [powf(x, x.constant(first))], [x])
+    return where_needed(y.differs(first), lambda: [power_by_scalar(x, x.spread(y), exponents[1:])], [short])[0]
 
 
 def by_squaring(x: Expr, exponent: int) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from lanewise.passes.math.expansions.coefficients import LOG, LOG_TAIL
+from lanewise.passes.math.expansions.elementary.coefficients import LOG, LOG_TAIL
 from lanewise.passes.math.expansions.floats import (
     LN2,
     LOG2E,
@@ -17,6 +17,8 @@ from lanewise.passes.math.expansions.floats import (
     with_edges,
 )
 from lanewise.passes.math.expansions.value import Expr, fma, polynomial, where
+
+_LOG10_OF_2 = Fraction("0.30102999566398119521373889472449302676818988146")
 
 
 def _log_near_one(significand: Expr) -> Expr:
@@ -37,12 +39,25 @@ def log2(x: Expr) -> Expr:
     return with_edges(fma(_log_near_one(significand), LOG2E, exponent), x, -math.inf, math.inf)
 
 
+def log10(x: Expr) -> Expr:
+    """The exponent's share is exact, so that a power of ten gives a whole number."""
+    significand, exponent = decompose(x)
+    high, low = split(_LOG10_OF_2, x.format.fraction_bits - 11)
+    rest = fma(_log_near_one(significand), float(_LOG10_OF_2 / LN2), exponent * low)
+    return with_edges(fma(exponent, high, rest), x, -math.inf, math.inf)
+
+
 def log1p(x: Expr) -> Expr:
+    return where(x.equals(0), x, shifted_log1p(x, None))
+
+
+def shifted_log1p(x: Expr, doublings: Expr | None) -> Expr:
+    """`log((1 + x) * 2**doublings)`."""
     total = x + 1
     significand, exponent = decompose(total)
+    exponent = exponent if doublings is None else exponent + doublings
     lost = (x - (total - 1)) / total
-    result = with_edges(fma(exponent, float(LN2), _log_near_one(significand) + lost), total, -math.inf, math.inf)
-    return where(x.equals(0), x, result)
+    return with_edges(fma(exponent, float(LN2), _log_near_one(significand) + lost), total, -math.inf, math.inf)
 
 
 def long_log(x: Expr) -> tuple[Expr, Expr]:

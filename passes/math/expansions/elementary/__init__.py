@@ -1,0 +1,1 @@
+"""The approximate functions: their range reductions and polynomials."""
