@@ -136,3 +136,43 @@ def qconv1x1(x, w, bias, src_scale, weight_scale, dst_scale, out):
                 acc = np.int32(acc + np.int32(x[pixel, ic]) * np.int32(w[oc, ic]))
             v = float32(acc) * src_scale * weight_scale[oc] + bias[oc]
             out[pixel, oc] = min(np.rint(max(v, 0) / dst_scale), 255)
+
+
+def scalar_sin(x, out):
+    for i in prange(x.size):
+        out[i] = math.sin(x[i])
+
+
+def scalar_cos(x, out):
+    for i in prange(x.size):
+        out[i] = math.cos(x[i])
+
+
+def scalar_tan(x, out):
+    for i in prange(x.size):
+        out[i] = math.tan(x[i])
+
+
+def scalar_power(x, scalar, out):
+    for i in prange(x.size):
+        out[i] = x[i] ** scalar
+
+
+def scalar_floor_divide(x, scalar, out):
+    for i in prange(x.size):
+        out[i] = x[i] // scalar
+
+
+def scalar_remainder(x, scalar, out):
+    for i in prange(x.size):
+        out[i] = x[i] % scalar
+
+
+def scalar_integer_power(x, scalar, out):
+    """Under `fastmath`, Numba 0.68 crashes on `**` between integers."""
+    for i in prange(x.size):
+        power, square, bits = 1, np.int64(x[i]), scalar
+        while bits:
+            power *= square if bits & 1 else 1
+            square, bits = square * square, bits >> 1
+        out[i] = power
