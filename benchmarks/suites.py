@@ -10,7 +10,7 @@ from itertools import product
 
 from benchmarks import first_call, sweep
 from benchmarks.problem import Case, Problem, Suite, case, dimensions
-from benchmarks.problems import contractions, fused, overheads, streaming, windows
+from benchmarks.problems import contractions, fused, overheads, spellings, streaming, windows
 from benchmarks.problems.contractions import Layer
 
 GATES = ("float32", "bfloat16")
@@ -165,6 +165,7 @@ SUITES = [
     Suite("int8-sse4.1-63", "int8 1x1, SSE4.1, weights within ±63", INT8_SMALL, 1.0, **SSE41),
     Suite("matmul", "Matrix product", MATMUL, 1.0, 0.85),
     Suite("conv", "Convolution", CONV, 0.95, 0.75),
+    Suite("spellings", "Equal spellings against the best of them", spellings.cases(), least=0.9, rounds=7),
     Suite("call", "A call", CALL, least=1.0, threaded=False, rounds=31),
     Suite("compile-process", "A new process to its first result", PROCESS, 2, against=RELEASED, **IN_NEW_PROCESSES),
     Suite("compile-kernels", "First call of larger kernels", KERNELS, 1.4, against=RELEASED, **IN_NEW_PROCESSES),

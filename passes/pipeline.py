@@ -11,6 +11,7 @@ from lanewise.ir.dialect.ops import kernel_of
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.target import Target
 from lanewise.passes import gpu
+from lanewise.passes.canonical.canonicalize import Canonicalize
 from lanewise.passes.core.rebuild import KernelPass
 from lanewise.passes.math.expand_math import ExpandMath
 from lanewise.passes.math.expand_narrow import ExpandNarrow
@@ -41,6 +42,7 @@ from lanewise.passes.tiling.unroll import Unroll
 from lanewise.passes.tiling.vectorize import Vectorize
 
 CPU_PIPELINE: tuple[type[KernelPass], ...] = (
+    Canonicalize,  # First, so that no other pass need know a second spelling.
     Fuse,  # This and the next two reason about logical indices, which the layouts then erase.
     SkipBorders,
     PadOperands,  # For the borders that were not worth skipping.

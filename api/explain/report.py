@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from lanewise.build import Build
 from lanewise.explain import instructions
 from lanewise.explain.advice import advice
+from lanewise.explain.dot_products import missed_dot_products
 from lanewise.explain.facts import ARITHMETIC, BOTH, CALL, MEMORY, CodeFacts
 from lanewise.explain.nests import Axis, Nest, line_of
 from lanewise.explain.words import counted, declarations, listed, place, size
@@ -79,6 +80,7 @@ def sections(facts: CodeFacts) -> list[Section]:
         Section("Busiest lines", [], tuple(_busiest_lines(facts))),
         Section("Memory", list(_memory(facts))),
         Section("Threads", [_threads(facts)]),
+        Section("Dot products", list(missed_dot_products(facts.build))),
         Section("Left scalar", list(dict.fromkeys(_scalar(facts))) or ["Nothing."]),
         Section("Try next", advice(facts)),
     ]

@@ -1,5 +1,6 @@
 """The passes that take a traced kernel to launches of work-groups."""
 
+from lanewise.passes.canonical.canonicalize import Canonicalize
 from lanewise.passes.gpu.fuse_rows import FuseRows
 from lanewise.passes.gpu.isolate_statements import IsolateStatements
 from lanewise.passes.gpu.map_to_groups import MapToGroups
@@ -13,6 +14,7 @@ from lanewise.passes.tiling.merge_axes import MergeAxes
 from lanewise.passes.tiling.unroll import Unroll
 
 PIPELINE = (
+    Canonicalize,
     FuseRows,  # It reasons about logical indices, which the layouts then erase.
     ApplyLayouts,
     IsolateStatements,  # From here on, each top-level loop is a launch and all else is the host's.

@@ -1,0 +1,76 @@
+"""The least and the greatest value of an integer, which tell whether arithmetic on it can wrap."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+from xdsl.ir import Attribute, SSAValue
+
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import constant_of, function_of
+
+# How far a question follows operands, so that each takes bounded time.
+DEPTH = 32
+_EXTREME_AT_CORNERS: dict[str | None, Any] = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "maxsi": max,
+    "minsi": min,
+}
+
+
+class Interval(NamedTuple):
+    lo: int
+    hi: int
+
+    @staticmethod
+    def of_type(integer: Attribute, signed: bool = True) -> Interval:
+        count = 1 << types.bits(integer)
+        return Interval(-count // 2, count // 2 - 1) if signed else Interval(0, count - 1)
+
+    def fits(self, integer: Attribute, signed: bool = True) -> bool:
+        whole = Interval.of_type(integer, signed)
+        return whole.lo <= self.lo and self.hi <= whole.hi
+
+
+def signed_range(value: SSAValue) -> Interval:
+    """The range of the value's bits, read as signed."""
+    return _signed(value, DEPTH, {})
+
+
+def unwrapped_range(value: SSAValue) -> Interval:
+    """The range of the last operation's true result, for operands that are read as signed."""
+    return _unwrapped(value, DEPTH, {})
+
+
+def _signed(value: SSAValue, depth: int, known: dict[SSAValue, Interval]) -> Interval:
+    if value not in known:
+        found = _unwrapped(value, depth, known)
+        known[value] = found if found.fits(value.type) else Interval.of_type(value.type)
+    return known[value]
+
+
+def _unwrapped(value: SSAValue, depth: int, known: dict[SSAValue, Interval]) -> Interval:
+    op: Any = value.owner
+    function, number = function_of(op), constant_of(value)
+    if isinstance(number, int):
+        return Interval(number, number)
+    if not depth:
+        return Interval.of_type(value.type)
+    if function in _EXTREME_AT_CORNERS:
+        left, right = (_signed(operand, depth - 1, known) for operand in op.operands)
+        corners = [_EXTREME_AT_CORNERS[function](x, y) for x in left for y in right]
+        return Interval(min(corners), max(corners))
+    if function in ("extsi", "extui", "trunci"):
+        source = _signed(op.operands[0], depth - 1, known)
+        return Interval.of_type(op.operands[0].type, False) if function == "extui" and source.lo < 0 else source
+    if function == "select":
+        left, right = (_signed(operand, depth - 1, known) for operand in op.operands[1:])
+        return Interval(min(left.lo, right.lo), max(left.hi, right.hi))
+    if isinstance(op, ops.ReduceOp) and op.combiner == "addi":
+        term, count = _signed(op.yielded[0], depth - 1, known), math.prod(max(extent.hi, 0) for extent in op.extents)
+        return Interval(min(term.lo, 0) * count, max(term.hi, 0) * count)
+    return Interval.of_type(value.type)

@@ -1,0 +1,194 @@
+"""Which sums can use a dot-product instruction, and why the others cannot. It expects the canonical form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from xdsl.dialects.builtin import bf16, f32, i8, i16, i32
+from xdsl.ir import SSAValue
+
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import CASTS, function_of, operands_if
+from lanewise.ir.index import Var
+from lanewise.ir.instructions import Effect, has_instruction
+from lanewise.passes.core.analysis import (
+    bounding_axes,
+    constant_arrays,
+    dependence,
+    enclosing_axes,
+    extent_of,
+    follows_data,
+    guarded_term,
+    is_contraction,
+    is_private,
+    nominal,
+    slice_of,
+    stride,
+    volume,
+)
+from lanewise.passes.core.operands import WORTH_COPYING, is_windowed, reuse_of
+
+# Two products of an unsigned byte and a weight this small cannot leave 16 bits.
+SMALL_WEIGHT = 64
+
+
+class Miss(Enum):
+    """Why a sum of products of narrow numbers does without the widest instruction for it."""
+
+    NO_INSTRUCTION = auto()
+    ONLY_PAIRS = auto()
+    WIDE_OPERAND = auto()
+    FLOAT_SUM = auto()
+    WIDE_SUM = auto()
+    MAY_WRAP = auto()
+    COMPUTED_FACTOR = auto()
+    IRREGULAR = auto()
+    NO_CONTIGUOUS_AXIS = auto()
+
+
+@dataclass(frozen=True)
+class DotFactor:
+    """A narrow `value`, widened, plus an optional `offset` that is the same for every term."""
+
+    value: SSAValue
+    signed: bool
+    offset: SSAValue | None = None
+
+    @property
+    def load(self) -> ops.LoadOp | None:
+        load = self.value.owner
+        return load if isinstance(load, ops.LoadOp) and not follows_data(load) else None
+
+    def loads_words(self, axis: Var, group: int) -> bool:
+        load = self.load
+        return (
+            load is not None
+            and load.offset.step(axis) == types.itemsize(load.result.type)
+            and (extent_of(axis).lo >= group or extent_of(axis) % group == 0)
+            and not is_private(load.buffer)
+            and not any(axis in guard.variables for guard in load.guards)
+        )
+
+
+@dataclass(frozen=True)
+class DotProduct:
+    """`function` sums `group` products along `axis`, or just one if there is no axis.
+
+    Of two bytes, it takes the first as unsigned and the second as signed.
+    """
+
+    factors: tuple[DotFactor, DotFactor]
+    function: str
+    group: int
+    axis: Var | None
+
+    @property
+    def miss(self) -> Miss | None:
+        if self.axis is None:
+            return Miss.NO_CONTIGUOUS_AXIS if all(factor.load for factor in self.factors) else Miss.COMPUTED_FACTOR
+        return Miss.ONLY_PAIRS if self.function == "dot.s16" else None
+
+
+class DotMatcher:
+    def __init__(self, kernel: ops.KernelOp) -> None:
+        self.target = kernel.target
+        self.axes_of, self.constants = dependence(kernel), constant_arrays(kernel)
+
+    def match(self, op: ops.ReduceOp) -> DotProduct | Miss | None:
+        """None for a reduction that is no sum of products of narrow numbers."""
+        guards, term = guarded_term(op)
+        product = self._product_in(op, term) if op.combiner in ("addi", "addf") else None
+        if product is None:
+            return None
+        values = operands_if(product, "muli", "mulf")
+        found = self._of_bytes(op, values) if op.combiner == "addi" else self._of_floats(op, values)
+        if not isinstance(found, DotProduct):
+            return found
+        if product is not term:
+            return Miss.COMPUTED_FACTOR
+        is_masked = any(guard.variables.isdisjoint(op.variables) for guard in guards)
+        return Miss.IRREGULAR if is_masked or ops.has_effects(op) or bounding_axes(op) else found
+
+    def _product_in(self, op: ops.ReduceOp, value: SSAValue) -> SSAValue | None:
+        """The product of two factors that both change from term to term, under any casts and scales."""
+        while parts := operands_if(value, "muli", "mulf", *CASTS):
+            changing = [part for part in parts if not self.axes_of[part].isdisjoint(op.variables)]
+            if len(changing) != 1:
+                return value if changing else None
+            (value,) = changing
+        return None
+
+    def _loaded_types(self, op: ops.ReduceOp) -> set[object]:
+        return {load.result.type for load in slice_of(op.yielded[0], op) if isinstance(load, ops.LoadOp)}
+
+    def _of_floats(self, op: ops.ReduceOp, values: tuple[SSAValue, ...]) -> DotProduct | Miss | None:
+        narrow = [part for value in values for part in operands_if(value, "extf") if part.type == bf16]
+        if len(narrow) < 2 or op.result.type != f32 or not is_contraction(op, self.axes_of):
+            return Miss.FLOAT_SUM if self._loaded_types(op) == {i8} else None
+        if not has_instruction(self.target, Effect.DOT_BF16):
+            return Miss.NO_INSTRUCTION
+        factors = DotFactor(narrow[0], False), DotFactor(narrow[1], False)
+        axis = self._word_axis(op, factors, 2)
+        return Miss.NO_CONTIGUOUS_AXIS if axis is None else DotProduct(factors, "dot.bf16", 2, axis)
+
+    def _of_bytes(self, op: ops.ReduceOp, values: tuple[SSAValue, ...]) -> DotProduct | Miss | None:
+        first, second = (self._byte(op, value) for value in values)
+        if not (first and second and op.result.type == values[0].type == i32):
+            return self._why_not_bytes(op)
+        has_bytes = has_instruction(self.target, Effect.DOT_U8S8)
+        if not has_bytes and not has_instruction(self.target, Effect.PAIR_SUM_S16):
+            return Miss.NO_INSTRUCTION
+        unsigned, signed = sorted((first, second), key=self._merit_as_unsigned, reverse=True)
+        bound = signed.load.array.bound if signed.load and signed.signed else None
+        small = bound is not None and bound <= SMALL_WEIGHT
+        function = "dot.u8s8" if has_bytes else "dot.u8s8.small" if small else "dot.s16"
+        group = 2 if function == "dot.s16" else 4
+        return DotProduct((unsigned, signed), function, group, self._word_axis(op, (unsigned, signed), group))
+
+    def _why_not_bytes(self, op: ops.ReduceOp) -> Miss | None:
+        loaded = self._loaded_types(op)
+        if loaded != {i8}:
+            return Miss.WIDE_OPERAND if loaded and loaded <= {i8, i16} else None
+        if types.bits(op.result.type) > 32:
+            return Miss.WIDE_SUM
+        steps = (step for step in slice_of(op.yielded[0], op) if function_of(step) in ("addi", "subi", "muli"))
+        return Miss.MAY_WRAP if any(step.results[0].type != i32 for step in steps) else Miss.COMPUTED_FACTOR
+
+    def _byte(self, op: ops.ReduceOp, value: SSAValue) -> DotFactor | None:
+        offset = None
+        if (parts := operands_if(value, "addi")) and self.axes_of[parts[1]].isdisjoint(op.variables):
+            value, offset = parts
+        narrow = operands_if(value, "extsi", "extui")
+        is_byte = narrow and narrow[0].type == i8
+        return DotFactor(narrow[0], function_of(value.owner) == "extsi", offset) if is_byte else None
+
+    def _merit_as_unsigned(self, factor: DotFactor) -> tuple[bool, bool, int]:
+        """Of two alike, shift the one whose correction, a sum of the other, is precomputed or smaller."""
+        elements = volume(map(extent_of, self.axes_of[factor.value]))
+        sign = 1 if factor.signed else -1
+        return not factor.signed, self._is_constant(factor) != factor.signed, sign * elements
+
+    def _is_constant(self, factor: DotFactor) -> bool:
+        return factor.load is not None and factor.load.buffer in self.constants
+
+    def _gives_words(self, op: ops.ReduceOp, factor: DotFactor, axis: Var) -> bool:
+        """Whether the factor's words along this axis are cheap: in memory already, or worth packing."""
+        load, shared = factor.load, reuse_of(op, self.axes_of[factor.value]) >= WORTH_COPYING
+        if load is None or axis not in load.offset.variables:
+            return False
+        if load.offset.step(axis) == types.itemsize(load.result.type):
+            others = (abs(stride(load.offset, other)) for other in enclosing_axes(op))
+            return shared or not any(0 < step < 4 for step in others)
+        windowed = is_windowed(load.buffer, self.axes_of[factor.value])
+        return (shared or self._is_constant(factor)) and not windowed
+
+    def _word_axis(self, op: ops.ReduceOp, factors: tuple[DotFactor, ...], group: int) -> Var | None:
+        guarded = {axis for guard in guarded_term(op)[0] for axis in guard.variables}
+        rows = [axis for axis in op.variables if axis not in guarded and axis.hi > 0]
+
+        def merit(axis: Var) -> tuple[int, int]:
+            contiguous = sum(f.loads_words(axis, group) and not self._is_constant(f) for f in factors)
+            return contiguous * (axis.hi >= group - 1), nominal(extent_of(axis))
+
+        return max((a for a in rows if all(self._gives_words(op, f, a) for f in factors)), key=merit, default=None)
