@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 
 from lanewise.ir.dialect import ops, types
-from lanewise.passes.canonical import casts, floats, integers, selections, sums
+from lanewise.passes.canonical import casts, floats, integers, selections, sums, windows
 from lanewise.passes.canonical.rule import Rule, root_of
 from lanewise.passes.core.rebuild import KernelPass
 
@@ -50,13 +50,18 @@ RULES: tuple[Rule, ...] = (
     sums.SignOutOfSum(),
     sums.JoinReductions(),
 )
-_RULES_AT: dict[str | None, list[Rule]] = {
-    root: [rule for rule in RULES if root in rule.roots] for each in RULES for root in each.roots
-}
+# These take a whole tree of operations, so they wait until all its parts have their form.
+LAST_RULES: tuple[Rule, ...] = (windows.SlicesAsWindow(),)
 
 
 class _AnyRule(RewritePattern):
     """Tries only the rules that start from the op. It erases what they leave unused, since some count uses."""
+
+    def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self.rules_at: dict[str | None, list[Rule]] = {}
+        for rule in rules:
+            for root in rule.roots:
+                self.rules_at.setdefault(root, []).append(rule)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if len(op.results) != 1 or types.lanes(op.results[0].type):
@@ -64,10 +69,13 @@ class _AnyRule(RewritePattern):
         if op.results[0].first_use is None and not ops.has_effects(op):
             rewriter.erase(op)
             return
-        for rule in _RULES_AT.get(root_of(op), ()):
+        for rule in self.rules_at.get(root_of(op), ()):
             rule.match_and_rewrite(op, rewriter)
             if rewriter.has_done_action:
                 return
+
+
+_PHASES = _AnyRule(RULES), _AnyRule(LAST_RULES)
 
 
 @dataclass(frozen=True)
@@ -75,4 +83,5 @@ class Canonicalize(KernelPass):
     name = "canonicalize"
 
     def rewrite(self, kernel: ops.KernelOp) -> None:
-        PatternRewriteWalker(_AnyRule()).rewrite_region(kernel.regions[0])
+        for phase in _PHASES:
+            PatternRewriteWalker(phase).rewrite_region(kernel.regions[0])

@@ -2,6 +2,7 @@
 
 import random
 import re
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -104,8 +105,8 @@ def test_a_sum_is_narrowed_only_as_far_as_it_fits(target, length):
 
 
 def arithmetic(text):
-    """The ops that compute, and the constants."""
-    return sorted(re.sub(r"%\w+", "%", line).strip() for line in text.splitlines() if " = " in line)
+    """Each op with its type, and each constant, in no order."""
+    return sorted(re.sub(r"%.* :", "", line.partition(" = ")[2]) for line in text.splitlines()[1:])
 
 
 @pytest.mark.parametrize(
@@ -129,8 +130,61 @@ def arithmetic(text):
 def test_equal_spellings_have_one_form(spellings):
     x = lw.spec((5, 7), np.int32)
     first, *others = (arithmetic(after("canonicalize", eval(f"lambda x, y: {each}"), x, x)) for each in spellings)
-    for other in others:
-        assert [re.sub(r"%.* :", "", line) for line in other] == [re.sub(r"%.* :", "", line) for line in first]
+    assert others == [first] * len(others)
+
+
+@pytest.mark.parametrize(
+    "formula, dtype, window",
+    [
+        ("sum(x[r : r + 5, s : s + 35] for r in range(3) for s in range(3))", "int16", "%tap0 < 3, %tap1 < 3"),
+        ("x[2:] + 7 + x[:-2] + x[1:-1] * 2 + x[1:-1]", "uint8", "%tap0 < 3 :"),
+        ("np.maximum(np.maximum(x[:, :-2:2], x[:, 1:-1:2]), x[:, 2::2])", "float32", "%tap1 < 3 :"),
+        ("reduce(lambda p, q: np.where(p > q, p, q), [x[r : r + 3] for r in range(5)])", "int8", "%tap0 < 5 :"),
+        ("x[2:] + x[:-2] + x[1:-1]", "float32", None),
+        ("x[3:] + x[:-3] + x[1:-2]", "int32", None),
+        ("x[2:] + x[:-2] + x[2:]", "int32", None),
+        ("x[:6:3] + x[1::3] + x[2::3]", "int32", None),
+    ],
+)
+def test_shifted_slices_become_a_window_where_their_order_is_free(target, formula, dtype, window):
+    function, x = eval(f"lambda x: {formula}", {"np": np, "reduce": reduce}), random_array((7, 37), dtype)
+    compiled = lw.kernel(function).options(target=target).compile(x)
+    np.testing.assert_array_equal(compiled(x), function(x), strict=True)
+    assert (window in compiled.ir("canonicalize")) if window else ("lw.reduce" not in compiled.ir("canonicalize"))
+
+
+def test_shifted_reads_of_a_padded_array_become_a_window(target):
+    def box(x):
+        h, w = x.axes("h w")
+        return lw.array(sum(x.padded(0)[h + r, w + s] for r in (-1, 0, 1) for s in (-1, 0)), h, w)
+
+    x = random_array((7, 37), np.int32)
+    compiled, padded = lw.kernel(box).options(target=target).compile(x), np.pad(x, 1)
+    np.testing.assert_array_equal(compiled(x), sum(padded[r : r + 7, s : s + 37] for r in range(3) for s in range(2)))
+    assert "%tap0 < 3, %tap1 < 2" in compiled.ir("canonicalize")
+
+
+@pytest.mark.parametrize(
+    "spelling, fill",
+    [
+        ("np.where((i >= 0) & (i < 9), x.padded(0)[i], 3)", 3),
+        ("np.where((i < 0) | (i > 8), 3, x.padded(7)[i])", 3),
+        ("np.where(~((i >= 0) & (i < 9)), 200, x.padded(0)[i].astype('i4'))", 200),
+    ],
+)
+def test_padding_by_np_where_is_padding(spelling, fill):
+    def shifted(spelling):
+        def function(x):
+            h = lw.axis("h", 13)
+            return lw.array(element(x, h - 2).astype("i4"), h)
+
+        element = eval(f"lambda x, i: {spelling}")
+        return lw.kernel(function)
+
+    x, kernel = random_array((9,), np.uint8), shifted(spelling)
+    text = after("canonicalize", kernel, x)
+    np.testing.assert_array_equal(interpret(text, kernel, x), np.pad(x, 2, constant_values=fill))
+    assert arithmetic(text) == arithmetic(after("canonicalize", shifted(f"x.padded({fill})[i]"), x))
 
 
 def test_a_long_chain_folds_to_one_step():
