@@ -51,7 +51,6 @@ class Builder:
         self._writes = 0
         self._outermost = self.block
         self._outermost_loads: list[Hashable] = []
-        self._outer_builders: dict[Block | None, Builder] = {}
 
     def kernel(self, name: str, stage: str = "traced", target: Any = None) -> ops.KernelOp:
         """Wraps all that was built, less what nothing uses."""
@@ -83,15 +82,6 @@ class Builder:
             self._known.pop(key, None)
         del self._learned[learned:]
         self.block, self.location = outer, location
-
-    def where_defined(self, value: SSAValue) -> Builder:
-        """A builder for the open body that defines `value`. Its ops come before the bodies being built inside that."""
-        block = value.owner if isinstance(value.owner, Block) else value.owner.parent
-        if block is None or (block is self.block and block not in self._outer_builders):
-            return self
-        outer = self._outer_builders.setdefault(block, Builder())
-        outer.block, outer.location = block, self.location
-        return outer
 
     def size(self, name: str, signed: bool = False) -> Index:
         return self.define(ops.SizeOp(name, signed))

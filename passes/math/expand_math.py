@@ -12,9 +12,9 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.dialect.functions import constant_of, function_of
+from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.target import Target
-from lanewise.passes.core.editing import replace_each
+from lanewise.passes.core.editing import Editor, replace_each
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.size_limit import check_size
 from lanewise.passes.math.expansions.casts import lacks_long_casts
@@ -66,6 +66,17 @@ def _refuse_if_too_large(kernel: ops.KernelOp, expanded: Sequence[Operation]) ->
         check_size(kernel, total)
 
 
+def _invariant(value: SSAValue, user: Operation, target: Target, known: dict[SSAValue, Expr]) -> Expr | None:
+    """The scalar that `value` broadcasts, if it is from an outer body. It builds before the first loop to use it."""
+    scalar = next(iter(operands_if(value, "broadcast")), None)
+    if scalar is None or constant_of(scalar) is not None:
+        return None
+    block = scalar.owner if isinstance(scalar.owner, Block) else scalar.owner.parent
+    if scalar not in known and block and (loop := block.find_ancestor_op_in_block(user)) and loop is not user:
+        known[scalar] = Expr(Editor(loop), target, scalar)
+    return known.get(scalar)
+
+
 @dataclass(frozen=True)
 class ExpandMath(KernelPass):
     name = "expand-math"
@@ -74,4 +85,10 @@ class ExpandMath(KernelPass):
         target = kernel.target
         expanded = [op for op in walk(kernel) if needs_expansion(op, target)]
         _refuse_if_too_large(kernel, expanded)
-        replace_each(kernel, expanded, lambda b, op: _expand(op, [Expr(b, target, each) for each in op.operands]))
+        invariants: dict[SSAValue, Expr] = {}
+
+        def expand(b: Editor, op: Operation) -> SSAValue:
+            operands = [Expr(b, target, each, _invariant(each, op, target, invariants)) for each in op.operands]
+            return _expand(op, operands)
+
+        replace_each(kernel, expanded, expand)

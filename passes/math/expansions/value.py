@@ -35,12 +35,15 @@ FORMATS = {32: Format(23, 127), 64: Format(52, 1023)}
 
 
 class Expr:
-    """A scalar or a vector. The operators read integers as signed; `>>` shifts zeros in."""
+    """A scalar or a vector. The operators read integers as signed; `>>` shifts zeros in.
 
-    __slots__ = ("b", "ssa", "target")
+    `loop_invariant` is the scalar that fills the lanes, if that is from outside the loop. Its arithmetic stays there.
+    """
 
-    def __init__(self, b: Builder, target: Target, ssa: SSAValue) -> None:
-        self.b, self.target, self.ssa = b, target, ssa
+    __slots__ = ("b", "loop_invariant", "ssa", "target")
+
+    def __init__(self, b: Builder, target: Target, ssa: SSAValue, loop_invariant: Expr | None = None) -> None:
+        self.b, self.target, self.ssa, self.loop_invariant = b, target, ssa, loop_invariant
 
     @property
     def element(self) -> Attribute:
@@ -76,13 +79,6 @@ class Expr:
     def unbroadcast(self) -> Expr:
         """The scalar that fills every lane, if there is one, or else the value itself."""
         return next(iter(self.made_by("broadcast")), self)
-
-    @property
-    def loop_invariant(self) -> Expr | None:
-        """The scalar that fills every lane, if it comes from outside this body. Arithmetic on it stays there too."""
-        scalar = self.unbroadcast.ssa
-        outer = self.b.where_defined(scalar)
-        return None if scalar is self.ssa or outer is self.b else Expr(outer, self.target, scalar)
 
     def spread(self, other: Expr) -> Expr:
         """`other` with as many lanes as this."""
