@@ -80,7 +80,7 @@ def test_small_whole_powers_are_exact(dtype, machine):
 @pytest.mark.parametrize("function", [*REFERENCES, -0.75, -0.6])
 def test_the_interpreter_agrees_after_expansion(function):
     """Its stand-ins for the AVX-512 instructions need no such processor."""
-    operands, exact = expected(function, np.float32, 50)
+    operands, exact = expected(function, np.float32, 1000)
     assert ulps(loop_for(MACHINES[0], function, np.float32).interpret(*operands), exact).max() <= BOUND
 
 

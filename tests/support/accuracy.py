@@ -138,19 +138,15 @@ def measured(machine, function, dtype, count):
 
 
 def main(count):
-    machines = MACHINES[:3]
-    names = [name + ", interpreted" * (not is_runnable(name)) for name, _ in machines]
-    columns = [f"{dtype.__name__} {name}" for dtype in WIDER for name in names]
+    # In float64, AVX-512 runs the formulas of AVX2.
+    pairs = [(np.float32, machine) for machine in MACHINES[:3]] + [(np.float64, machine) for machine in MACHINES[1:3]]
+    columns = [f"{dtype.__name__} {name}" + ", interpreted" * (not is_runnable(name)) for dtype, (name, _) in pairs]
     print("| Function |", " | ".join(columns), "|\n" + "|---" * (len(columns) + 1) + "|")
-    rows = {f"`{name}`": [name] for name in REFERENCES if name != "powf"} | {"`x ** y`": ["powf"]}
+    rows = {f"`{SPELLINGS[name].__name__}`": [name] for name in REFERENCES if name != "powf"} | {"`x ** y`": ["powf"]}
     rows |= {f"`x ** {exponent:.4g}`": [exponent] for exponent in (-0.5, -0.75, -1.75, -0.6, -1.6, 1 / 3)}
     rows |= {"other constant powers": EXPONENTS, "whole constant powers": WHOLE_EXPONENTS}
     for label, functions in rows.items():
-        errors = [
-            max(measured(machine, function, dtype, count) for function in functions)
-            for dtype in WIDER
-            for machine in machines
-        ]
+        errors = [max(measured(machine, function, dtype, count) for function in functions) for dtype, machine in pairs]
         print(f"| {label} |", " | ".join(f"{error:.2f}" for error in errors), "|", flush=True)
         expected.cache_clear()
 

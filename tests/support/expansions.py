@@ -16,6 +16,7 @@ from lanewise.ir.dialect import types
 from lanewise.ir.errors import Unavailable
 from lanewise.ir.index import lane
 from lanewise.ir.interpreter import machine as interpreter
+from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.math.expand_math import ExpandMath
 from lanewise.passes.math.expand_narrow import ExpandNarrow
@@ -30,16 +31,23 @@ class Loop:
 
     def __init__(self, machine, body, dtypes, result_dtype):
         self.target, self.lanes = targets.resolve(machine[0]), machine[1]
-        self.result_dtype = np.dtype(result_dtype)
+        self.body, self.dtypes, self.result_dtype = body, dtypes, np.dtype(result_dtype)
+
+    @cached_property
+    def module(self):
+        return self._expanded(lambda b, trips, iteration: b.iterate("trip", 0, trips, lambda trip, _: iteration(trip)))
+
+    def _expanded(self, repeat):
+        body, dtypes = self.body, self.dtypes
         b, step = Builder(), self.lanes or 1
         trips = b.size("trips")
-        names = [np.dtype(dtype).name for dtype in (*dtypes, result_dtype)]
+        names = [np.dtype(dtype).name for dtype in (*dtypes, self.result_dtype)]
         *inputs, output = (
             b.declare(Array(f"a{at}", ArrayType.dense(name, [trips * step]), written=at == len(dtypes)))
             for at, name in enumerate(names)
         )
 
-        def iteration(trip, _):
+        def iteration(trip):
             at = trip * step + (lane(step).index if self.lanes else 0)
             operands = [
                 b.load(array, at * np.dtype(dtype).itemsize, types.vector(types.STORAGE[name], self.lanes))
@@ -49,11 +57,12 @@ class Loop:
             result = b.apply(body, *operands, to=types.STORAGE[names[-1]]) if named else body(b, *operands)
             b.store(output, at * self.result_dtype.itemsize, result)
 
-        b.iterate("trip", 0, trips, iteration)
-        self.module = b.module("loop")
-        self.module.body.block.first_op.update(target=self.target)
+        repeat(b, trips, iteration)
+        module = b.module("loop")
+        module.body.block.first_op.update(target=self.target)
         for expansion in (ExpandMath(), ExpandNarrow()):
-            expansion.apply(Context(), self.module)
+            expansion.apply(Context(), module)
+        return module
 
     @cached_property
     def code(self):
@@ -80,8 +89,10 @@ class Loop:
         return buffers[-1][: arrays[0].size]
 
     def interpret(self, *arrays):
+        """As independent iterations, which the interpreter runs in batches."""
         slots = self._slots(arrays)
-        interpreter.run(self.module, slots)
+        module = self._expanded(lambda b, trips, each: b.loop([AxisPlan("trip")], [trips], lambda axes: each(*axes)))
+        interpreter.run(module, slots)
         return slots[-1][: arrays[0].size]
 
 
