@@ -24,10 +24,10 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from lanewise.ir.arrays import float_bits
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.dialect.creation import AnyOp, create
 from lanewise.ir.dialect.function_types import IDENTITIES
 from lanewise.ir.dialect.functions import constant_of, make_function, operands_if, shuffle_mask
 from lanewise.ir.dialect.loops import new_body
+from lanewise.ir.dialect.shortcuts import AnyOp, append, create, ops_of
 from lanewise.ir.folding import fold
 from lanewise.ir.index import Index, IndexLike, Var
 from lanewise.ir.index.bounds import NEVER, larger, simplified, smaller
@@ -62,14 +62,15 @@ class Builder:
 
     def add(self, op: AnyOp) -> AnyOp:
         op.location = self.location
-        self.block.add_op(op)
+        append(self.block, op)
         return op
 
     def shared(self, key: Hashable, make: Callable[[], Operation]) -> SSAValue:
         """The result of `make()`, or of the op already made for `key` in this body or around it."""
         value = self._known.get(key)
         if value is None:
-            value = self._known[key] = self.add(make()).results[0]
+            (value,) = self.add(make()).results
+            self._known[key] = value
             self._learned.append(key)
         return value
 
@@ -264,7 +265,7 @@ class Builder:
         `make` takes the finished body and the types that it yields.
         """
         block = new_body(len(ranges), carried)
-        variables = tuple(Var.ranging(*bounds, value) for bounds, value in zip(ranges, block.args))
+        variables = [Var.ranging(*bounds, value) for bounds, value in zip(ranges, block.args)]
         with self.inside(block):
             indices = [Index.of(v.lo) if v.lo == v.hi else v.index for v in variables]
             yielded = body(indices, block.args[len(ranges) :]) or ()
@@ -385,11 +386,12 @@ def _integers(numbers: tuple[int, ...]) -> Attribute:
 
 
 def erase_unused(block: Block) -> None:
-    op = block.last_op
-    while op is not None:
-        previous = op.prev_op
+    for op in reversed(ops_of(block)):
         if op.regions:
             erase_unused(op.regions[0].block)
-        if all(result.first_use is None for result in op.results) and not ops.has_effects(op):
-            block.erase_op(op, safe_erase=False)
-        op = previous
+        for result in op.results:
+            if result.first_use is not None:
+                break
+        else:
+            if not ops.has_effects(op):
+                block.erase_op(op, safe_erase=False)

@@ -10,7 +10,6 @@ from xdsl.dialects.builtin import ModuleOp
 from lanewise.ir.dialect.ops import kernel_of
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.target import Target
-from lanewise.passes import gpu
 from lanewise.passes.canonical.canonicalize import Canonicalize
 from lanewise.passes.core.rebuild import KernelPass
 from lanewise.passes.math.expand_math import ExpandMath
@@ -70,12 +69,21 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     Hoist,
     LowerGathers,  # Last, since each lane costs time in every later pass.
 )
-GPU_PIPELINE: tuple[type[KernelPass], ...] = gpu.PIPELINE
-PASSES = {each.name: each for each in GPU_PIPELINE + CPU_PIPELINE}
+
+
+def _gpu_pipeline() -> tuple[type[KernelPass], ...]:
+    from lanewise.passes import gpu  # Most processes never need it.
+
+    return gpu.PIPELINE
+
+
+def by_name() -> dict[str, type[KernelPass]]:
+    """The passes of both pipelines."""
+    return {each.name: each for each in _gpu_pipeline() + CPU_PIPELINE}
 
 
 def _pipeline(target: Target) -> tuple[type[KernelPass], ...]:
-    return GPU_PIPELINE if target.is_gpu else CPU_PIPELINE
+    return _gpu_pipeline() if target.is_gpu else CPU_PIPELINE
 
 
 def stages(target: Target) -> tuple[str, ...]:

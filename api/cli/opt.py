@@ -42,15 +42,15 @@ class _Driver(xDSLOptMain):
         self.available_frontends["mlir"] = self._read
 
     def register_all_passes(self) -> None:
-        for name in pipeline.PASSES:
-            self.register_pass(name, partial(pipeline.PASSES.__getitem__, name))
+        for name in pipeline.by_name():
+            self.register_pass(name, partial(pipeline.by_name().__getitem__, name))
 
     def register_all_targets(self) -> None:
         self.available_targets["mlir"] = self._write
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         arg_parser.prog, arg_parser.formatter_class = "lanewise opt", argparse.RawDescriptionHelpFormatter
-        passes = columns((name, summary_of_pass(name)) for name in pipeline.PASSES).replace("%", "%%")
+        passes = columns((name, summary_of_pass(name)) for name in pipeline.by_name()).replace("%", "%%")
         arg_parser.epilog = f"passes:\n{passes}\n\nexample:\n  {_EXAMPLE}"
         arg_parser.error = partial(usage_error, arg_parser.prog)  # type: ignore[method-assign]
         add, choose = arg_parser.add_argument, arg_parser.add_mutually_exclusive_group().add_argument
@@ -113,7 +113,7 @@ class _Driver(xDSLOptMain):
             raise InvalidValue(f"the pipeline for {kernel.target.name} has no stage {missing[0]!r}")
         if names.index(stage) > names.index(last):
             raise InvalidValue(f"the IR is at the stage {stage!r}, which comes after {last!r}")
-        return [pipeline.PASSES[name]() for name in names[names.index(stage) + 1 : names.index(last) + 1]]
+        return [pipeline.by_name()[name]() for name in names[names.index(stage) + 1 : names.index(last) + 1]]
 
     def _apply(self, rewrite: ModulePass, module: ModuleOp) -> None:
         """A pass counts on those before it, so out of its order it may fail in any way."""

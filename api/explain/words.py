@@ -32,7 +32,7 @@ def place(line: tuple[str, int] | None) -> str:
 
 def summary_of_pass(name: str) -> str:
     """The first line of its module's docstring."""
-    kind = importlib.import_module("lanewise.passes.pipeline").PASSES[name]
+    kind = importlib.import_module("lanewise.passes.pipeline").by_name()[name]
     return (importlib.import_module(kind.__module__).__doc__ or "").partition("\n")[0]
 
 

@@ -6,6 +6,7 @@ variable knows its range, so expressions simplify as they are built.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from abc import ABCMeta
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.attributes import Expressions, IndicesAttr
-from lanewise.ir.dialect.creation import initialize, unverified
+from lanewise.ir.dialect.shortcuts import initialize, unverified
 from lanewise.ir.index import Index, Lane, Var
 
 OpClass = TypeVar("OpClass", bound="type[Op]")
@@ -75,20 +76,22 @@ def definition(kind: OpClass) -> OpClass:
     codecs = {name: member.codec for name, member in members.items() if hasattr(member, "codec")}
     irdl_op_definition(kind)
     kind.CODECS = codecs
+    kind._resolved_for = None
     kind._variables = () if kind.new_variables is Op.new_variables else None  # None until `bind`.
-    for position, (name, operand) in enumerate(kind.get_irdl_definition().operands):
-        if isinstance(operand, VariadicDef):
-            break
-        setattr(kind, name, property(_operand_reader(position)))
+    described = kind.get_irdl_definition()
+    for field, declared in (("_operands", described.operands), ("results", described.results)):
+        single = itertools.takewhile(lambda each: not isinstance(each[1], VariadicDef), declared)
+        for position, (name, _) in enumerate(single):
+            setattr(kind, name, property(_value_reader(field, position)))
     kind.INDEX_PROPERTIES = tuple(name for name, codec in codecs.items() if isinstance(codec, str))
     for name, codec in codecs.items():
         setattr(kind, name, property(_reader(name, codec)))
     return kind
 
 
-def _operand_reader(position: int) -> Callable[[Op], SSAValue]:
+def _value_reader(field: str, position: int) -> Callable[[Op], SSAValue]:
     """xDSL's accessor finds the position anew at each read."""
-    return lambda op: op._operands[position]
+    return lambda op: tuple.__getitem__(getattr(op, field), position)
 
 
 def _reader(name: str, codec: _Codec | str) -> Callable[[Op], Any]:
@@ -134,7 +137,8 @@ class Op(IRDLOperation, metaclass=_Nominal):
         for name, group in indices.items():
             properties[name] = unverified(IndicesAttr, Expressions(group, symbols)) if group else _NO_INDICES
         initialize(self, (*inputs, *map(_VALUE, symbols)), result_types, properties, body)
-        self._resolved = self._operands, indices
+        self._resolved_for: Any = self._operands
+        self._resolved: dict[str, Any] = indices
 
     def remade(
         self, inputs: Sequence[SSAValue], substitute: Callable[[Index], Index], body: Block | None = None
@@ -158,14 +162,13 @@ class Op(IRDLOperation, metaclass=_Nominal):
                 self.properties.pop(name, None)
             else:
                 self.properties[name] = attribute
-        self._resolved = self._operands, {}
+        self._resolved_for = None
 
     def _cache(self) -> dict[str, Any]:
         """What is derived from the operands, for as long as they stay the same."""
-        operands, cache = getattr(self, "_resolved", (None, {}))
-        if operands is not self._operands:
-            self._resolved = _, cache = self._operands, {}
-        return cache
+        if self._resolved_for is not self._operands:
+            self._resolved_for, self._resolved = self._operands, {}
+        return self._resolved
 
     def _indices(self, name: str) -> tuple[Index, ...]:
         cache = self._cache()

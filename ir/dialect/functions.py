@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAt
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from lanewise.ir.dialect import types
-from lanewise.ir.dialect.creation import create
+from lanewise.ir.dialect.shortcuts import create
 from lanewise.ir.dialect.values import ApplyOp
 
 CASTS = ("extsi", "extui", "trunci", "extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui", "bitcast")

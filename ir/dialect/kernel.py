@@ -21,6 +21,7 @@ from lanewise.ir.dialect.data_indices import CheckOp
 from lanewise.ir.dialect.declarations import AllocOp, ArgumentOp, ResultOp, ScalarOp, SizeOp
 from lanewise.ir.dialect.function_types import type_error
 from lanewise.ir.dialect.functions import extracted_lane, function_of, shuffle_mask
+from lanewise.ir.dialect.shortcuts import ops_inside
 from lanewise.ir.dialect.syntax.literals import (
     accept,
     expect,
@@ -97,7 +98,7 @@ class KernelOp(Op):
             elif isinstance(op, ArgumentOp | ResultOp):
                 slots.append(op.array)
         messages = tuple(op.message for op in self.body.ops if isinstance(op, RequireOp))
-        failures = dict.fromkeys(op.failure for op in self.body.walk() if isinstance(op, CheckOp))
+        failures = dict.fromkeys(op.failure for op in ops_inside(self) if isinstance(op, CheckOp))
         return Signature(self.label, tuple(slots), messages, tuple(failures))
 
     def verify_(self) -> None:

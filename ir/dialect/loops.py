@@ -27,6 +27,7 @@ from lanewise.ir.dialect.base import (
     text_def,
 )
 from lanewise.ir.dialect.function_types import IDENTITIES, type_error
+from lanewise.ir.dialect.shortcuts import new_block
 from lanewise.ir.dialect.syntax.literals import (
     accept,
     expect,
@@ -56,7 +57,7 @@ from lanewise.ir.plan import AxisPlan
 
 
 def new_body(variables: int, carried: Sequence[SSAValue] = ()) -> Block:
-    return Block(arg_types=[*[types.INDEX] * variables, *(value.type for value in carried)])
+    return new_block([types.INDEX] * variables + [value.type for value in carried])
 
 
 @definition

@@ -45,6 +45,7 @@ from lanewise.ir.dialect.loops import (
     TileOp,
     YieldOp,
 )
+from lanewise.ir.dialect.shortcuts import ops_of
 from lanewise.ir.dialect.traits import is_statement
 from lanewise.ir.dialect.values import ApplyOp, AssembleOp, IndexOp, TestOp
 
@@ -80,7 +81,8 @@ def is_nest(op: Operation) -> bool:
 def has_effects(op: Operation) -> bool:
     """Whether the op must stay even if nothing uses its results."""
     if op.regions:
-        return any(has_effects(inner) for inner in op.regions[0].block.ops if not isinstance(inner, YieldOp))
+        # From the end, where the stores are.
+        return any(has_effects(inner) for inner in reversed(ops_of(op.regions[0].block)) if type(inner) is not YieldOp)
     return not op.results or isinstance(op, SizeOp | ScalarOp | ArgumentOp | ResultOp)
 
 

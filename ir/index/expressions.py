@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 LARGEST = 2**62
@@ -127,9 +127,7 @@ class Index:
     def of(value: IndexLike) -> Index:
         if isinstance(value, Index):
             return value
-        if isinstance(value, Var):
-            return value.index
-        return Index({}, operator.index(value))
+        return value.index if isinstance(value, Var) else _number(operator.index(value))
 
     @property
     def static(self) -> int | None:
@@ -229,7 +227,9 @@ class Index:
     __radd__ = __add__
 
     def __sub__(self, other: IndexLike) -> Index:
-        return self + -other if isinstance(other, int) else combine(((self, 1), (Index.of(other), -1)))
+        if isinstance(other, int):
+            return Index(self.terms, self.constant - other) if other else self
+        return combine(((self, 1), (Index.of(other), -1)))
 
     def __rsub__(self, other: int) -> Index:
         return -self + other
@@ -257,6 +257,11 @@ class Index:
 
 IndexLike = Index | Var | int
 ZERO, ONE = Index({}, 0), Index({}, 1)
+
+
+@lru_cache(1024)
+def _number(value: int) -> Index:
+    return Index({}, value)
 
 
 def combine(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:

@@ -12,8 +12,8 @@ from xdsl.rewriter import InsertPoint
 
 from lanewise.ir.builder import erase_unused
 from lanewise.ir.dialect import ops
-from lanewise.ir.dialect.creation import AnyOp
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
+from lanewise.ir.dialect.shortcuts import AnyOp
 from lanewise.passes.core.editing import Editor
 from lanewise.passes.core.rebuild import Rebuilder
 

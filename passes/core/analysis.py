@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.function_types import IDENTITIES
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
+from lanewise.ir.dialect.shortcuts import ops_of
 from lanewise.ir.dialect.traits import is_uniform
 from lanewise.ir.index import Index, Var
 from lanewise.passes.core.rebuild import walk
@@ -63,7 +64,7 @@ def stride(offset: Index, variable: Var) -> int:
 
 def within(op: Operation, kind: Any = Operation) -> Iterator[Any]:
     """As `walk`, with `op` itself."""
-    if isinstance(op, kind):
+    if kind is Operation or isinstance(op, kind):
         yield op
     if op.regions:
         yield from walk(op, kind)
@@ -124,7 +125,7 @@ def unrolled_size(op: Operation) -> int:
         copies = op.size
     elif isinstance(op, ops.ForOp) and op.unroll:
         copies = (op.stop - op.start).static or 1
-    return copies * sum(map(unrolled_size, op.regions[0].block.ops))
+    return copies * sum(map(unrolled_size, ops_of(op.regions[0].block)))
 
 
 def dependence(kernel: ops.KernelOp) -> dict[SSAValue, frozenset[Var]]:
@@ -133,7 +134,7 @@ def dependence(kernel: ops.KernelOp) -> dict[SSAValue, frozenset[Var]]:
     none: frozenset[Var] = frozenset()
 
     def visit(parent: Operation) -> None:
-        for op in parent.regions[0].block.ops:
+        for op in ops_of(parent.regions[0].block):
             if isinstance(op, ops.RangeOp):
                 found.update(dict.fromkeys(op.body.args, none))
             if op.regions:

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from lanewise.ir.builder import Builder, erase_unused
 from lanewise.ir.dialect import ops
-from lanewise.ir.dialect.creation import AnyOp
+from lanewise.ir.dialect.shortcuts import AnyOp
 
 
 class Editor(Builder):

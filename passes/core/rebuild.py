@@ -16,6 +16,7 @@ from xdsl.passes import ModulePass
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_of, shuffle_mask, table_of
+from lanewise.ir.dialect.shortcuts import ops_inside, ops_of
 from lanewise.ir.index import Index, Var
 from lanewise.ir.index.expressions import Memo
 
@@ -28,18 +29,8 @@ def walk(op: Operation, kind: type[Kind]) -> Iterator[Kind]: ...
 def walk(op: Operation, kind: UnionType = ...) -> Iterator[Any]: ...
 def walk(op: Operation, kind: Any = Operation) -> Iterator[Any]:
     """The ops of a kind inside `op`, in program order."""
-    # Nested generators would pass each op up through every loop around it.
-    pending = [op.regions[0].block.first_op]
-    while pending:
-        inner = pending.pop()
-        while inner is not None:
-            following = inner.next_op
-            if kind is Operation or isinstance(inner, kind):
-                yield inner
-            if inner.regions:
-                pending.append(following)
-                following = inner.regions[0].block.first_op
-            inner = following
+    found = ops_inside(op)
+    return iter(found if kind is Operation else [inner for inner in found if isinstance(inner, kind)])
 
 
 class Rebuilder:
@@ -74,7 +65,7 @@ class Rebuilder:
         return [self.values[old] for old in olds]
 
     def visit_body(self, block: Block) -> Values:
-        for op in block.ops:
+        for op in ops_of(block):
             if isinstance(op, ops.YieldOp):
                 return self.all_values(op.inputs)
             self.visit(op)

@@ -15,6 +15,7 @@ from xdsl.ir import Block, SSAValue
 
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
+from lanewise.ir.dialect.shortcuts import ops_of
 from lanewise.ir.index import Index, Var
 from lanewise.passes.core.analysis import unrolled_size
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
@@ -51,7 +52,7 @@ class _Unroller(Rebuilder):
     def _jam(self, block: Block, copies: Sequence[_Copy]) -> list[list[SSAValue]]:
         """Builds the block once for each copy, and returns what each yields."""
         last = block.last_op
-        body = (op for op in block.ops if not isinstance(op, ops.YieldOp))
+        body = (op for op in ops_of(block) if not isinstance(op, ops.YieldOp))
         for nested, group in itertools.groupby(body, lambda op: bool(op.regions)):
             run = list(group)
             if nested:
@@ -62,7 +63,7 @@ class _Unroller(Rebuilder):
                 for op, copy in itertools.product(run, copies[start : start + _WOVEN]):
                     self.values, self.indices = copy.values, copy.indices
                     self.visit(op)
-        yielded = last.arguments if isinstance(last, ops.YieldOp) else ()
+        yielded = last.inputs if isinstance(last, ops.YieldOp) else ()
         return [[copy.values[value] for value in yielded] for copy in copies]
 
     def _nested(self, op: Any, copies: Sequence[_Copy]) -> None:
@@ -115,21 +116,24 @@ class _Unroller(Rebuilder):
         return [list(results[start : start + width]) for start in range(0, len(results), width)]
 
     def _loop(self, op: ops.ForOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:
-        bounds = [tuple(index.substitute(copy.indices, self.memo) for index in op.bounds) for copy in copies]
+        olds = op.bounds
+        bounds = [tuple(old.substitute(copy.indices, self.memo) for old in olds) for copy in copies]
         if len(set(bounds)) > 1:
             return [self._loop(op, [copy])[0] for copy in copies]
         (start, stop), width = bounds[0], len(op.results)
+        variable, arguments = op.variables[0], op.body.args[1:]
 
         def per_copy(values: Values) -> list[list[SSAValue]]:
             return [list(values[at * width : (at + 1) * width]) for at in range(len(copies))]
 
         def body(index: Index, carried: Values) -> Values:
             for copy, values in zip(copies, per_copy(carried)):
-                copy.indices[op.variables[0]] = index
-                copy.values.update(zip(op.body.args[1:], values))
+                copy.indices[variable] = index
+                copy.values.update(zip(arguments, values))
             return [value for values in self._jam(op.body, copies) for value in values]
 
-        carried: Values = [copy.values[value] for copy in copies for value in op.initial]
+        initial = op.inputs
+        carried: Values = [copy.values[value] for copy in copies for value in initial]
         trips = (stop - start).static
         if not op.unroll or trips is None:
             return per_copy(self.b.iterate(op.label, start, stop, body, carried))

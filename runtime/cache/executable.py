@@ -176,9 +176,9 @@ def _compile(module: ModuleOp, target: Target, schedule: Schedule | None) -> byt
 
 def _sizes_that_packing_reads(module: ModuleOp) -> set[Var]:
     """Packed weights then serve every batch size."""
-    from lanewise.ir.dialect.ops import OnceOp, SizeOp
+    from lanewise.ir.dialect.ops import OnceOp, SizeOp, kernel_of
 
-    pending: list[Any] = [inner for op in module.walk() if isinstance(op, OnceOp) for inner in op.walk()]
+    pending: list[Any] = [inner for op in kernel_of(module).body.ops if isinstance(op, OnceOp) for inner in op.walk()]
     seen = set(pending)
     while pending:
         for operand in pending.pop().operands:

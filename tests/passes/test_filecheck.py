@@ -38,7 +38,7 @@ def setting(text, name, default=None):
 def after_pass(name, text):
     module, steps = from_text(text), setting(text, "SCHEDULE")
     kernel_of(module).update(target=targets.resolve(setting(text, "TARGET", "skylake-avx512")))
-    kind = pipeline.PASSES[name]
+    kind = pipeline.by_name()[name]
     (kind(steps) if steps else kind()).apply(Context(), module)
     return to_text(module)
 

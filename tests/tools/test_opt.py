@@ -117,9 +117,9 @@ def test_malformed_ir_is_pointed_at_and_nothing_is_written(cli, text):
 
 @pytest.mark.parametrize("stage", [None, "vectorize"])
 def test_a_pass_out_of_its_order_works_or_says_so(cli, stage):
-    from lanewise.passes.pipeline import PASSES
+    from lanewise.passes.pipeline import by_name
 
     text = compile_primitive("softmax").ir(stage)
-    for name in PASSES:
+    for name in by_name():
         done = cli(f"opt -p {name}", text)
         assert done.status == 0 or f"{name} fails on this IR" in done.err
