@@ -220,6 +220,12 @@ class Builder:
     def load(self, buffer: SSAValue, offset: Index, value_type: Attribute, guards: Sequence[Index] = ()) -> SSAValue:
         return self._fetch(buffer, offset, guards, value_type, partial(ops.LoadOp, buffer, offset, value_type))
 
+    def gather(
+        self, buffer: SSAValue, offset: Index, offsets: SSAValue, value_type: Attribute, guards: Sequence[Index] = ()
+    ) -> SSAValue:
+        make = partial(ops.GatherOp, buffer, offset, offsets, value_type)
+        return self._fetch(buffer, (offset, offsets), guards, value_type, make)
+
     def write(self, buffer: SSAValue, indices: Sequence[Index], value: SSAValue, guards: Sequence[Index] = ()) -> None:
         self._put(buffer, guards, partial(ops.WriteOp, buffer, indices, value))
 

@@ -36,6 +36,7 @@ from lanewise.ir.instructions import INSTRUCTIONS
 from lanewise.ir.numpy_types import DTYPES
 from lanewise.ir.target import Target
 from lanewise.passes.math.expansions.narrow import is_native
+from lanewise.passes.memory.lookups.clamps import can_exceed
 
 
 def _pairs(text: str) -> dict[str, str]:
@@ -204,9 +205,10 @@ class Emitter:
         return self.indices.resized(self.indices.scalar(index), bits)
 
     def emit_clamp(self, op: ops.ClampOp) -> LlvmValue:
-        indices = self.indices
-        value = indices.intrinsic("smin", indices.resized(self.values[op.value], 64), indices.scalar(op.last))
-        return indices.intrinsic("smax", value, indices.scalar(op.first))
+        indices, (below, above) = self.indices, can_exceed(op)
+        value = indices.resized(self.values[op.value], 64)
+        value = indices.intrinsic("smin", value, indices.scalar(op.variables[0].last)) if above else value
+        return indices.intrinsic("smax", value, indices.scalar(op.first)) if below else value
 
     def emit_test(self, op: ops.TestOp) -> LlvmValue:
         lanes = types.lanes(op.result.type)

@@ -82,6 +82,41 @@ def simplified(guards: Iterable[Index]) -> tuple[Index, ...]:
     return tuple(tightest.values())
 
 
+def decided(index: Index, wins: Callable[[Index, Index, Index], bool]) -> Index:
+    """`index` with one side in place of each minimum and maximum, inner ones first, for which a side `wins`.
+
+    That takes the side, the other side, and the guard under which the first is the result.
+    """
+    if not any(type(atom) is Compound for atom in index.terms):
+        return index
+    parts = []
+    for atom, factor in index.terms.items():
+        part = atom.index
+        if isinstance(atom, Compound):
+            left, right = decided(atom.left, wins), decided(atom.right, wins)
+            sign = {"max": 1, "min": -1}.get(atom.kind)
+            pairs = ((left, right), (right, left)) if sign else ()
+            winner = next((side for side, other in pairs if wins(side, other, (side - other) * (sign or 0))), None)
+            if winner is not None:
+                part = winner
+            elif left is not atom.left or right is not atom.right:
+                part = BUILD[atom.kind](left, right)
+        parts.append((part, factor))
+    return combine(parts, index.constant)
+
+
+def unclamped(index: Index, variable: Var) -> tuple[Index, list[Index]]:
+    """`index` away from the borders at which a minimum or a maximum holds `variable` back, and the guards of that."""
+    guards = []
+
+    def moves(side: Index, other: Index, guard: Index) -> bool:
+        if wins := variable in side.variables and variable not in other.variables:
+            guards.append(guard)
+        return wins
+
+    return decided(index, moves), guards
+
+
 def _bound(value: Index, variable: Var, upper: bool) -> Index:
     if variable not in value.variables:
         return value

@@ -100,3 +100,27 @@ def fix_up(kept: np.ndarray, x: np.ndarray, table: np.ndarray) -> np.ndarray:
 def lookup(low: np.ndarray, index: np.ndarray, high: np.ndarray) -> np.ndarray:
     low, index, high = np.broadcast_arrays(low, index, high)
     return np.take_along_axis(np.concatenate([low, high], -1), index & (2 * index.shape[-1] - 1), -1)
+
+
+def permute(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+    return lookup(table, index, table)
+
+
+def _bytes(*vectors: np.ndarray) -> list[np.ndarray]:
+    return [np.ascontiguousarray(words).view(np.uint8) for words in np.broadcast_arrays(*vectors)]
+
+
+def lookup_bytes(low: np.ndarray, index: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(lookup(*_bytes(low, index, high))).view(np.int32)
+
+
+def lookup_64_bytes(*operands: np.ndarray) -> np.ndarray:
+    *table, index = _bytes(*operands)
+    picked = np.take_along_axis(np.concatenate(table, -1), index & 63, -1)
+    return np.ascontiguousarray(picked * (index < 64)).view(np.int32)
+
+
+def shuffle_bytes(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+    table, index = _bytes(table, index)
+    picked = np.take_along_axis(table, (index & 15) + (np.arange(index.shape[-1]) & -16), -1)
+    return np.ascontiguousarray(picked * (index < 128)).view(np.int32)

@@ -32,6 +32,14 @@ class Effect(Enum):
     SCALE = auto()  # (x, n): x * 2**floor(n).
     FIX_UP = auto()  # (result, x, table): replaces the result according to the class of x.
     LOOKUP = auto()  # (low, index, high): an entry of a table that fills two vectors.
+    PERMUTE = auto()  # (table, index): an entry of a table that fills one.
+    LOOKUP_BYTES = auto()  # (low, index, high): as LOOKUP, for each byte.
+    LOOKUP_64_BYTES = auto()  # (four vectors, index): for each byte, one of theirs, or zero past their end.
+    SHUFFLE_BYTES = auto()  # (table, index): for each byte, one of the same 16, or zero if its index is negative.
+
+
+# These take their result from other lanes.
+CROSSING = (Effect.LOOKUP, Effect.PERMUTE, Effect.LOOKUP_BYTES, Effect.LOOKUP_64_BYTES, Effect.SHUFFLE_BYTES)
 
 
 class Form(NamedTuple):
@@ -127,6 +135,21 @@ _ROWS = (
     }),
     Instruction("x86.permute2", Effect.LOOKUP, "float i32 float float", meanings.lookup, {
         16: Form("avx512f", "x86.avx512.vpermi2var.ps.512"),
+    }),
+    Instruction("x86.permps", Effect.PERMUTE, "float i32 float", meanings.permute, {
+        8: Form("avx2", "x86.avx2.permps"),
+        16: Form("avx512f", "x86.avx512.permvar.sf.512"),
+    }),
+    Instruction("x86.permute2b", Effect.LOOKUP_BYTES, "i8 i8 i8 i8", meanings.lookup_bytes, {
+        16: Form("avx512vbmi", "x86.avx512.vpermi2var.qi.512"),
+    }),
+    Instruction("x86.pshufb", Effect.SHUFFLE_BYTES, "i8 i8 i8", meanings.shuffle_bytes, {
+        4: Form("ssse3", "x86.ssse3.pshuf.b.128"),
+        8: Form("avx2", "x86.avx2.pshuf.b"),
+        16: Form("avx512bw", "x86.avx512.pshuf.b.512"),
+    }),
+    Instruction("arm.tbl", Effect.LOOKUP_64_BYTES, "i8 i8 i8 i8 i8 i8", meanings.lookup_64_bytes, {
+        4: Form("aarch64", "aarch64.neon.tbl4.v16i8"),
     }),
     Instruction("arm.usdot", Effect.DOT_U8S8, "i32 i8 i8 i32", meanings.dot_u8s8, {
         4: Form("aarch64 i8mm", "aarch64.neon.usdot.v4i32.v16i8"),

@@ -14,6 +14,7 @@ from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.dialect.shortcuts import ops_of
 from lanewise.ir.dialect.traits import is_uniform
 from lanewise.ir.index import Index, Var
+from lanewise.ir.index.bounds import unclamped
 from lanewise.passes.core.rebuild import walk
 
 # What estimates assume of a value that only the call will give.
@@ -54,7 +55,8 @@ def extent_of(variable: Var) -> Index:
 
 
 def stride(offset: Index, variable: Var) -> int:
-    """The usual change of `offset` from one iteration to the next, leaving aside jumps between blocks."""
+    """The usual change of `offset` from one iteration to the next, leaving aside borders and jumps between blocks."""
+    offset, _ = unclamped(offset, variable)
     step = offset.step(variable)
     if step is not None:
         return nominal(step)
@@ -92,16 +94,30 @@ def memory_of(buffer: SSAValue) -> Hashable:
 
 
 def written_in(op: Operation) -> set[SSAValue]:
-    return {access.buffer for access in within(op, ops.WriteOp | ops.StoreOp)}
+    return {access.buffer for access in within(op, ops.AccessOp) if not access.results}
 
 
 def read_in(op: Operation) -> set[SSAValue]:
-    return {access.buffer for access in within(op, ops.ReadOp | ops.LoadOp)}
+    return {access.buffer for access in within(op, ops.AccessOp) if access.results}
 
 
-def follows_data(op: ops.AccessOp) -> bool:
+def clamps_in(op: ops.AccessOp | ops.TestOp) -> list[ops.ClampOp]:
+    """Those that give its indices from data, where these change within the statement."""
+    return [symbol.owner for symbol in op.symbols if isinstance(symbol.owner, ops.ClampOp) and not is_uniform(symbol)]
+
+
+def follows_data(op: ops.AccessOp | ops.TestOp) -> bool:
     """Whether its place comes from values that change within the statement, and so has no stride along their axes."""
-    return any(isinstance(symbol.owner, ops.ClampOp) and not is_uniform(symbol) for symbol in op.symbols)
+    return bool(clamps_in(op))
+
+
+def only_places_loads(op: ops.ClampOp) -> bool:
+    """Whether its variable is in no guard or value, only in the offsets of loads. Only then may it differ by lane."""
+    users = (use.operation for use in op.result.uses)
+    return all(
+        isinstance(user, ops.LoadOp) and not any(op.variables[0] in guard.variables for guard in user.guards)
+        for user in users
+    )
 
 
 def bounding_axes(op: Operation) -> set[Var]:
@@ -110,11 +126,11 @@ def bounding_axes(op: Operation) -> set[Var]:
     return {variable for extent in extents for variable in extent.variables if not is_size(variable)}
 
 
-def lookup_axes(kernel: ops.KernelOp) -> set[Var]:
-    """The axes along which some index from data changes."""
-    clamps = list(walk(kernel, ops.ClampOp))
+def rigid_axes(kernel: ops.KernelOp) -> set[Var]:
+    """The axes that cannot run in lockstep: an extent follows them, or a guard does through an index from data."""
+    clamps = [op for op in walk(kernel, ops.ClampOp) if not only_places_loads(op)]
     axes_of = dependence(kernel) if clamps else {}
-    return {axis for op in clamps for axis in axes_of[op.result]}
+    return bounding_axes(kernel).union(*(axes_of[op.result] for op in clamps))
 
 
 def unrolled_size(op: Operation) -> int:
@@ -213,7 +229,7 @@ def guarded_term(op: ops.ReduceOp) -> tuple[tuple[Index, ...], SSAValue]:
 def _guards_of(condition: SSAValue) -> list[Index]:
     """The guards that together say the same as a condition, or none if it depends on data."""
     if isinstance(condition.owner, ops.TestOp):
-        return list(condition.owner.guards)
+        return [] if follows_data(condition.owner) else list(condition.owner.guards)
     sides = [_guards_of(side) for side in operands_if(condition, "andi")]
     return [guard for side in sides for guard in side] if all(sides) else []
 

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, Var
-from lanewise.passes.core.analysis import enclosing_axes
+from lanewise.passes.core.analysis import clamps_in, enclosing_axes
 from lanewise.passes.core.rebuild import Rebuilder
 
 
@@ -31,6 +31,7 @@ class EdgeGuarding(Rebuilder):
         if not self.edges:
             return {}
         used = {variable for index in op.position for variable in index.variables}
+        used.update(variable for clamp in clamps_in(op) for bound in clamp.expressions for variable in bound.variables)
         if not op.results:
             assert isinstance(op.buffer.owner, ops.Op)
             used.update(self.edges.keys() - enclosing_axes(op.buffer.owner))

@@ -13,7 +13,17 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.function_types import PARTIAL
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.index import Index, Var, maximum
-from lanewise.passes.core.analysis import enclosing_axes, extent_of, guarded_term, nominal, slice_of, volume, within
+from lanewise.passes.core.analysis import (
+    clamps_in,
+    enclosing_axes,
+    extent_of,
+    follows_data,
+    guarded_term,
+    nominal,
+    slice_of,
+    volume,
+    within,
+)
 from lanewise.passes.core.staging import can_stage, statement_of
 from lanewise.passes.memory.vectors.extent import dense_bytes
 
@@ -68,18 +78,17 @@ def reuse_of(op: Operation, axes: frozenset[Var]) -> int:
 def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[ReductionOperand]:
     source: dict[SSAValue, SSAValue] = {}
     for op in reduction.body.ops:
-        if isinstance(op, ops.LoadOp):
+        if isinstance(op, ops.LoadOp) and not follows_data(op):
             source[op.result] = op.buffer
-        elif function_of(op) and op.results[0].type != i1:
-            loaded = [value for value in op.operands if not _is_fixed(value)]
+        elif _is_function(op, axes_of):
+            loaded = [value for value in _arguments(op) if not _is_fixed(value)]
             buffers = {source.get(value) for value in loaded}
             buffer = buffers.pop() if len(buffers) == 1 else None
             if buffer and all(axes_of[value] == axes_of[op.results[0]] for value in loaded):
                 source[op.results[0]] = buffer
     operands = []
     for value, buffer in source.items():
-        users = [use.operation for use in value.uses]
-        if all(user.results and user.results[0] in source for user in users):
+        if all(user.results and user.results[0] in source for user in _users(value)):
             continue
         assert isinstance(value.owner, Operation)
         reuse = reuse_of(value.owner, axes_of[value])
@@ -96,6 +105,22 @@ def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[ReductionO
             ReductionOperand(buffer, value, axes_of[value], tuple(slice_of(value, reduction)), reuse, places)
         )
     return operands
+
+
+def _is_function(op: Operation, axes_of: Dependence) -> bool:
+    """A lookup counts as a function of its indices, where its uses repay a copy that may be wider than they are."""
+    if isinstance(op, ops.LoadOp):
+        return reuse_of(op, axes_of[op.result]) >= WORTH_COPYING
+    return bool(function_of(op)) and op.results[0].type != i1
+
+
+def _arguments(op: Operation) -> list[SSAValue]:
+    return [clamp.value for clamp in clamps_in(op)] if isinstance(op, ops.LoadOp) else list(op.operands)
+
+
+def _users(value: SSAValue) -> list[Operation]:
+    direct = (use.operation for use in value.uses)
+    return [user for op in direct for user in (_users(op.result) if isinstance(op, ops.ClampOp) else [op])]
 
 
 def packable_by_blocks(loop: ops.LoopOp, axes_of: Dependence) -> list[tuple[ops.ReduceOp, ReductionOperand]]:

@@ -133,6 +133,10 @@ class Rebuilder:
     def visit_load(self, op: ops.LoadOp) -> SSAValue:
         return self.b.load(self.values[op.buffer], self.index(op.offset), op.result.type, self.guards(op))
 
+    def visit_gather(self, op: ops.GatherOp) -> SSAValue:
+        buffer, offsets = self.all_values((op.buffer, op.offsets))
+        return self.b.gather(buffer, self.index(op.offset), offsets, op.result.type, self.guards(op))
+
     def visit_store(self, op: ops.StoreOp) -> None:
         self.b.store(
             self.values[op.buffer], self.index(op.offset), self.values[op.value], self.guards(op), op.streaming

@@ -39,8 +39,8 @@ def _pays(group: fuse.Group, target: Target) -> bool:
 def _refuse_what_needs_the_host(kernel: ops.KernelOp) -> None:
     """The host would have to read device memory between launches, or launch in a loop."""
     for op in kernel.body.ops:
-        if isinstance(op, ops.RangeOp | ops.CheckOp | ops.ClampOp):
-            what = "lw.range, a scatter or a scan" if isinstance(op, ops.RangeOp) else "a checked or scalar index"
+        if isinstance(op, ops.RangeOp | ops.CheckOp):
+            what = "lw.range, a scatter or a scan" if isinstance(op, ops.RangeOp) else "a checked index"
             raise InvalidValue(
                 f"{kernel.label} has {what}, which only CPU targets run, not {kernel.target.name}; "
                 "there, loop in Python around the call, and index with arrays that np.clip keeps in range"

@@ -15,7 +15,9 @@ from lanewise.ir.index import ONE, ZERO, Index
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes.core.analysis import is_private
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
-from lanewise.passes.gpu.statements import Scratch, used_by
+from lanewise.passes.gpu.statements import Scratch, storable, used_by
+
+_PLACED = ops.AccessOp | ops.IndexOp | ops.TestOp
 
 
 class Isolator(Rebuilder):
@@ -23,6 +25,7 @@ class Isolator(Rebuilder):
         for op in walk(self.kernel):
             self._check(op)
         self.saved: dict[SSAValue, Scratch] = {}
+        self.clamps: set[ops.ClampOp] = set()  # Of values on the device.
         on_device: set[SSAValue] = set()
         bare: list[Operation] = []
         for op in self.kernel.body.ops:
@@ -33,6 +36,8 @@ class Isolator(Rebuilder):
             elif op.regions or isinstance(op, ops.AccessOp) or not on_device.isdisjoint(op.operands):
                 if isinstance(op, ops.RequireOp):
                     raise self._refusal(op, "a lw.require that reads an array")
+                if isinstance(op, ops.ClampOp) and not all(isinstance(u.operation, _PLACED) for u in op.result.uses):
+                    raise self._refusal(op, "an extent that comes from an array's element")
                 bare.append(op)
                 on_device.update(op.results)
             else:
@@ -73,12 +78,9 @@ class Isolator(Rebuilder):
         if not bare:
             return
         members = {inner for op in bare for inner in op.walk()}
-        escaping: dict[SSAValue, Scratch] = {
-            result: Scratch(self.b, "saved", result.type, ONE)
-            for op in bare
-            for result in op.results
-            if any(use.operation not in members for use in result.uses)
-        }
+        results = (result for op in bare for result in op.results)
+        used = [result for result in results if any(use.operation not in members for use in result.uses)]
+        escaping = {value: Scratch(self.b, "saved", value.type, ONE) for value in dict.fromkeys(map(storable, used))}
 
         def body(_: list[Index]) -> None:
             self._restore(bare)
@@ -90,12 +92,16 @@ class Isolator(Rebuilder):
         self.b.location = bare[0].location
         self.b.loop([AxisPlan("once")], [ONE], body)
         self.saved |= escaping
+        self.clamps.update(op for op in bare if isinstance(op, ops.ClampOp))
 
     def _restore(self, users: Sequence[Operation]) -> None:
         for user in users:
             for value in used_by(user):
                 if value in self.saved:
                     self.values[value] = self.saved[value].load(ZERO)
+                elif isinstance(value.owner, ops.ClampOp) and value.owner in self.clamps:
+                    self._restore([value.owner])
+                    self.visit(value.owner)
 
 
 @dataclass(frozen=True)

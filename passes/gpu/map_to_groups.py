@@ -29,6 +29,7 @@ class Mapper(Sharer):
         self._slot = self._column = self._is_own = ZERO
         self._private: dict[SSAValue, PrivateArray] = {}
         self._passed: dict[SSAValue, Scratch] = {}
+        self._clamps_passed: set[ops.ClampOp] = set()
 
     def guards(self, op: ops.AccessOp | ops.TestOp) -> tuple[Index, ...]:
         own = super().guards(op)
@@ -97,12 +98,16 @@ class Mapper(Sharer):
 
         self._on_items(self.slots, lambda slot: self._each_column(slot, body))
         self._passed |= kept
+        self._clamps_passed.update(op for op in run if isinstance(op, ops.ClampOp))
 
     def _receive(self, users: Sequence[Operation]) -> None:
         for value in dict.fromkeys(value for user in users for value in used_by(user)):
             if value in self._passed:
                 self.values[value] = self._passed[value].load(self._slot)
             elif isinstance(value.owner, arith.ConstantOp) and value.owner.parent_op() is self.statement.loop:
+                self.visit(value.owner)
+            elif isinstance(value.owner, ops.ClampOp) and value.owner in self._clamps_passed:
+                self._receive([value.owner])
                 self.visit(value.owner)
 
     def _each_column(self, slot: Index, body: Callable[[], object]) -> None:

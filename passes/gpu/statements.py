@@ -41,6 +41,11 @@ def used_by(op: Operation) -> Iterator[SSAValue]:
     return (operand for inner in op.walk() for operand in inner.operands)
 
 
+def storable(value: SSAValue) -> SSAValue:
+    """Memory holds no index. One from data travels as its integer, and is clamped again where it arrives."""
+    return value.owner.value if isinstance(value.owner, ops.ClampOp) else value
+
+
 def flatten(indices: Sequence[Index], extents: Sequence[Index]) -> Index:
     position = ZERO
     for index, extent in zip(indices, extents, strict=True):
@@ -97,7 +102,8 @@ class Statement:
     def passed_on(self, run: Sequence[Operation]) -> list[SSAValue]:
         """The values of a run that a band or a later run uses."""
         inside = {inner for op in run if op not in self.bands for inner in op.walk()}
-        return [value for op in run for value in op.results if any(use.operation not in inside for use in value.uses)]
+        used = (value for op in run for value in op.results if any(use.operation not in inside for use in value.uses))
+        return [value for value in dict.fromkeys(map(storable, used)) if value.owner in run]
 
     def sources(self, op: Operation, is_leaf: Callable[[Operation], bool]) -> list[Operation]:
         """The ops of the statement, outside `op`, that it needs, in order. What a leaf needs is left out."""

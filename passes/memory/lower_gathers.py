@@ -43,7 +43,7 @@ class LowerGathers(KernelPass):
 
 
 def _lower_in(block: Block, target: Target) -> None:
-    scattered = [op for op in block.ops if isinstance(op, ops.LoadOp | ops.StoreOp) and not is_contiguous(op)]
+    scattered = [op for op in block.ops if isinstance(op, ops.AccessOp) and not is_contiguous(op)]
     if scattered:
         lowering = _Lowering(Editor(scattered[0]), target)
         for op in scattered:
@@ -63,12 +63,14 @@ class _Lowering:
 
     def __init__(self, b: Editor, target: Target) -> None:
         self.b, self.target = b, target
-        self._scratch: dict[Attribute, SSAValue] = {}
+        self._scratch: dict[tuple[str, Attribute], SSAValue] = {}
 
     def lower(self, op: ops.AccessOp) -> SSAValue | None:
         b, lanes = self.b, types.lanes(op.value.type)
         b.move_to(op)
         if self._has_instruction(op):
+            if isinstance(op, ops.IndirectOp):
+                return self._move(op, _Place(op.offset, op.offsets, op.guards), op.value.type, op.value)
             uniform, pattern, mixed = split_by_lane(op.offset)
             offsets = b.index(pattern + mixed, types.vector(i32 if fits(pattern + mixed, 32) else i64, lanes))
             return self._move(op, _Place(uniform, offsets, op.guards), op.value.type, op.value)
@@ -90,14 +92,16 @@ class _Lowering:
         b, lanes = self.b, types.lanes(op.value.type)
         step, first = op.offset.step(lane(lanes)), at_lane(op.offset, 0)
         stride = b.index(step) if step is not None and step.terms else None
-        running = None
+        more = None
         for number in range(lanes):
-            # One register for a run-time stride, not one for each of its multiples.
-            if stride and number:
-                running = b.raw("addi", (running, stride), i64) if running else stride
+            if isinstance(op, ops.IndirectOp):
+                more = b.extract(op.offsets, number)
+            elif stride and number:
+                # One register for a run-time stride, not one for each of its multiples.
+                more = b.raw("addi", (more, stride), i64) if more else stride
             guards = simplified(at_lane(guard, number) for guard in op.guards)
             if NEVER not in guards:
-                yield number, _Place(first if stride else at_lane(op.offset, number), running, guards)
+                yield number, _Place(first if stride else at_lane(op.offset, number), more, guards)
 
     def _move(self, op: ops.AccessOp, place: _Place, value_type: Attribute, value: SSAValue | None) -> SSAValue | None:
         """Loads are not shared: the editor has not seen the stores between them."""
@@ -114,20 +118,34 @@ class _Lowering:
         return None
 
     def _in_a_loop(self, op: ops.AccessOp) -> SSAValue | None:
-        b, value_type, size = self.b, op.value.type, itemsize(op)
-        element, lanes = types.element(value_type), types.lanes(value_type)
-        if value_type not in self._scratch:
-            layout = ArrayType.dense(types.dtype_of(element), (lanes,))
-            self._scratch[value_type] = b.alloc(Array("lanes", layout, written=True))
-        scratch, whole = self._scratch[value_type], lane(lanes).index * size
+        b, value_type = self.b, op.value.type
+        values = self._scratch_for("lanes", value_type) if op.results else self._spilled("lanes", op.value)
+        offsets = self._spilled("offsets", op.offsets) if isinstance(op, ops.IndirectOp) else None
+
+        def own(scratch: SSAValue, number: Index) -> SSAValue:
+            element = types.STORAGE[ops.array_of(scratch).type.dtype]
+            return b.load(scratch, number * types.itemsize(element), element)
 
         def move(number: Index, _: Values) -> None:
-            place = _Place(at_lane(op.offset, number), None, simplified(at_lane(guard, number) for guard in op.guards))
-            stored = None if op.results else b.load(scratch, number * size, element)
-            if loaded := self._move(op, place, element, stored):
-                b.store(scratch, number * size, loaded)
+            guards = simplified(at_lane(guard, number) for guard in op.guards)
+            place = _Place(at_lane(op.offset, number), offsets and own(offsets, number), guards)
+            if loaded := self._move(op, place, types.element(value_type), None if op.results else own(values, number)):
+                b.store(values, number * itemsize(op), loaded)
 
-        if not op.results:
-            b.store(scratch, whole, op.value)
-        b.iterate("lane", 0, lanes, move)
-        return b.load(scratch, whole, value_type) if op.results else None
+        b.iterate("lane", 0, types.lanes(value_type), move)
+        return b.load(values, _whole(value_type), value_type) if op.results else None
+
+    def _spilled(self, name: str, value: SSAValue) -> SSAValue:
+        scratch = self._scratch_for(name, value.type)
+        self.b.store(scratch, _whole(value.type), value)
+        return scratch
+
+    def _scratch_for(self, name: str, value_type: Attribute) -> SSAValue:
+        if (name, value_type) not in self._scratch:
+            layout = ArrayType.dense(types.dtype_of(types.element(value_type)), (types.lanes(value_type),))
+            self._scratch[name, value_type] = self.b.alloc(Array(name, layout, written=True))
+        return self._scratch[name, value_type]
+
+
+def _whole(value_type: Attribute) -> Index:
+    return lane(types.lanes(value_type)).index * types.itemsize(value_type)

@@ -17,11 +17,10 @@ from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index, Var
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes.core.analysis import (
-    bounding_axes,
     constant_arrays,
     dependence,
     enclosing_axes,
-    lookup_axes,
+    rigid_axes,
     within,
     written_in,
 )
@@ -100,7 +99,7 @@ class _Steps:
     """Checks a user's steps, one at a time, and turns them into plans."""
 
     def __init__(self, kernel: ops.KernelOp, names: dict[Var, str]) -> None:
-        self.kernel, self.bounding = kernel, bounding_axes(kernel) | lookup_axes(kernel)
+        self.kernel, self.bounding = kernel, rigid_axes(kernel)
         self.band = {axis: op for op in _scheduled(kernel) for axis in op.variables}
         self.plans: Plans = {op: {axis: AxisPlan(names[axis]) for axis in op.variables} for op in _scheduled(kernel)}
         self.names = names = {axis: name for axis, name in names.items() if axis in self.band}
@@ -149,7 +148,9 @@ class _Steps:
         if count > most:
             raise InvalidValue(f"the limit is {most}")
         if axis in self.bounding and count > 1:
-            raise InvalidValue("its iterations hold loops of different lengths, so they cannot run in lockstep")
+            raise InvalidValue(
+                "its iterations hold loops of different lengths or guards on data, so they cannot run in lockstep"
+            )
         self._set(axis, **{field: count})
 
     def vectorize(self, name: str, lanes: int) -> None:

@@ -59,12 +59,8 @@ def _with_guard(op: ops.AccessOp, guard: Index) -> ops.AccessOp:
 
 
 def _is_inside(op: ops.AccessOp) -> bool:
-    """An index from data lies in its range only if that is not empty."""
-    clamps = (symbol.owner for symbol in op.symbols if isinstance(symbol.owner, ops.ClampOp))
-    if isinstance(op, ops.GatherOp) or not all(always(clamp.last - clamp.first) for clamp in clamps):
-        return False
     size = types.itemsize(op.result.type)
-    return lies_inside(dense_bytes(op.array.type), op.offset, size)
+    return isinstance(op, ops.LoadOp) and lies_inside(dense_bytes(op.array.type), op.offset, size)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Peels the iterations in which a guard can fail, so that the hot loop carries none.
 
 `for t < 7: x[16 * t + l] if 16 * t + l < 100` becomes `for t < 6: x[16 * t + l]`, then `x[96 + l] if l < 4`.
+A clamped border such as `x[max(i - 1, 0)]` is peeled likewise, so that the hot loop's lanes are contiguous.
 What guards remain become masks. Tiles shrink to the copies that still store something.
 """
 
@@ -8,10 +9,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.ir import SSAValue
+
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, Var, maximum, minimum
-from lanewise.ir.index.bounds import always, greatest, larger, least, smaller, solve
+from lanewise.ir.index.bounds import always, decided, greatest, larger, least, smaller, solve, unclamped
 from lanewise.passes.core.analysis import unrolled_size
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.memory.vectors.lanes import itemsize
@@ -49,6 +52,12 @@ def _pinned(start: Index, stop: Index, possible: range) -> tuple[Index, Index]:
     return Index.of(possible.start), minimum(maximum(stop - start, 0), 1) + possible.start
 
 
+def _unclamping(kernel: ops.KernelOp) -> dict[ops.Op, list[Index]]:
+    """For each load whose lanes pass through a minimum or a maximum, the guards under which these change nothing."""
+    loads = ((tile, load) for tile in walk(kernel, ops.TileOp) if tile.vector for load in walk(tile, ops.LoadOp))
+    return {load: guards for tile, load in loads if (guards := unclamped(load.offset, tile.variables[0])[1])}
+
+
 class _Peeler(Rebuilder):
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
@@ -56,6 +65,11 @@ class _Peeler(Rebuilder):
         self.borders, self.in_large_tail = 0, False
         # The copies of a tile share the loops inside it, so those must suit them all.
         self.lockstep = {op.variables[0] for op in walk(kernel, ops.TileOp)}
+        self.unclamping = _unclamping(kernel)
+
+    def visit_load(self, op: ops.LoadOp) -> SSAValue:
+        offset = decided(op.offset, lambda _, __, guard: guard in self.holding) if op in self.unclamping else op.offset
+        return self.b.load(self.values[op.buffer], self.index(offset), op.result.type, self.guards(op))
 
     def guards(self, op: ops.AccessOp | ops.TestOp) -> tuple[Index, ...]:
         remaining = self.all_indices(guard for guard in op.guards if guard not in self.holding)
@@ -75,7 +89,8 @@ class _Peeler(Rebuilder):
     def _interior(self, op: ops.ForOp) -> _Interior | None:
         axis = op.variables[0]
         start, stop = first, end = self.all_indices(op.bounds)
-        pending = dict.fromkeys(guard for user in walk(op, ops.AccessOp | ops.TestOp) for guard in user.guards)
+        users = walk(op, ops.AccessOp | ops.TestOp)
+        pending = dict.fromkeys(guard for user in users for guard in (*user.guards, *self.unclamping.get(user, ())))
         peeled, latest_start, earliest_stop = set(), first.lo, end.hi
         within = range(first.lo, end.hi)
         for guard in pending:
@@ -164,5 +179,6 @@ class MaskTails(KernelPass):
     name = "mask-tails"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
+        peeler = _Peeler(kernel)
         guarded = any(op.guards for op in walk(kernel, ops.AccessOp | ops.TestOp))
-        return _Peeler(kernel).run() if guarded else None
+        return peeler.run() if guarded or peeler.unclamping else None

@@ -1,17 +1,26 @@
-"""Turns each vector tile into vector values: its variable becomes the lane, and its guards become masks."""
+"""Turns each vector tile into vector values: its variable becomes the lane, and its guards become masks.
+
+An index from data stays an index where the lanes agree on it, so a lookup of whole rows is contiguous. Otherwise it
+is a vector, and a load that follows it becomes permutes of a small table, or a `lw.gather`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.index import Index, lane
+from lanewise.ir.index import Index, lane, maximum, minimum
+from lanewise.passes.core.analysis import only_places_loads, slice_of
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
+from lanewise.passes.memory.lookups.clamps import Unwidened, can_exceed, tightened, unwidened
+from lanewise.passes.memory.lookups.permutes import permutation_for, permuted
+from lanewise.passes.memory.lookups.positions import Positions
 
 
 class _Vectorizer(Rebuilder):
@@ -19,6 +28,8 @@ class _Vectorizer(Rebuilder):
         super().__init__(kernel)
         self.lanes = 0
         self.per_lane: set[SSAValue] = set()
+        self.positions = Positions(self.b)
+        self.for_indices = {source for op in walk(kernel, ops.ClampOp) for source in slice_of(op.value, kernel)}
 
     def visit_tile(self, op: ops.TileOp) -> Values:
         if not op.vector:
@@ -66,19 +77,49 @@ class _Vectorizer(Rebuilder):
 
     def visit_load(self, op: ops.LoadOp) -> SSAValue:
         offset, guards = self._offset(op), self.guards(op)
+        if self.positions.occur_in(offset):
+            return self._lookup(op, offset, guards)
         varies = offset.lane or any(guard.lane for guard in guards)
         value_type = types.vector(op.result.type, self.lanes) if varies and self.lanes else op.result.type
+        loaded = self.b.load(self.values[op.buffer], offset, value_type, guards)
         # A broadcast from memory is free, where one from a scalar register is not.
-        return self._spread(self.b.load(self.values[op.buffer], offset, value_type, guards))
+        return loaded if op in self.for_indices else self._spread(loaded)
+
+    def _lookup(self, op: ops.LoadOp, offset: Index, guards: Sequence[Index]) -> SSAValue:
+        b, buffer, value_type = self.b, self.values[op.buffer], types.vector(op.result.type, self.lanes)
+        shared, varying = self.positions.split(offset)
+        is_masked = any(guard.lane for guard in guards)
+        plan = None if is_masked else permutation_for(op, varying, self.lanes, self.target)
+        if plan is None:
+            return b.gather(buffer, shared, self.positions.offsets(varying, self.lanes), value_type, guards)
+
+        def load(within: Index, part_type: Attribute, inside: Sequence[Index]) -> SSAValue:
+            return b.load(buffer, shared + varying.lo + within, part_type, (*guards, *inside))
+
+        integers = types.vector(types.INTEGER[8 * plan.size], self.lanes)
+        entries = permuted(b, plan, load, self.positions.vector((varying - varying.lo) // plan.size, integers))
+        return b.apply("bitcast", entries, to=op.result.type)
 
     def visit_store(self, op: ops.StoreOp) -> None:
         self.b.store(self.values[op.buffer], self._offset(op), self._spread(self.values[op.value]), self.guards(op))
 
     def visit_clamp(self, op: ops.ClampOp) -> None:
-        value = self.values[op.value]
-        if types.lanes(value.type) > 1:  # No axis that it follows is a vector axis, so the lanes agree.
-            value = self.b.extract(value, 0)
-        self.indices[op.variables[0]] = self.b.clamp(value, self.index(op.first), self.index(op.last))
+        (variable,), value = op.variables, self.values[op.value]
+        first, last = self.all_indices((variable.first, variable.last))
+        if only_places_loads(op) and (types.lanes(value.type) or first.lane or last.lane):
+            position = tightened(op)
+            self.positions.vectors[position] = self._clamped(op, first, last)
+            self.indices[variable] = position.index
+        else:
+            value = self.b.extract(value, 0) if types.lanes(value.type) else value  # Its axes are not the vector's.
+            self.indices[variable] = self.b.clamp(value, *self.all_indices((op.first, op.last)))
+
+    def _clamped(self, op: ops.ClampOp, first: Index, last: Index) -> Unwidened:
+        b, narrow, (below, above) = self.b, unwidened(op), can_exceed(op)
+        value, (lo, hi), sign = self._spread(self.values[narrow.value]), narrow.range, "si" if narrow.signed else "ui"
+        value = b.apply(f"min{sign}", value, b.index(minimum(last, hi), value.type)) if above else value
+        value = b.apply(f"max{sign}", value, b.index(maximum(first, lo), value.type)) if below else value
+        return Unwidened(value, narrow.signed)
 
     def visit_index(self, op: ops.IndexOp) -> SSAValue:
         index = self.index(op.index)

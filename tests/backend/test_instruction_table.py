@@ -21,7 +21,7 @@ ARM = replace(targets.resolve("aarch64"), features=frozenset(["i8mm"]))
 X86 = "penryn haswell alderlake skylake-avx512 cascadelake znver4"
 OLDEST_FIRST = [*map(targets.resolve, X86.split()), ARM]
 FORMS = [(name, lanes) for name, row in INSTRUCTIONS.items() for lanes in row.forms]
-MNEMONICS = {"x86.permute2": "vperm[it]2ps"}
+MNEMONICS = {"x86.permute2": "vperm[it]2ps", "x86.permute2b": "vperm[it]2b"}
 # An estimate and its stand-in may err in opposite directions.
 TOLERANCES = {Effect.RSQRT_12_BITS: 2.5 * 2**-12, Effect.RSQRT_14_BITS: 2 * 2**-14}
 
@@ -73,7 +73,7 @@ def test_a_row_means_what_the_processor_computes(name, lanes):
 
 @pytest.mark.parametrize(("name", "lanes"), FORMS)
 def test_a_target_without_it_refuses_a_row(name, lanes):
-    target = targets.resolve("aarch64")
+    target = targets.resolve("penryn" if name.startswith("arm") else "aarch64")
     with pytest.raises(errors.InvalidValue, match=f"has no {name}"):
         codegen.generate(applying(name, lanes, target), target)
 

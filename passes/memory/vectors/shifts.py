@@ -15,11 +15,11 @@ from lanewise.ir.builder import erase_unused
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.function_types import PARTIAL
 from lanewise.ir.dialect.functions import function_of, operands_if, shuffle_mask
-from lanewise.ir.instructions import Effect, names_of
+from lanewise.ir.instructions import CROSSING, names_of
 from lanewise.passes.core.editing import Editor
 
 # These can trap on other lanes, or are not lane-wise.
-_NOT_MOVED = PARTIAL | {None, "broadcast", *names_of(Effect.LOOKUP)}
+_NOT_MOVED = PARTIAL | {None, "broadcast", *names_of(*CROSSING)}
 
 
 class _Call:

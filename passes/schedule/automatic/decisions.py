@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Var
 from lanewise.ir.plan import AxisPlan
-from lanewise.passes.core.analysis import bounding_axes, constant_arrays, dependence, lookup_axes, written_in
+from lanewise.passes.core.analysis import constant_arrays, dependence, rigid_axes, written_in
 from lanewise.passes.schedule.automatic.loops import (
     block_for_cache,
     cross_in_blocks,
@@ -34,9 +34,7 @@ def _choose_loops(root: Nest) -> None:
 
 
 def plan_statements(kernel: ops.KernelOp, statements: Iterable[ops.BandOp], names: Mapping[Var, str]) -> Plans:
-    facts = KernelFacts(
-        kernel.target, dependence(kernel), constant_arrays(kernel), bounding_axes(kernel) | lookup_axes(kernel), names
-    )
+    facts = KernelFacts(kernel.target, dependence(kernel), constant_arrays(kernel), rigid_axes(kernel), names)
     plans: Plans = {}
     for statement in statements:
         root = Nest(statement, facts)

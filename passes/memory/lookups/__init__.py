@@ -1,0 +1,1 @@
+"""Reads whose indices come from data, as vector code."""
