@@ -7,11 +7,11 @@ from collections.abc import Callable
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from lanewise.ir.dialect.ops import kernel_of
+from lanewise.ir.dialect.ops import BandOp, kernel_of
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.target import Target
-from lanewise.passes.canonical.canonicalize import Canonicalize
-from lanewise.passes.core.rebuild import KernelPass
+from lanewise.passes.canonical.canonicalize import Canonicalize, canonicalize
+from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.math.expand_math import ExpandMath
 from lanewise.passes.math.expand_narrow import ExpandNarrow
 from lanewise.passes.math.select_dots import SelectDots
@@ -90,6 +90,30 @@ def stages(target: Target) -> tuple[str, ...]:
     return tuple(each.name for each in _pipeline(target))
 
 
+def _can_follow(module: ModuleOp, schedule: Schedule) -> bool:
+    kernel = kernel_of(module)
+    kernel.update(stage=Canonicalize.name)
+    try:
+        run(module, kernel.target, schedule, until=ApplySchedule.name)
+    except InvalidValue:
+        return False
+    return True
+
+
+def _axis_names(module: ModuleOp) -> set[str]:
+    return {plan.name for band in walk(kernel_of(module), BandOp) for plan in band.plans}
+
+
+def _is_for_the_spelling(module: ModuleOp, schedule: Schedule) -> bool:
+    """Whether the schedule fits the kernel as it is written, and its canonical form only in part or not at all."""
+    canonical = module.clone()
+    if not canonicalize(kernel_of(canonical)):
+        return False
+    added = _axis_names(canonical) - _axis_names(module)
+    ignores_added = bool(added) and not any(name in repr(schedule) for name in added)
+    return (ignores_added or not _can_follow(canonical, schedule)) and _can_follow(module.clone(), schedule)
+
+
 def run(
     module: ModuleOp,
     target: Target,
@@ -112,6 +136,8 @@ def run(
         if kind is ApplySchedule:
             ApplySchedule(None if schedule is None else repr(schedule)).apply(context, module)
             followed = steps_of(kernel_of(module))
+        elif kind is Canonicalize and schedule and _is_for_the_spelling(module, schedule):
+            kernel.update(stage=kind.name)
         else:
             kind().apply(context, module)
         if observe:

@@ -78,10 +78,15 @@ class _AnyRule(RewritePattern):
 _PHASES = _AnyRule(RULES), _AnyRule(LAST_RULES)
 
 
+def canonicalize(kernel: ops.KernelOp) -> bool:
+    """Edits the kernel in place, and tells whether any rule applied."""
+    changes = [PatternRewriteWalker(phase).rewrite_region(kernel.regions[0]) for phase in _PHASES]
+    return any(changes)
+
+
 @dataclass(frozen=True)
 class Canonicalize(KernelPass):
     name = "canonicalize"
 
     def rewrite(self, kernel: ops.KernelOp) -> None:
-        for phase in _PHASES:
-            PatternRewriteWalker(phase).rewrite_region(kernel.regions[0])
+        canonicalize(kernel)

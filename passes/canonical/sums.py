@@ -1,6 +1,6 @@
 """A reduction covers all the axes that it can, and holds no factor that can stand outside it.
 
-No rule removes or renames an axis, since saved schedules name them.
+No rule removes or renames an axis, since schedules name them.
 """
 
 from __future__ import annotations

@@ -52,7 +52,8 @@ class SlicesAsWindow(Rule):
 
 def _terms(op: Operation) -> list[SSAValue]:
     """The operands of a tree of one function."""
-    terms, pending = [], list(op.operands)
+    terms: list[SSAValue] = []
+    pending = list(op.operands)
     while pending:
         value = pending.pop()
         is_open = value.has_one_use() and len(terms) + len(pending) < _MOST_TERMS

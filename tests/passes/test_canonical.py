@@ -20,9 +20,9 @@ INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uin
 CONSTANTS = [0, 1, -1, 2, -2, 3, 8, 127, 128, -128, 255, 256, 32767, -32768, 2**31]
 
 
-def after(stage, function, *arguments, target="x86-64-v3"):
+def after(stage, function, *arguments, schedule=None):
     module = traced(function if isinstance(function, lw.Kernel) else lw.kernel(function), *arguments)
-    pipeline.run(module, targets.resolve(target), until=stage)
+    pipeline.run(module, targets.resolve("x86-64-v3"), schedule and lw.schedule.Schedule(schedule), until=stage)
     return to_text(module)
 
 
@@ -185,6 +185,29 @@ def test_padding_by_np_where_is_padding(spelling, fill):
     text = after("canonicalize", kernel, x)
     np.testing.assert_array_equal(interpret(text, kernel, x), np.pad(x, 2, constant_values=fill))
     assert arithmetic(text) == arithmetic(after("canonicalize", shifted(f"x.padded({fill})[i]"), x))
+
+
+def test_a_schedule_may_name_the_loops_of_the_kernel_as_written(target):
+    """Joined, these sums run over `i*j` and are split into other parts."""
+
+    def columns(x):
+        return x.sum(0).sum(0)
+
+    x = random_array((64, 50, 40), np.uint8)
+    for axis, reductions in (("j/8", 2), ("i*j/512", 1)):
+        compiled = lw.kernel(columns).options(target=target, schedule=[lw.schedule.unroll(axis, 2)]).compile(x)
+        np.testing.assert_array_equal(compiled(x), columns(x), strict=True)
+        assert compiled.ir("canonicalize").count("lw.reduce") == reductions
+    with pytest.raises(lw.Error, match="'i\\*j/512'"):
+        lw.kernel(columns).options(target=target, schedule=[lw.schedule.unroll("row", 2)]).compile(x)
+
+
+def test_slices_stay_slices_under_a_schedule_that_knows_no_window():
+    kernel, x = lw.kernel(lambda x: x[2:] + x[1:-1] + x[:-2]), lw.spec((9, 64), np.int32)
+    automatic = kernel.compile(x)
+    assert kernel.options(schedule=automatic.schedule).compile(x).asm() == automatic.asm()
+    assert "lw.reduce" in automatic.ir("canonicalize")
+    assert "lw.reduce" not in after("canonicalize", kernel, x, schedule=[lw.schedule.vectorize("j", 8)])
 
 
 def test_a_long_chain_folds_to_one_step():
