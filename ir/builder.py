@@ -69,7 +69,7 @@ class Builder:
         """The result of `make()`, or of the op already made for `key` in this body or around it."""
         value = self._known.get(key)
         if value is None:
-            (value,) = self.add(make()).results
+            value, *_ = self.add(make()).results
             self._known[key] = value
             self._learned.append(key)
         return value
