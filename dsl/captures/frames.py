@@ -7,6 +7,7 @@ where a chain of loads leads to it, and an `Unknown` for whatever was computed.
 from __future__ import annotations
 
 import sys
+from abc import ABCMeta
 from collections.abc import Sequence
 from functools import partial
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, UnionType
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.dsl.captures import libraries, scalars
+from lanewise.dsl.captures import libraries, stand_ins
 from lanewise.dsl.captures.bytecode import Step, steps_of
 from lanewise.dsl.captures.guards import MISSING, is_value
 from lanewise.dsl.captures.reads import UNKNOWN, Reads, Unknown, wrapped_kernel
@@ -23,6 +24,7 @@ from lanewise.dsl.tracing.tensors import Tensor
 _NULL = Unknown(())  # The empty slot beside a callable. These two are told by identity.
 _NEW_FUNCTION = Unknown(())
 _REARRANGE = frozenset(map(id, (list, tuple, zip, enumerate, reversed)))
+_PLAIN_INSTANCE_CHECKS = (vars(type)["__instancecheck__"], vars(ABCMeta)["__instancecheck__"])
 
 
 def prepare_call(reads: Reads, callee: Any, arguments: Sequence[Any]) -> bool:
@@ -111,8 +113,8 @@ class Shadow:
         return [value, _NULL] if sys.version_info >= (3, 13) else [_NULL, value]
 
     def _attribute(self, step: Step, owner: Any) -> list[Any]:
-        if step.argument == "__class__" and scalars.is_scalar(owner):
-            scalars.check_type(owner)
+        if step.argument == "__class__" and stand_ins.is_scalar(owner):
+            stand_ins.check_type(owner)
         if step.argument in ("shape", "size") and issubclass(type(owner), Tensor):  # These may be run-time scalars.
             return [getattr(owner, step.argument), _NULL][: step.results]
         return [self._reads.attribute(owner, step.argument), _NULL][: step.results]
@@ -137,6 +139,8 @@ class Shadow:
     def _store_item(self, step: Step, value: Any, owner: Any, key: Any) -> None:
         in_c = issubclass(type(owner), dict | list) and libraries.is_library(type(owner).__module__)
         self._reads.escape(key, *(() if in_c else (owner, value)))
+        if type(key) in (slice, Unknown):  # A slice takes the value's items.
+            self._reads.contents(value)
 
     def _module(self, step: Step, level: Any, names: Any) -> list[Any]:
         module = sys.modules.get(step.argument if names else step.argument.partition(".")[0])
@@ -186,7 +190,7 @@ class Shadow:
         self._reads.length(self._stack[-1])
 
     def _identity(self, step: Step, a: Any, b: Any) -> None:
-        scalars.check_identity(a, b)
+        stand_ins.check_identity(a, b)
 
     def _contains(self, step: Step, key: Any, container: Any) -> None:
         if type(container) is dict and is_value(key):
@@ -195,14 +199,16 @@ class Shadow:
             self._reads.escape(key, container)
 
     def _match_class(self, step: Step, subject: Any, kind: Any, names: Any) -> None:
+        stand_ins.check_instance(subject, kind)
         self._reads.escape(subject)
 
     def _operator(self, step: Step, *operands: Any) -> list[Any]:
+        stand_ins.check_array_type(operands[0], operands[-1])
         if all(type(each) in (type, UnionType) for each in operands) and step.argument not in ("==", "!="):
             return [operands[0] | operands[-1]]
         self._reads.escape(*operands)
-        plain = all(type(each) in (bool, int, float) or scalars.is_python_number(each) for each in operands)
-        return [scalars.COMPUTED if plain and any(map(scalars.is_scalar, operands)) else UNKNOWN]
+        plain = all(type(each) in (bool, int, float) or stand_ins.is_python_number(each) for each in operands)
+        return [stand_ins.COMPUTED if plain and any(map(stand_ins.is_scalar, operands)) else UNKNOWN]
 
     def _escape(self, step: Step, *operands: Any) -> None:
         self._reads.escape(*operands)
@@ -235,15 +241,17 @@ class Shadow:
         if (callee is len or callee is bool) and count == 1:
             return reads.length(first)
         if callee is type and count == 1:
-            scalars.check_type(first)
+            stand_ins.check_type(first)
             return reads.escape(first) if type(first) is Unknown else reads.class_of(first)
         if callee is isinstance and count == 2 and type(first) is not Unknown:
+            stand_ins.check_instance(*arguments)
             reads.class_of(first)
-            reads.special(arguments[1], "__instancecheck__")
-            return UNKNOWN
+            return UNKNOWN if self._asks_only_the_class(arguments[1]) else reads.escape(first)
         if callee is vars and not count:
             return reads.give_up("calls `vars`")
         if (callee is getattr or callee is hasattr) and count >= 2 and type(arguments[1]) is str:
+            if callee is hasattr or count > 2:
+                stand_ins.check_has(first, arguments[1])
             found = reads.attribute(first, arguments[1])
             if callee is hasattr:
                 return UNKNOWN
@@ -251,6 +259,14 @@ class Shadow:
         return (
             self._method(callee.__self__, callee.__name__, arguments) if type(callee) is BuiltinFunctionType else _NULL
         )
+
+    def _asks_only_the_class(self, classes: Any) -> bool:
+        """A protocol, for one, looks at the instance's attributes."""
+        if type(classes) is tuple:
+            return all(map(self._asks_only_the_class, classes))
+        if type(classes) in (Unknown, UnionType):
+            return type(classes) is Unknown or self._asks_only_the_class(classes.__args__)
+        return self._reads.special(classes, "__instancecheck__") in _PLAIN_INSTANCE_CHECKS
 
     def _or_default(self, found: Any, default: list[Any]) -> Any:
         return self._reads.contents(found, *default) if type(found) is Unknown else found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from enum import Enum
@@ -20,7 +21,8 @@ from typing import Any
 
 import numpy as np
 
-_LIBRARIES = frozenset(("lanewise", "numpy", "ml_dtypes", *sys.stdlib_module_names))
+_PACKAGES = ("lanewise", "numpy", "ml_dtypes")
+_STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 # The results of their functions depend on the arguments alone, but for the exceptions below.
 _PURE = frozenset((
@@ -32,7 +34,7 @@ _IMPURE_MODULES = ("numpy.random", "numpy.ctypeslib", "numpy.testing", "numpy.li
 _IMPURE_NAMES = frozenset((
     "__import__", "breakpoint", "dir", "eval", "exec", "globals", "id", "input", "locals", "open",
     "datetime64", "fromfile", "fromregex", "genfromtxt", "get_printoptions", "geterr", "load", "loadtxt", "memmap",
-    "cache_info",
+    "cache_info", "NormalDist",
 ))  # fmt: skip
 _OUTPUT_MODULES = ("logging", "warnings", "_warnings")
 _OUTPUT_NAMES = ("debug", "info", "warn", "warning", "error", "critical", "log")
@@ -50,7 +52,12 @@ def _remembered(test: Callable[[type], bool]) -> Callable[[type], bool]:
 
 
 def is_library(module: Any) -> bool:
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+    package = module.partition(".")[0] if isinstance(module, str) else None
+    if package not in sys.stdlib_module_names:
+        return package in _PACKAGES
+    # A user's own statistics.py or code.py takes the name of the standard one.
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return not (isinstance(file, str) and file.endswith(".py")) or file.startswith(_STANDARD_FOLDER)
 
 
 def module_of(thing: Any) -> str:
@@ -65,7 +72,13 @@ def module_of(thing: Any) -> str:
 
 def is_pure(module: str, name: str = "") -> bool:
     package = module.partition(".")[0].lstrip("_")
-    return package in _PURE and not module.startswith(_IMPURE_MODULES) and name not in _IMPURE_NAMES
+    is_excepted = module.startswith(_IMPURE_MODULES) or name in _IMPURE_NAMES
+    return package in _PURE and is_library(module) and not is_excepted
+
+
+def is_stock(thing: Any) -> bool:
+    """Whether it is a library's own function, class or module, and so not one that a user has put in its place."""
+    return (callable(thing) or type(thing) is ModuleType) and is_library(module_of(thing))
 
 
 def only_writes(function: Any) -> bool:
@@ -82,10 +95,13 @@ def is_fixed(kind: type) -> bool:
 
 @_remembered
 def is_atom(kind: type) -> bool:
-    """Whether its instances have no state that a kernel could see change."""
+    """Whether its instances have no state that a kernel could see change.
+
+    One of lanewise's own classes that has such state lists the rest in `_fixed_attributes`.
+    """
     module = str(kind.__module__)
     if module.partition(".")[0] in ("lanewise", "ml_dtypes"):
-        return True
+        return not hasattr(kind, "_fixed_attributes")
     return kind is object or (issubclass(kind, _ATOMS) and is_library(module))
 
 

@@ -34,6 +34,8 @@ _BOUND_IN_C = (BuiltinFunctionType, types.MethodWrapperType)
 _NUMPY_FUNCTIONS = (np.ufunc, type(np.sum))
 _TUPLE_FIELD = type(vars(Guard)["kind"])
 _ARRAY_LAYOUT = ("shape", "ndim", "size", "dtype", "itemsize", "strides", "nbytes")
+_ARRAY_SURROUNDINGS = ("base", "flags")
+_FUNCTION_INSIDES = ("__closure__", "__code__", "__defaults__", "__globals__", "__kwdefaults__")
 
 
 class Unknown(NamedTuple):
@@ -101,7 +103,7 @@ class Reads:
     def variable(self, name: str, scope: dict[str, Any], builtins: dict[str, Any]) -> Any:
         self.reach(scope)
         found = self._read("item", scope, name)
-        return self.reach(builtins.get(name, UNKNOWN)) if found is MISSING else found
+        return self._of_library(builtins, name, builtins.get(name, MISSING)) if found is MISSING else found
 
     def free_variable(self, name: str, value: Any) -> None:
         for cell in self._cells.get(name, ()):
@@ -119,8 +121,14 @@ class Reads:
     def attribute(self, owner: Any, name: str) -> Any:
         """MISSING if it has none."""
         kind = type(owner)
+        if name in _FUNCTION_INSIDES or (name in _ARRAY_SURROUNDINGS and kind is np.ndarray):
+            return self.give_up(f"reads `{name}`")
+        if wrapped_kernel(owner) is not None and name in vars(owner):
+            return self._read("item", self._read("namespace", owner), name)
         if kind is Unknown or is_atom(kind):
             return self.escape(owner)
+        if is_library(kind.__module__) and name in getattr(kind, "_fixed_attributes", ()):
+            return UNKNOWN
         if kind is ModuleType:
             return self._module_attribute(owner, name)
         if issubclass(kind, type):
@@ -235,11 +243,17 @@ class Reads:
     def _module_attribute(self, module: ModuleType, name: str) -> Any:
         scope = vars(module)
         if is_pure(module_of(module)):
-            return self.reach(getattr(module, name, MISSING))
+            return self._of_library(scope, name, getattr(module, name, MISSING))
         found = self._read("item", self.reach(scope), name)
         if found is MISSING and ("__getattr__" in scope or hasattr(ModuleType, name)):
             return self.give_up(f"reads `{name}`, which the module `{module_of(module)}` computes")
         return found
+
+    def _of_library(self, scope: dict[str, Any], name: str, found: Any) -> Any:
+        """A library's own functions are taken to stay, which spares most kernels a guard for each."""
+        if not libraries.is_stock(found):
+            self._read("item", self.reach(scope), name)
+        return self.reach(found)
 
     def _class_attribute(self, kind: type, name: str) -> Any:
         if issubclass(kind, Enum) and name in kind.__members__:

@@ -68,6 +68,7 @@ class Blocked:
     """
 
     __slots__ = ("_data", "_layout", "_shape")
+    _fixed_attributes = ("dtype", "layout", "ndim", "shape")  # A trace that reads these needs no guard.
 
     def __init__(self, data: Any, layout: str, shape: Sequence[int]) -> None:
         self._data = as_ndarray(data, "data")
