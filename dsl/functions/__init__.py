@@ -1,5 +1,15 @@
 """Everyday NumPy, written over the core. Importing a file registers its functions."""
 
-from lanewise.dsl.functions import creation
-
-__all__ = ["creation"]
+# ruff: noqa: F401
+from lanewise.dsl.functions import (
+    creation,
+    elements,
+    joining,
+    matrices,
+    padding,
+    products,
+    rearranging,
+    reducing,
+    signals,
+    statistics,
+)

@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lanewise.dsl.dtypes import common_type, computed_as
-from lanewise.dsl.graph.nodes import Buffer
+import numpy as np
+
+from lanewise.dsl.dtypes import DTYPES, casts_same_kind, common_type, computed_as, kind
+from lanewise.dsl.graph.nodes import Buffer, axes_in
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.numpy.assignment import assign
-from lanewise.dsl.numpy.indexing import sliced
+from lanewise.dsl.numpy.indexing import Padded, sliced
+from lanewise.dsl.numpy.shapes import dimension_numbers
 from lanewise.dsl.tracing.layouts import lay_out
-from lanewise.dsl.tracing.operands import integer, whole
-from lanewise.dsl.tracing.strides import C_ORDER, Strides
-from lanewise.dsl.tracing.tensors import Storage, Tensor
-from lanewise.dsl.tracing.terms import Term, strong
+from lanewise.dsl.tracing.operands import indexed, integer, whole
+from lanewise.dsl.tracing.strides import C_ORDER, Decision, Strides
+from lanewise.dsl.tracing.tensors import Labels, Storage, Tensor
+from lanewise.dsl.tracing.terms import Term, operand, strong
+from lanewise.dsl.tracing.values import Value
+from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ZERO, Index
 
 
@@ -41,14 +46,53 @@ def promoted(*things: Any) -> list[Tensor]:
     return [array if array.storage.dtype == dtype else array.astype(dtype) for array in arrays]
 
 
+def inexact(array: Tensor) -> Tensor:
+    return array if kind(array.storage.dtype) == "f" else array.astype(np.float64)
+
+
+def check_cast(source: str, target: str, casting: Any) -> None:
+    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
+        raise InvalidValue(f"casting must be 'no', 'equiv', 'safe', 'same_kind' or 'unsafe', not {casting!r}")
+    if casting == "same_kind" and casts_same_kind(source, target):
+        return
+    if not np.can_cast(DTYPES[source], DTYPES[target], casting):
+        raise InvalidType(f"cannot cast {source} to {target} under the rule {casting!r}; convert it with astype")
+
+
+def require(condition: Any, message: str, error: type[Exception]) -> None:
+    """A check on what is known when the kernel is traced."""
+    node = operand(indexed(condition, "a check").term, "bool")
+    if node.kind == "constant" and not node.detail:
+        raise error(message)
+
+
+def dimension(array: Tensor, axis: Any) -> int:
+    return dimension_numbers(array, [axis])[0]
+
+
+def replaced(entries: Sequence[Any], d: int, entry: Any) -> tuple[Any, ...]:
+    return *entries[:d], entry, *entries[d + 1 :]
+
+
+def padded_at(array: Tensor, indices: Sequence[Index], fill: Any) -> Term:
+    """An element, or `fill` outside the array."""
+    return Padded(array, fill)[tuple(Value(as_term(index), axes_in(index)) for index in indices)].term
+
+
+def allocated(extents: Sequence[Index], dtype: str, labels: Labels, strides: Strides = C_ORDER) -> Tensor:
+    """A new array in memory. The caller must assign every element."""
+    graph = active()
+    buffer = lay_out(Buffer("local", "scratch", computed_as(dtype)), extents, graph.arguments)
+    return Tensor(Storage(dtype, graph.dimensions(extents), buffer), tuple(extents), None, labels, strides=strides)
+
+
 def joined(pieces: Sequence[Tensor], d: int) -> Tensor:
     """Arrays of one type, end to end along a dimension. Their other extents agree."""
-    graph, first = active(), pieces[0]
-    extents = (*first.extents[:d], sum((piece.extents[d] for piece in pieces), ZERO), *first.extents[d + 1 :])
-    dtype = first.storage.dtype
-    buffer = lay_out(Buffer("local", "scratch", computed_as(dtype)), extents, graph.arguments)
-    result = Tensor(Storage(dtype, graph.dimensions(extents), buffer), extents, None, first.labels)
-    start = ZERO
+    first, start = pieces[0], ZERO
+    extents = replaced(first.extents, d, sum((piece.extents[d] for piece in pieces), ZERO))
+    decision = Decision(piece.strides for piece in pieces)
+    order = decision.loop_order(first.ndim, [(piece.extents, piece.steps) for piece in pieces])
+    result = allocated(extents, first.storage.dtype, first.labels, decision.dense(extents, order))
     for piece in pieces:
         assign(window(result, d, start, piece.extents[d]), piece)
         start += piece.extents[d]
@@ -57,8 +101,8 @@ def joined(pieces: Sequence[Tensor], d: int) -> Tensor:
 
 def window(array: Tensor, d: int, start: Index, length: Index) -> Tensor:
     """A slice of one dimension that is known to lie inside it."""
-    extents = (*array.extents[:d], length, *array.extents[d + 1 :])
-    return array.rearranged(extents, lambda *at: (*at[:d], at[d] + start, *at[d + 1 :]), array.labels)
+    extents = replaced(array.extents, d, length)
+    return array.rearranged(extents, lambda *at: replaced(at, d, at[d] + start), array.labels)
 
 
 def with_rank(array: Tensor, rank: int) -> Tensor:

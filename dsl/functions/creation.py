@@ -197,7 +197,7 @@ def _nested(things: Any, dtype: Any, depth: int) -> Tensor:
     for row in rows:
         if row.ndim != rows[0].ndim or not all(map(active().sizes.agree, row.extents, rows[0].extents)):
             raise InvalidValue(f"np.array cannot join {rows[0].described_shape} with {row.described_shape}")
-    return joined([row[None] for row in rows], 0)
+    return shapes.in_order(joined([row[None] for row in rows], 0), "C")
 
 
 @implements(np.asarray, np.asanyarray)

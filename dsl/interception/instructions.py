@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-import lanewise.dsl.functions  # noqa: F401  Fills the registry.
 from lanewise.dsl.captures.bytecode import steps_of
 from lanewise.dsl.graph.recording import ACTIVE, active
 from lanewise.dsl.interception.stack import NULL, Operands

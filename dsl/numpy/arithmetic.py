@@ -156,11 +156,24 @@ def average(total: Term, count: Term) -> Term:
     return Term(op("divf", operand(total, "float32"), operand(count, "float32")), total.dtype)
 
 
-_COMBINING = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
-_COMBINING |= {"any": np.logical_or, "all": np.logical_and}
+COMBINING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+COMBINING |= {"any": np.logical_or, "all": np.logical_and, "bitwise_or": np.bitwise_or, "bitwise_and": np.bitwise_and}
 
 
-def reduce(name: str, term: Term, axes: Sequence[AxisVar], labels: Sequence[str], dtype: str | None) -> Term:
+def identity(name: str, dtype: str) -> Node:
+    """What a reduction of no elements gives."""
+    if name in ("max", "min") and dtype != "bool":
+        extremes = (-np.inf, np.inf) if kind(dtype) == "f" else integer_range(dtype)
+        return literal(extremes[name == "min"], dtype).node
+    return literal(-1 if name == "bitwise_and" and dtype != "bool" else name in _FROM_ONE, dtype).node
+
+
+_FROM_ONE = ("prod", "all", "min", "bitwise_and")
+
+
+def reduce(
+    name: str, term: Term, axes: Sequence[AxisVar], labels: Sequence[str], dtype: str | None, may_be_empty: bool = False
+) -> Term:
     """`name` is that of a NumPy method."""
     graph = active()
     extents = [axis.extent for axis in axes]
@@ -176,16 +189,16 @@ def reduce(name: str, term: Term, axes: Sequence[AxisVar], labels: Sequence[str]
     elif dtype is None:
         widened = {"b": "int64", "i": "int64", "u": "uint64"} if name in ("sum", "prod") else {}
         dtype = widened.get(kind(term.dtype), term.dtype)
-    if name in ("max", "min"):
+    if name in ("max", "min") and not may_be_empty:
         for label, extent in zip(labels, extents):
             message = f"cannot take the {name} over axis `{label}`, which is empty"
             if not graph.sizes.holds(extent - 1, (message, InvalidValue)):
                 raise InvalidValue(message)
     graph.sizes.label(labels, extents)
-    body, combiner = operand(term, dtype), rule_for(_COMBINING[name], dtype)
+    body, combiner = operand(term, dtype), rule_for(COMBINING[name], dtype)
     assert isinstance(combiner, str)
     if any(extent == 0 for extent in extents):
-        return Term(operand(literal(name in ("prod", "all")), dtype), dtype)
+        return Term(identity(name, dtype), dtype)
     if not axes:
         return Term(body, dtype)
     return Term(graph.node("reduce", body.dtype, Reduce(combiner, tuple(axes), tuple(labels)), body), dtype)

@@ -33,7 +33,7 @@ def copy(a: Any, order: Any = "K") -> Any:
     return value.copied(_strides_like(value, order, value.extents))
 
 
-def astype(x: Any, dtype: Any, *, order: Any = "K", copy: bool = True) -> Any:
+def astype(x: Any, dtype: Any, *, order: Any = "K", copy: bool = True, device: Any = None) -> Any:
     value, target = traced(x), name_of(dtype)
     if isinstance(value, Value):
         return Value(arithmetic.astype(value.term, target), value.free)
@@ -45,7 +45,9 @@ def astype(x: Any, dtype: Any, *, order: Any = "K", copy: bool = True) -> Any:
     return Tensor.of_formula(term, value.dimensions, value.labels, _strides_like(value, order, value.extents))
 
 
-def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None, device: Any = None
+) -> Any:
     model, fill = traced(a), traced(fill_value)
     target = name_of(model.dtype if dtype is None else dtype)
     if isinstance(model, Value) and shape is None:
@@ -59,4 +61,4 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, s
 
 
 def filled_like(number: int) -> Callable[..., Any]:
-    return lambda a, dtype=None, order="K", *, shape=None: full_like(a, number, dtype, order, shape=shape)
+    return lambda a, dtype=None, order="K", *, shape=None, device=None: full_like(a, number, dtype, order, shape=shape)

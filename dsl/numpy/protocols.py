@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, casts_same_kind, common_type, kind, name_of
+from lanewise.dsl.functions import masks
+from lanewise.dsl.functions.building import check_cast
 from lanewise.dsl.graph.recording import ACTIVE
 from lanewise.dsl.numpy import arithmetic, assignment, indexing, new_arrays, python_numbers, reductions, shapes, ufuncs
-from lanewise.dsl.numpy.registry import FUNCTIONS
+from lanewise.dsl.numpy.registry import FUNCTIONS, UFUNC_METHODS
 from lanewise.dsl.tracing import extent_formulas
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import elementwise, traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
-from lanewise.dsl.tracing.terms import Term
 from lanewise.dsl.tracing.traced import MEANINGS
 from lanewise.dsl.tracing.values import Axis, LoneAxis, Value, as_extent, named_axis
 from lanewise.ir.errors import InvalidType, InvalidValue
 
-# In older versions of NumPy, np.round gives an array of integers back as it is.
-_ROUND_COPIES_INTEGERS = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS
-_REDUCING_UFUNCS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
-_REDUCING_UFUNCS |= {np.logical_or: "any", np.logical_and: "all"}
+_ACCUMULATING = ("np.sum", "np.prod", "np.mean", "np.add.reduce", "np.multiply.reduce")
+_SCALAR_METHODS = (shapes.transpose, shapes.squeeze, shapes.reshape)  # These leave a NumPy scalar a scalar.
 
 
 def _outside(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -41,9 +40,17 @@ def _outside(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -
     return function(*plain(tuple(arguments)), **{name: plain(option) for name, option in options.items()})
 
 
+def _any_masked(things: Iterable[Any]) -> bool:
+    return any(type(thing) is masks.Masked for thing in things)
+
+
 def operator(ufunc: np.ufunc, *operands: Any) -> Any:
     if ACTIVE.get() is None:
         return _outside(ufunc, operands, {})
+    if _any_masked(operands):
+        if ufunc is np.matmul:
+            return masks.call(np.dot, operands, {})
+        return masks.elementwise(partial(operator, ufunc), operands, {})
     if ufunc is np.matmul:
         return reductions.matmul(*operands)
     if ufunc is np.divmod:
@@ -90,7 +97,9 @@ def round_scalar(scalar: Value, digits: int | None) -> Any:
         return to_integer(round, np.rint, scalar)
 
     def dynamic() -> Value:
-        return Value(_round(scalar, digits).term._replace(weak=scalar.term.weak))
+        if scalar.term.weak and digits:
+            raise InvalidValue("round() of a Python number takes only 0 digits in a kernel; use np.round")
+        return Value(FUNCTIONS[np.round](scalar, digits).term._replace(weak=scalar.term.weak))
 
     return extent_formulas.follow(round, dynamic, [scalar, digits])
 
@@ -99,28 +108,39 @@ def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
     if ACTIVE.get() is None:
         return _outside(getattr(function, method), inputs, options)
     name = f"np.{function.__name__}"
-    if method == "reduce" and function in _REDUCING_UFUNCS:
-        return _call(f"{name}.reduce", _REDUCTIONS[_REDUCING_UFUNCS[function]], inputs, {"axis": 0, **options})
+    if _any_masked(inputs):
+        if method != "__call__" or function.signature:
+            raise masks.DataDependentShape
+        return masks.elementwise(function, inputs, options)
+    if method in UFUNC_METHODS:
+        return _call(f"{name}.{method}", partial(UFUNC_METHODS[method], function), inputs, options)
+    if method == "__call__" and function in FUNCTIONS:
+        return _call(name, FUNCTIONS[function], inputs, options)
     if method != "__call__" or (not ufuncs.rules_of(function) and function not in (np.matmul, np.divmod)):
         raise _unsupported(name if method == "__call__" else f"{name}.{method}")
-    out, dtype = options.pop("out", (None,))[0], options.pop("dtype", None)
+    out, dtype, where = options.pop("out", (None,))[0], options.pop("dtype", None), options.pop("where", True)
+    casting = options.pop("casting", "same_kind")
     if options or (function is np.divmod and out is not None):
         raise InvalidType(f"{name} does not support `{next(iter(options), 'out')}=` in a kernel")
     if dtype is not None:
-        inputs = _operands_for(function, inputs, name_of(dtype))
+        inputs = _operands_for(function, inputs, name_of(dtype), casting)
     if function is np.divmod:
         return np.floor_divide(*inputs), np.remainder(*inputs)
     if function is np.matmul:
         result = operator(function, *inputs)
-        return deliver(result if dtype is None or result.dtype == dtype else new_arrays.astype(result, dtype), out)
+        return deliver(
+            result if dtype is None or result.dtype == dtype else new_arrays.astype(result, dtype), out, casting
+        )
     dynamic = partial(elementwise, partial(arithmetic.call, function), *inputs)
     result = extent_formulas.follow(function, dynamic, inputs, partial(_is_exact, function))
     if dtype is not None and result.dtype != dtype:
         raise InvalidType(f"{name} cannot give {name_of(dtype)}; convert its result with astype")
-    return deliver(result, out)
+    if where is not True and out is None:  # NumPy leaves the other elements unset.
+        return elementwise(lambda term, _: term, result, where)
+    return deliver(result, out, casting, where)
 
 
-def _operands_for(function: np.ufunc, inputs: Sequence[Any], dtype: str) -> Sequence[Any]:
+def _operands_for(function: np.ufunc, inputs: Sequence[Any], dtype: str, casting: str) -> Sequence[Any]:
     """A ufunc's `dtype=` is that of its result, so it converts the operands only if they share that type."""
     if function in ufuncs.PREDICATES:
         if dtype != "bool":
@@ -128,12 +148,15 @@ def _operands_for(function: np.ufunc, inputs: Sequence[Any], dtype: str) -> Sequ
         return inputs
     for thing in inputs:
         own, weak = _typing(thing)
-        if not casts_same_kind(common_type(((own, True), (dtype, False))) if weak else own, dtype):
+        own = common_type(((own, True), (dtype, False))) if weak else own
+        if casting != "same_kind":
+            check_cast(own, dtype, casting)
+        elif not casts_same_kind(own, dtype):
             raise InvalidType(f"np.{function.__name__} cannot take {own} with dtype={dtype}; convert it with astype")
     return [elementwise(lambda term: arithmetic.converted(term, dtype), thing) for thing in inputs]
 
 
-def deliver(result: Any, out: Any) -> Any:
+def deliver(result: Any, out: Any, casting: str = "same_kind", where: Any = True) -> Any:
     """Writes a result to NumPy's `out=`, if there is one, and gives what the call returns."""
     if out is None:
         return result
@@ -142,21 +165,29 @@ def deliver(result: Any, out: Any) -> Any:
         raise InvalidType("`out=` must be a whole array; assign to indexed elements with y[i, j] = value")
     dtype, weak = _typing(value)
     dtype = common_type(((dtype, True), (target.storage.dtype, False))) if weak else dtype
-    if not casts_same_kind(dtype, target.storage.dtype):
+    if casting != "same_kind":
+        check_cast(dtype, target.storage.dtype, casting)
+    elif not casts_same_kind(dtype, target.storage.dtype):
         raise InvalidType(
             f"cannot store a {dtype} result in {target.description}, which is {target.storage.dtype}; "
             "convert it with astype, or assign with y[...] = value"
         )
     if isinstance(value, Tensor) and len(value.extents) > len(target.extents):
         raise InvalidValue(f"cannot broadcast {value.described_shape} to {target.described_shape}")
-    assignment.assign(target, value)
+    if where is True:
+        assignment.assign(target, value)
+    else:
+        masks.assign_where(target, value, where)
     return out
 
 
 def function(numpy_function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     if ACTIVE.get() is None:
         return _outside(numpy_function, arguments, options)
-    name = f"{numpy_function.__module__.replace('numpy', 'np', 1)}.{numpy_function.__name__}"
+    if _any_masked((*arguments, *options.values())):
+        return masks.call(numpy_function, arguments, options)
+    module = getattr(numpy_function, "__module__", "numpy.ndarray")
+    name = f"{module.replace('numpy', 'np', 1)}.{numpy_function.__name__}"
     if numpy_function not in FUNCTIONS:
         raise _unsupported(name)
     return _call(name, FUNCTIONS[numpy_function], arguments, dict(options))
@@ -169,7 +200,7 @@ def _call(name: str, implementation: Callable[..., Any], arguments: Sequence[Any
     except TypeError as error:
         raise InvalidType(f"{name} in a kernel: {error}") from None
     out = out[0] if isinstance(out, tuple) else out
-    if isinstance(out, Tensor) and implementation in _ACCUMULATING and given.get("dtype") is None:
+    if isinstance(out, Tensor) and name in _ACCUMULATING and given.get("dtype") is None:
         # NumPy accumulates in the type of `out`, if that is the wider.
         wanted = common_type((_typing(given["a"]), _typing(out)))
         if kind(wanted) == "f" and wanted == out.storage.dtype and kind(_typing(given["a"])[0]) == "f":
@@ -177,14 +208,14 @@ def _call(name: str, implementation: Callable[..., Any], arguments: Sequence[Any
     result = implementation(*arguments, **options)
     if implementation in _SCALAR_METHODS and isinstance(given["a"], Value) and not given["a"].term.weak:
         result = shapes.scalar_if_empty(result)
-    if isinstance(out, Tensor) and implementation is not _clip:
+    if isinstance(out, Tensor) and name != "np.clip":
         extents = whole(result, "`out=`").extents
         if len(extents) != len(out.extents) or not all(map(out.graph.sizes.agree, extents, out.extents)):
             raise InvalidValue(f"{name} gives the shape {out.graph.sizes.hinted(extents)}, not {out.described_shape}")
     return deliver(result, out)
 
 
-_signature = cache(inspect.signature)
+_signature = lru_cache(maxsize=256)(inspect.signature)
 
 
 def _unsupported(name: str) -> InvalidType:
@@ -193,22 +224,18 @@ def _unsupported(name: str) -> InvalidType:
 
 
 _ADVICE = {
-    **dict.fromkeys(("einsum", "tensordot", "inner", "vdot"), "multiply indexed values and sum over the shared axes"),
-    **dict.fromkeys(("pad", "roll", "convolve", "correlate"), "shift an axis, as in x.padded(0)[i + r - 1]"),
-    **dict.fromkeys(("concatenate", "stack", "hstack", "vstack"), "assign to slices of an array, or return a tuple"),
-    **dict.fromkeys(("take", "take_along_axis", "nonzero"), "an index cannot depend on data"),
-    **dict.fromkeys(("tril", "triu"), "compare axes, as in np.where(j <= i, x[i, j], 0)"),
-    **dict.fromkeys(("tile", "repeat"), "index with an axis, as in x[i % n] or x[i // 2]"),
-    **dict.fromkeys(("diag", "diagonal", "trace"), "index with one axis twice, as in x[i, i]"),
-    "diff": "write x[1:] - x[:-1]",
-    "linalg.norm": "write np.sqrt((x * x).sum())",
+    **dict.fromkeys(
+        ("nonzero", "flatnonzero", "argwhere", "compress", "extract", "unique", "trim_zeros", "delete"),
+        "its shape depends on data, so keep the shape with np.where(mask, x, 0), or reduce x[mask]",
+    ),
+    **dict.fromkeys(("sort", "argsort", "partition", "median"), "use lw.top_k, or NumPy outside the kernel"),
 }
 
 
 def get_item(thing: Any, key: Any) -> Any:
     if ACTIVE.get() is None:
         return _outside(lambda array: array[key], (thing,), {})
-    return indexing.get_item(whole(thing, "indexing"), key)
+    return (masks.get_item if masks.has_mask(key) else indexing.get_item)(whole(thing, "indexing"), key)
 
 
 def set_item(thing: Any, key: Any, value: Any) -> None:
@@ -216,7 +243,7 @@ def set_item(thing: Any, key: Any, value: Any) -> None:
         raise InvalidValue("cannot assign to a lw.constant")
     if isinstance(thing, Value):
         raise InvalidType("cannot assign into a scalar or an indexed value, only into an array")
-    assignment.set_item(whole(thing, "assignment"), key, value)
+    (masks.set_item if masks.has_mask(key) else assignment.set_item)(whole(thing, "assignment"), key, value)
 
 
 def padded(thing: Any, value: Any) -> indexing.Padded:
@@ -243,35 +270,8 @@ def copy_method(thing: Any, order: Any) -> Any:
     return function(np.copy, (thing, order), {})
 
 
-def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
-    if x is None or y is None:
-        raise InvalidType("np.where needs a condition and two values in a kernel")
-    return new_arrays.as_array(elementwise(arithmetic.where, condition, x, y))
-
-
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    limits = (min if a_min is None else a_min, max if a_max is None else a_max)
-
-    def formula(x: Term, *terms: Term) -> Term:
-        given = iter(terms)
-        return arithmetic.clip(x, *(None if limit is None else next(given) for limit in limits))
-
-    return elementwise(formula, a, *(limit for limit in limits if limit is not None))
-
-
-def _round(a: Any, decimals: int = 0) -> Any:
-    if not isinstance(decimals, int) or decimals:
-        raise InvalidValue("np.round supports only decimals=0 in a kernel; scale, round and scale back")
-    value = traced(a)
-    if kind(name_of(value.dtype)) not in "iu":
-        return elementwise(partial(arithmetic.call, np.rint), value)
-    if isinstance(value, Value) or not value.extents:
-        return elementwise(lambda term: term._replace(weak=False), value)
-    return new_arrays.copy(value) if _ROUND_COPIES_INTEGERS else value
-
-
-def _copy_to(dst: Any, src: Any) -> None:
-    deliver(src, dst)
+def _copy_to(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    deliver(src, dst, casting, where)
 
 
 def _typing(thing: Any) -> tuple[str, bool]:
@@ -291,43 +291,11 @@ def _size(a: Any, axis: int | None = None) -> Any:
     return array.size if axis is None else as_extent(array.extents[shapes.dimension_numbers(array, axis)[0]])
 
 
-def _reduction(name: str) -> Callable[..., Any]:
-    def typed(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-        if isinstance(dtype, Axis | LoneAxis):
-            raise InvalidType(f"pass several axes as one tuple, as in .{name}((i, j))")
-        return reductions.reduce(name, a, axis, dtype, keepdims)
-
-    def untyped(a: Any, axis: Any = None, *more: Any, keepdims: bool = False) -> Any:
-        if more:
-            raise InvalidType(f"pass several axes as one tuple, as in .{name}((i, j))")
-        return reductions.reduce(name, a, axis, None, keepdims)
-
-    return typed if name in ("sum", "prod", "mean") else untyped
-
-
-def _deviation(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-    return np.sqrt(reductions.variance(a, axis, dtype, ddof=ddof, keepdims=keepdims))
-
-
-_REDUCTIONS = {name: _reduction(name) for name in ("sum", "prod", "mean", "max", "min", "any", "all")}
-_ACCUMULATING = [_REDUCTIONS[name] for name in ("sum", "prod", "mean")]
-_SCALAR_METHODS = (shapes.transpose, shapes.squeeze, shapes.reshape)  # These leave a NumPy scalar a scalar.
 _VIEWS = "transpose swapaxes moveaxis expand_dims squeeze flip broadcast_to reshape ravel split"
 
 FUNCTIONS |= {
-    **{getattr(np, name): implementation for name, implementation in _REDUCTIONS.items()},
     **{getattr(np, name): getattr(shapes, name) for name in _VIEWS.split()},
-    np.amax: _REDUCTIONS["max"],
-    np.amin: _REDUCTIONS["min"],
-    np.var: reductions.variance,
-    np.std: _deviation,
-    np.dot: reductions.dot,
-    np.outer: reductions.outer,
     np.astype: new_arrays.astype,
-    np.where: _where,
-    np.clip: _clip,
-    np.round: _round,
-    np.around: _round,
     np.copy: new_arrays.copy,
     np.copyto: _copy_to,
     np.full_like: new_arrays.full_like,

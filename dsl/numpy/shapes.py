@@ -234,6 +234,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     array = whole(ary, "np.split")
     (d,) = dimension_numbers(array, axis)
     sizes, cuts = array.graph.sizes, indices_or_sections
+    cuts = several(cuts) if isinstance(cuts, np.ndarray | Tensor | range) and np.ndim(cuts) else cuts
     if not isinstance(cuts, tuple | list):
         count, extent = sizes.fix(integer(cuts, "the number of sections")), array.extents[d]
         refusal = f"np.split cannot divide dimension {d} of {array.description} into {count} equal parts"

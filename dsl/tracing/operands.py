@@ -36,7 +36,7 @@ def traced(thing: Any) -> Value | Tensor:
     if isinstance(thing, Capturable):
         return _captured(thing)
     if isinstance(thing, Traced):
-        raise InvalidType("a padded array has no end, so index it first, as in x.padded(0)[i - 1]")
+        raise thing._not_an_array()
     if isinstance(thing, np.ndarray | list | tuple | range):
         return MEANINGS.as_tensor(thing)
     if hasattr(thing, "__array__"):

@@ -72,6 +72,12 @@ class Operand:
     var, std = _method(np.var), _method(np.std)
     clip, round, dot = _method(np.clip), _method(np.round), _method(np.dot)
     swapaxes, squeeze, ravel = _method(np.swapaxes), _method(np.squeeze), _method(np.ravel)
+    repeat, diagonal, trace, view = (
+        _method(np.repeat),
+        _method(np.diagonal),
+        _method(np.trace),
+        _method(np.ndarray.view),
+    )
 
     def copy(self, order: Any = "C") -> Any:
         return MEANINGS.copy_method(self, order)
@@ -166,6 +172,27 @@ class Traced(Operand):
             "a traced value cannot become a NumPy array, so it cannot go to a function that a kernel does not support. "
             "Make a list of traced values into an array with np.array"
         )
+
+    def _not_an_array(self) -> Exception:
+        """Why it is no operand, if it is neither a whole array nor an indexed value."""
+        return InvalidType("a padded array has no end, so index it first, as in x.padded(0)[i - 1]")
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
+    def real(self) -> Any:
+        return self
+
+    @property
+    def imag(self) -> Any:
+        return MEANINGS.function(np.imag, (self,), {})
+
+    def conjugate(self) -> Any:
+        return self
+
+    conj = conjugate
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
