@@ -10,6 +10,7 @@ import os
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -29,26 +30,47 @@ _LEVELS = {
     "avx2": (_AVX2, _AVX2 | {"avxvnni"}, "x86-64-v3"),
     "sse4.1": (_SSE41, _SSE41, "x86-64-v2"),
 }
+_VNNI, _AVX_VNNI = _AVX512 | {"avx512vnni"}, {"avxvnni"}
+
+
+class _Cpu(NamedTuple):
+    """`core` names a `MachineModel`. `l1` and `l2` are the vendor's KB of data cache for one (performance) core."""
+
+    features: frozenset[str]
+    core: str = "generic"
+    l1: int = 32
+    l2: int = 512
+
+
 _CPU_GROUPS = {
-    "penryn": _SSE41,
-    "x86-64-v2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont": _SSE42,
-    "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3": _AVX2,
-    "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest": _AVX2 | {"avxvnni"},
-    "x86-64-v4 skylake-avx512": _AVX512,
-    "cascadelake": _AVX512 | {"avx512vnni"},
-    "cooperlake": _AVX512 | {"avx512vnni", "avx512bf16"},
-    "icelake-client icelake-server tigerlake rocketlake": _ICE_LAKE,
-    "znver4": _ZEN4,
-    "znver5 sapphirerapids emeraldrapids graniterapids": _ZEN4 | {"avxvnni"},
+    "penryn": _Cpu(_SSE41),
+    "x86-64-v2 silvermont goldmont tremont": _Cpu(_SSE42),
+    "nehalem westmere sandybridge ivybridge": _Cpu(_SSE42, l2=256),
+    "x86-64-v3": _Cpu(_AVX2),
+    "haswell broadwell skylake": _Cpu(_AVX2, l2=256),
+    "alderlake": _Cpu(_AVX2 | _AVX_VNNI, l1=48, l2=1280),
+    "raptorlake meteorlake": _Cpu(_AVX2 | _AVX_VNNI, l1=48, l2=2048),
+    "lunarlake": _Cpu(_AVX2 | _AVX_VNNI, l1=48, l2=2560),
+    "arrowlake": _Cpu(_AVX2 | _AVX_VNNI, l1=48, l2=3072),
+    "sierraforest": _Cpu(_AVX2 | _AVX_VNNI, l2=1024),
+    "x86-64-v4 skylake-avx512": _Cpu(_AVX512, "skylake-server", l2=1024),
+    "cascadelake": _Cpu(_VNNI, "skylake-server", l2=1024),
+    "cooperlake": _Cpu(_VNNI | {"avx512bf16"}, "skylake-server", l2=1024),
+    "icelake-client rocketlake": _Cpu(_ICE_LAKE, "icelake", l1=48),
+    "icelake-server tigerlake": _Cpu(_ICE_LAKE, "icelake", l1=48, l2=1280),
+    "sapphirerapids emeraldrapids graniterapids": _Cpu(_ZEN4 | _AVX_VNNI, l1=48, l2=2048),
+    "znver1": _Cpu(_AVX2, "zen1"),
+    "znver2": _Cpu(_AVX2, "zen2"),
+    "znver3": _Cpu(_AVX2, "zen3"),
+    "znver4": _Cpu(_ZEN4, "zen4", l2=1024),
+    "znver5": _Cpu(_ZEN4 | _AVX_VNNI, "zen5", l1=48, l2=1024),
 }
-_CPUS = {cpu: features for cpus, features in _CPU_GROUPS.items() for cpu in cpus.split()}
+_CPUS = {name: cpu for names, cpu in _CPU_GROUPS.items() for name in names.split()}
 _GPUS = {
     "opencl": Target("opencl", "spirv64v1.2-unknown-unknown", "", frozenset(), 16, 64, group_size=256, units=32),
     "cuda": Target("cuda", "nvptx64-nvidia-cuda", "sm_80", frozenset(), 16, 64, 48 * 1024, group_size=256, units=108),
 }
 _ARCHITECTURES = {"x86_64": ("x86_64",), "aarch64": ("aarch64", "arm64")}
-# Measured: on these cores, hints slowed the other loops down by up to 1.6 times.
-_PREFETCHES = {"znver1": "none", "znver3": "none", "znver4": "stores"}
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 NAMES = (*_LEVELS, "portable", "aarch64", *_GPUS)
@@ -72,18 +94,18 @@ def host() -> Target:
 
 def check_runnable(target: Target) -> None:
     """Raises unless this machine's CPU can run the target's code. GPUs are checked when a device is opened."""
-    if target.is_gpu:
-        return
+    if not target.is_gpu and (lacking := _lacking(target)):
+        raise Unavailable(
+            f"code for the target {target.name!r} can be compiled and read here but not called: this CPU {lacking}. "
+            f"The best target that it runs is {host().name!r}"
+        )
+
+
+def _lacking(target: Target) -> str | None:
     if target.triple != llvm.get_process_triple():
-        lacking = f"is not {target.triple.partition('-')[0]}"
-    elif missing := target.features - host_features():
-        lacking = f"lacks {', '.join(sorted(missing))}"
-    else:
-        return
-    raise Unavailable(
-        f"code for the target {target.name!r} can be compiled and read here but not called: this CPU {lacking}. "
-        f"The best target that it runs is {host().name!r}"
-    )
+        return f"is not {target.triple.partition('-')[0]}"
+    missing = target.features - host_features()
+    return f"lacks {', '.join(sorted(missing))}" if missing else None
 
 
 def is_x86(target: Target) -> bool:
@@ -101,11 +123,11 @@ def _named(name: str, source: str) -> Target:
         return replace(_GPUS[family], name=name)
     if name in _LEVELS:
         needed, optional, cpu = _LEVELS[name]
-        return _cpu(name, _triple("x86_64"), cpu, needed | (optional & host_features()))
+        return _fitted(_cpu(name, "x86_64", cpu, _CPUS[cpu]._replace(features=needed | (optional & host_features()))))
     if name in _CPUS:
-        return _cpu(name, _triple("x86_64"), name, _CPUS[name])
+        return _cpu(name, "x86_64", name, _CPUS[name])
     if name in ("portable", "aarch64"):
-        return _cpu(name, llvm.get_process_triple() if name == "portable" else _triple(name), "generic", frozenset())
+        return _fitted(_cpu(name, None if name == "portable" else name, "generic", _Cpu(frozenset())))
     near = difflib.get_close_matches(name.lower(), [*NAMES, *CPU_NAMES], n=1)
     raise InvalidValue(
         f"unknown target {name!r}{source}{f'; did you mean {near[0]!r}?' if near else '.'} "
@@ -113,11 +135,22 @@ def _named(name: str, source: str) -> Target:
     )
 
 
-def _cpu(name: str, triple: str, cpu: str, features: frozenset[str]) -> Target:
-    vector_bytes = 64 if "avx512f" in features else 32 if "avx2" in features else 16
+def _cpu(name: str, architecture: str | None, llvm_name: str, cpu: _Cpu) -> Target:
+    triple = _triple(architecture) if architecture else llvm.get_process_triple()
+    vector_bytes = 64 if "avx512f" in cpu.features else 32 if "avx2" in cpu.features else 16
     registers = 32 if vector_bytes == 64 or not triple.startswith("x86_64") else 16
-    prefetches = _PREFETCHES.get(name if name in _CPUS else llvm.get_host_cpu_name(), "all")
-    return Target(name, triple, cpu, features, vector_bytes, registers, prefetches=prefetches, **_cache_sizes())
+    return Target(
+        name, triple, llvm_name, cpu.features, vector_bytes, registers, cpu.l1 * 1024, cpu.l2 * 1024, core=cpu.core
+    )
+
+
+def _fitted(target: Target) -> Target:
+    """With the host's model and cache sizes, if the host can run it."""
+    if _lacking(target):
+        return target
+    own = _CPUS.get(llvm.get_host_cpu_name(), _Cpu(frozenset()))
+    sizes = _cache_sizes()
+    return replace(target, core=own.core, l1=sizes.get(1, own.l1) * 1024, l2=sizes.get(2, own.l2) * 1024)
 
 
 def _triple(architecture: str) -> str:
@@ -126,8 +159,8 @@ def _triple(architecture: str) -> str:
 
 
 @cache
-def _cache_sizes() -> dict[str, int]:
-    """`l1` and `l2` as Linux reports them. Elsewhere, or where a report is absurd, `Target` has defaults."""
+def _cache_sizes() -> dict[int, int]:
+    """The KB of data cache at each level, as Linux reports them. Absurd reports are left out."""
     sizes = {}
     for folder in _CACHES.glob("index*"):
         try:
@@ -136,5 +169,5 @@ def _cache_sizes() -> dict[str, int]:
         except (OSError, ValueError):
             continue
         if level in ("1", "2") and kind != "Instruction" and 16 <= kilobytes <= 16384:
-            sizes[f"l{level}"] = kilobytes * 1024
+            sizes[int(level)] = kilobytes
     return sizes

@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from lanewise.ir.errors import InvalidValue
+from lanewise.ir.machine_model import MODELS, MachineModel
+
 
 @dataclass(frozen=True)
 class Target:
     """`features` are LLVM's names. `l1` and `l2` are the bytes of data cache that one core has.
-    `prefetches` is which loops gain from hints on this core: "all", "stores" (those that write an array) or "none".
+    `core` names its `MachineModel`, which has the costs.
 
     A GPU runs `units` work-groups of `group_size` work-items side by side, each with `l1` bytes of local memory.
     """
@@ -24,7 +27,15 @@ class Target:
     l2: int = 512 * 1024
     group_size: int = 1
     units: int = 1
-    prefetches: str = "all"
+    core: str = "generic"
+
+    def __post_init__(self) -> None:
+        if self.core not in MODELS:
+            raise InvalidValue(f"there is no model of the core {self.core!r}; the cores are {', '.join(MODELS)}")
+
+    @property
+    def model(self) -> MachineModel:
+        return MODELS[self.core]
 
     @property
     def is_gpu(self) -> bool:

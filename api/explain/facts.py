@@ -9,7 +9,6 @@ from functools import cached_property
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from lanewise.backend.cpu.frame import CYCLES_PER_THREAD
 from lanewise.build import Build
 from lanewise.explain import instructions
 from lanewise.explain.listing import Listing, Loop
@@ -25,9 +24,7 @@ from lanewise.runtime.native.threads import default_threads
 
 CALL, MEMORY, ARITHMETIC, BOTH = "call", "memory", "arithmetic", "both"
 # Round figures for one core. They have only to tell which limit is the nearest.
-_CALL_CYCLES = 500
 _SLOW_INSTRUCTION_CYCLES = 8
-_BYTES_PER_CYCLE = 64, 24, 12
 _RARE, _LONG_LOOP = 0.02, 1000
 _CLEAR_LEAD = 1.5
 
@@ -103,7 +100,10 @@ class CodeFacts:
     def shares(self) -> list[int]:
         """For each threaded loop, the most threads that its work is worth."""
         parallel = ((op.total, op.work) for op in walk(self.kernel, ops.ParallelOp) if self.listing.runs[op])
-        return [max(min(nominal(total), nominal(work) // CYCLES_PER_THREAD), 1) for total, work in parallel]
+        return [
+            max(min(nominal(total), nominal(work) // self.target.model.cycles_per_thread), 1)
+            for total, work in parallel
+        ]
 
     @property
     def cache_level(self) -> int:
@@ -114,8 +114,8 @@ class CodeFacts:
     @cached_property
     def limit(self) -> str:
         cycles = sum(loop.runs * _cycles(loop) for loop in self.listing.loops)
-        moving = (self.read + self.written) / _BYTES_PER_CYCLE[self.cache_level]
-        if max(cycles, moving) < _CALL_CYCLES:
+        moving = (self.read + self.written) / self.target.model.bytes_per_cycle[self.cache_level]
+        if max(cycles, moving) < self.target.model.call_cycles:
             return CALL
         return MEMORY if moving > _CLEAR_LEAD * cycles else ARITHMETIC if cycles > _CLEAR_LEAD * moving else BOTH
 

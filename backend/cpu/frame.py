@@ -18,7 +18,6 @@ from lanewise.ir.index.bounds import greatest
 from lanewise.ir.target import Target
 
 STACK_BYTES = 32 * 1024
-CYCLES_PER_THREAD = 12_000  # With less work than this for each, waking a thread costs more than it saves.
 OUT_OF_MEMORY = -1
 _NO_ALLOCATOR_HAS = 2**56
 _CONTEXT = {
@@ -84,13 +83,13 @@ class CpuEmitter(MemoryEmitter):
     def emit_parallel(self, op: ops.ParallelOp) -> None:
         total, work = op.total, op.work
         begin, end = constant("i64", 0), self.indices.scalar(total)
-        if not _may_use_threads(op):
+        if not _may_use_threads(op, self.target):
             self.values.update(zip(op.body.args, (begin, end)))
             self._unless_empty(total, lambda: self.emit_body(op.body))
             self.finish_streams()
             return
         body, closure = self._outlined(op)
-        wanted = self.indices.scalar(minimum(total, work // CYCLES_PER_THREAD))
+        wanted = self.indices.scalar(minimum(total, work // self.target.model.cycles_per_thread))
         threads = self.indices.intrinsic("smin", wanted, self._from_context("threads"))
 
         def launch() -> None:
@@ -140,7 +139,7 @@ class CpuEmitter(MemoryEmitter):
 
     def _function_body(self, body: Block, signature: str) -> None:
         function = self.function
-        heap = self._allocate(list(_allocations(body)))
+        heap = self._allocate(list(_allocations(body, self.target)))
         self.emit_body(body)
         self.finish_streams()
         function.locate(None)
@@ -232,18 +231,18 @@ def _whole_lines(layout: ArrayType) -> Index:
     return ceil_divide(layout.nbytes, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
 
 
-def _may_use_threads(op: ops.ParallelOp) -> bool:
+def _may_use_threads(op: ops.ParallelOp, target: Target) -> bool:
     total, work = op.total, op.work
-    return total.hi > 1 and work.hi >= 2 * CYCLES_PER_THREAD
+    return total.hi > 1 and work.hi >= 2 * target.model.cycles_per_thread
 
 
-def _allocations(body: Block) -> Iterator[ops.AllocOp]:
+def _allocations(body: Block, target: Target) -> Iterator[ops.AllocOp]:
     """Those that belong to the function that holds `body`."""
     for op in body.ops:
         if isinstance(op, ops.AllocOp):
             yield op
-        elif op.regions and not (isinstance(op, ops.ParallelOp) and _may_use_threads(op)):
-            yield from _allocations(op.regions[0].block)
+        elif op.regions and not (isinstance(op, ops.ParallelOp) and _may_use_threads(op, target)):
+            yield from _allocations(op.regions[0].block, target)
 
 
 def _operands(body: Block, found: list[SSAValue]) -> list[SSAValue]:

@@ -10,81 +10,59 @@ from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import constant_of, function_of
 from lanewise.ir.dialect.math_functions import DEAR
 from lanewise.ir.index import Index, combine, product
+from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import is_size, nominal
 
-_CYCLES = {
-    **dict.fromkeys(("bitcast", "negf", "absf", "broadcast"), 0.25),
-    **dict.fromkeys(("addf", "subf", "addi", "subi", "andi", "ori", "xori", "select"), 0.5),
-    **dict.fromkeys(("maximumf", "minimumf", "fptosi.sat", "fptoui.sat", "truncf"), 2),
-    **DEAR,
-}
-_CONSTANT_POWER = 12
-LINE, PAGE = 64, 4096
-# A core moves about this many bytes of a cached array in a cycle.
-_BYTES_PER_CYCLE = 24
-# An array this many times the second cache is unlikely to stay in the third.
-UNCACHED = 16
-# With this many streams, a core's own prefetcher keeps main memory busy.
-MANY_STREAMS = 12
+# A load or a store takes this many cycles at least, however few its bytes.
+_LEAST_ACCESS_CYCLES = 0.5
+# In a register tile of more copies than this, the copies share their loads.
+_SHARING_COPIES = 8
+# Work is added up in whole parts of a cycle, since an `Index` has integer coefficients.
+_PARTS = 64
+# An extent that depends on an outer loop counts as at most this many times its nominal size.
+_MOST_GROWTH = 16
 
 
-def arithmetic_cycles(op: Operation) -> float:
+def arithmetic_cycles(op: Operation, model: MachineModel) -> float:
     function = function_of(op)
     if function == "powf" and constant_of(op.operands[1]) is not None:
-        return _CONSTANT_POWER
+        return model.constant_power_cycles
     if function is None:
         return 1 if isinstance(op, ops.IndexOp) else 0
-    return _CYCLES.get(function, 1)
+    return DEAR.get(function) or model.cycles_of(function)
 
 
-def fetch_cycles(target: Target) -> tuple[float, float]:
-    """For a line from the second cache and from the third, in the time of one FMA."""
-    is_skylake_family = target.has_opmasks and "avx512vbmi" not in target.features
-    return (6.5, 12) if is_skylake_family else (4.5, 7)
+def least_load_slots(target: Target) -> float:
+    """The FMA issue slots that any load in a register tile takes."""
+    return target.model.wide_load_slots if target.vector_bytes >= LINE else 0
 
 
-def minds_other_panels(target: Target) -> bool:
-    """Measured: small panels that evict each other from Ice Lake's first cache slow a tile of four rows by a tenth."""
-    return _is_ice_lake(target)
+def outgrows_l2(target: Target, size: int, times: int | None) -> bool:
+    """Whether `size` bytes reach one of the model's thresholds, of which None is never reached."""
+    return times is not None and size >= times * target.l2
 
 
-def least_load_cycles(target: Target) -> float:
-    """For a load of any kind among FMAs, in the time of one. Measured: Ice Lake then makes one 512-bit load a cycle."""
-    return 2 if _is_ice_lake(target) else 0
-
-
-def wants_many_streams(target: Target, size: int) -> bool:
-    """Measured: Ice Lake reads main memory 10% to 20% faster in eight streams than in one, with hints or not."""
-    return _is_ice_lake(target) and size >= UNCACHED // 2 * target.l2
-
-
-def least_hinted_bytes(target: Target) -> int:
-    """Of an array that gains from prefetch hints. Measured: Ice Lake's third cache is slow enough to need them too."""
-    return (1 if _is_ice_lake(target) else UNCACHED) * target.l2
-
-
-def _is_ice_lake(target: Target) -> bool:
-    return "avx512vbmi" in target.features and "avx512bf16" not in target.features
-
-
-def work(band: ops.BandOp) -> Index:
+def work(band: ops.BandOp, model: MachineModel) -> Index:
     """The cycles of a whole scheduled nest, in terms of the run-time sizes."""
-    return _sixty_fourths(band, 1, 1) // 64
+    return _parts(band, model, 1, 1) // _PARTS
 
 
-def _sixty_fourths(band: ops.BandOp, lanes: int, reuse: int) -> Index:
+def _parts(band: ops.BandOp, model: MachineModel, lanes: int, reuse: int) -> Index:
     lanes *= math.prod(plan.lanes for plan in band.plans)
     cycles, parts = 0.0, []
     if isinstance(band, ops.LoopOp):
         reuse *= math.prod(plan.unroll for plan in band.plans)
     for op in band.body.ops:
         if isinstance(op, ops.BandOp):
-            parts.append((_sixty_fourths(op, lanes, reuse), 1))
+            parts.append((_parts(op, model, lanes, reuse), 1))
         elif not isinstance(op, ops.AccessOp):
-            cycles += arithmetic_cycles(op) / lanes
+            cycles += arithmetic_cycles(op, model) / lanes
         elif all(variable in op.offset.variables for variable in band.variables[-1:]):
-            shared = isinstance(band, ops.ReduceOp) and reuse > 8
-            cycles += max(op.array.type.itemsize / _BYTES_PER_CYCLE, 0.5 / lanes) / (reuse if shared else 1)
-    extents = (e if all(map(is_size, e.variables)) else Index.of(min(e.hi, 16 * nominal(e))) for e in band.extents)
-    return combine(parts, math.ceil(64 * cycles)) * product(extents)
+            shared = isinstance(band, ops.ReduceOp) and reuse > _SHARING_COPIES
+            from_l2 = op.array.type.itemsize / model.bytes_per_cycle[1]
+            cycles += max(from_l2, _LEAST_ACCESS_CYCLES / lanes) / (reuse if shared else 1)
+    extents = (
+        e if all(map(is_size, e.variables)) else Index.of(min(e.hi, _MOST_GROWTH * nominal(e))) for e in band.extents
+    )
+    return combine(parts, math.ceil(_PARTS * cycles)) * product(extents)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import ONE, Index, ceil_divide, maximum, minimum, product
 from lanewise.ir.target import Target
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import is_private
 from lanewise.passes.core.rebuild import walk
 from lanewise.passes.gpu import geometry
 from lanewise.passes.gpu.geometry import largest, likely
 from lanewise.passes.gpu.statements import Statement
 
-_UNROLLED_OPS = 400
 _SHORTEST_SHARED = 32
 
 
@@ -99,7 +99,7 @@ class Tiling:
         """How many iterations of a band an item takes in one step."""
         # Where the distance between them is not a constant, each load keeps its own address in registers.
         loads = self.habits.loads // (1 if self.habits.in_turn or self.team.static else 2)
-        return _copies(op, max(loads // self.columns, 1), _UNROLLED_OPS // self.columns)
+        return _copies(op, max(loads // self.columns, 1), budgets.MOST_GPU_UNROLLED_OPS // self.columns)
 
     def parts(self) -> Index:
         """Among how many groups each output's reduction should be shared."""
@@ -110,7 +110,7 @@ class Tiling:
         if not self.order or geometry.shapes_loops(loop.variables[self.order[-1]], loop):
             return 1
         most = min(habits.columns, likely(self.extents[-1]) // habits.width)
-        return _copies(loop, max(most, 1), _UNROLLED_OPS // (2 if statement.reductions else 1))
+        return _copies(loop, max(most, 1), budgets.MOST_GPU_UNROLLED_OPS // (2 if statement.reductions else 1))
 
     def _team(self, statement: Statement) -> Index:
         """Enough items to fill the device and to read a row together, as far as there is work for them."""

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import ZERO, Index, Var, minimum
+from lanewise.ir.machine_model import LINE, MachineModel
+from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import is_private, is_size, nominal
-from lanewise.passes.core.costs import LINE, MANY_STREAMS, least_hinted_bytes
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.memory.vectors.lanes import at_lane
 
-_BYTES_AHEAD = 3072
 _FEW_TRIPS = 64
 _FEW_ACCUMULATORS = 8
 _MOST_SWEEPS = 256
@@ -31,7 +31,7 @@ def _loops_around(op: ops.Op) -> list[ops.ForOp]:
     return [parent] * isinstance(parent, ops.ForOp) + _loops_around(parent)  # type: ignore[return-value]
 
 
-def _ahead(offset: Index, loops: list[ops.ForOp], covered: int, streams: int) -> Index | None:
+def _ahead(offset: Index, loops: list[ops.ForOp], covered: int, streams: int, model: MachineModel) -> Index | None:
     """The step to a line that is wanted soon, for an iteration that covers so many bytes of each stream."""
     for loop in loops:
         axis = loop.variables[0]
@@ -43,10 +43,10 @@ def _ahead(offset: Index, loops: list[ops.ForOp], covered: int, streams: int) ->
         if abs(nominal(step)) > 2 * covered and trips <= _FEW_TRIPS and loop is not loops[-1]:
             streams *= trips  # Each iteration is a stream of its own, which an outer loop moves along.
             continue
-        if abs(nominal(step)) * trips < _BYTES_AHEAD and loop is not loops[-1]:
+        if abs(nominal(step)) * trips < model.prefetch_bytes and loop is not loops[-1]:
             covered *= trips  # The hint would land past this loop's end, so it looks whole rows ahead instead.
             continue
-        return step * -(-_BYTES_AHEAD // (covered * min(streams, 8)))
+        return step * -(-model.prefetch_bytes // (covered * min(streams, model.streams)))
     return None
 
 
@@ -87,7 +87,8 @@ def _prefetch_weights(loop: ops.ForOp, l2: int) -> None:
             _hint(op, first + ahead)
 
 
-def _prefetch_in(loop: ops.ForOp, large: int) -> None:
+def _prefetch_in(loop: ops.ForOp, target: Target) -> None:
+    model, large = target.model, target.model.prefetched_l2s * target.l2
     families: dict[tuple[object, Index], dict[int, ops.AccessOp]] = {}
     for op in loop.body.ops:
         if not isinstance(op, ops.LoadOp | ops.StoreOp) or is_private(op.buffer) or not (lane := op.offset.lane):
@@ -100,12 +101,12 @@ def _prefetch_in(loop: ops.ForOp, large: int) -> None:
     loops = [loop, *_loops_around(loop)]
     for (_, base), lines in families.items():
         streams = sum(line - 1 not in lines for line in lines)
-        ahead = _ahead(base, loops, LINE * len(lines) // streams, streams)
+        ahead = _ahead(base, loops, LINE * len(lines) // streams, streams, model)
         wanted = _is_large(next(iter(lines.values())), large)
         # On a guess, only plain streams of loads are worth a hint: a register tile has no slots to spare.
         if (
             ahead is None
-            or streams >= MANY_STREAMS
+            or streams >= model.saturating_streams
             or (wanted.terms and (ahead.terms or len(loop.results) > _FEW_ACCUMULATORS))
         ):
             continue
@@ -130,7 +131,7 @@ class Prefetch(KernelPass):
 
     def rewrite(self, kernel: ops.KernelOp) -> None:
         target = kernel.target
-        for loop in walk(kernel, ops.ForOp) if target.prefetches != "none" else ():
+        for loop in walk(kernel, ops.ForOp) if target.model.prefetches != "none" else ():
             _prefetch_weights(loop, target.l2)
-            if not _serves_only_small_arrays(loop) and (target.prefetches == "all" or _writes_an_array(loop)):
-                _prefetch_in(loop, least_hinted_bytes(target))
+            if not _serves_only_small_arrays(loop) and (target.model.prefetches == "all" or _writes_an_array(loop)):
+                _prefetch_in(loop, target)

@@ -14,13 +14,10 @@ from xdsl.ir import SSAValue
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import minimum
+from lanewise.ir.machine_model import LINE
 from lanewise.passes.core.analysis import read_in
-from lanewise.passes.core.costs import LINE
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.memory.vectors.lanes import is_contiguous
-
-# With its inputs, an output of this size no longer fits the last cache that a core can use.
-_LARGE = 2**24
 
 
 def _fills_a_line(op: ops.StoreOp) -> bool:
@@ -28,12 +25,12 @@ def _fills_a_line(op: ops.StoreOp) -> bool:
     return not op.guards and types.lanes(value_type) * types.itemsize(value_type) == LINE and is_contiguous(op)
 
 
-def _worth_streaming(loop: ops.ForOp, outputs: set[SSAValue]) -> list[ops.StoreOp]:
+def _worth_streaming(loop: ops.ForOp, outputs: set[SSAValue], large: int) -> list[ops.StoreOp]:
     inner = list(walk(loop, ops.ForOp))
     if loop.results or any(each.results for each in inner):
         return []  # A reduction does so much for each store that the stores are not its limit.
     stores = (op for op in loop.body.ops if isinstance(op, ops.StoreOp) and op.buffer in outputs and _fills_a_line(op))
-    return [op for op in stores if not inner or op.array.type.nbytes.lo >= _LARGE]
+    return [op for op in stores if not inner or op.array.type.nbytes.lo >= large]
 
 
 class _Streamer(Rebuilder):
@@ -45,7 +42,9 @@ class _Streamer(Rebuilder):
     def visit_for(self, op: ops.ForOp) -> Values:
         if op not in self.stores:
             return super().visit_for(op)
-        is_large = minimum(self.index(self.stores[op][0].array.type.nbytes) // _LARGE, 1)
+        is_large = minimum(
+            self.index(self.stores[op][0].array.type.nbytes) // self.target.model.streaming_store_bytes, 1
+        )
         start, stop = self.all_indices(op.bounds)
         middle = stop - (stop - start) * is_large
         self.b.iterate(op.label, start, middle, lambda index, _: self.enter(op, [index]))
@@ -62,10 +61,11 @@ class Stream(KernelPass):
     name = "stream"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
+        large = kernel.target.model.streaming_store_bytes
         arguments = (op for op in kernel.body.ops if isinstance(op, ops.ArgumentOp))
-        outputs = {op.result for op in arguments if op.array.written and op.array.type.nbytes.hi >= _LARGE}
+        outputs = {op.result for op in arguments if op.array.written and op.array.type.nbytes.hi >= large}
         if not outputs or not (outputs := outputs - read_in(kernel)):
             return None
         loops = (loop for region in walk(kernel, ops.ParallelOp) for loop in walk(region, ops.ForOp))
-        stores = {loop: found for loop in loops if (found := _worth_streaming(loop, outputs))}
+        stores = {loop: found for loop in loops if (found := _worth_streaming(loop, outputs, large))}
         return _Streamer(kernel, stores).run() if stores else None

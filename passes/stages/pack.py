@@ -19,7 +19,7 @@ from lanewise.ir.index import Index, ceil_divide, minimum
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.core.analysis import dependence, enclosing_axes, within
-from lanewise.passes.core.costs import wants_many_streams
+from lanewise.passes.core.costs import outgrows_l2
 from lanewise.passes.core.levels import tiles_per_step
 from lanewise.passes.core.operands import Places, ReductionOperand, operands_of, packable_by_blocks
 from lanewise.passes.core.rebuild import KernelPass, walk
@@ -113,7 +113,8 @@ class _Packer(Staging):
         """A whole tile, or one vector where each of a tile's vectors should be a stream of its own."""
         array = ops.array_of(operand.buffer)
         is_read_once = array.constant and operand.reuse <= 2
-        return plan.lanes if is_read_once and wants_many_streams(self.target, array.type.nbytes.lo) else plan.tile
+        wants_streams = outgrows_l2(self.target, array.type.nbytes.lo, self.target.model.multistream_l2s)
+        return plan.lanes if is_read_once and wants_streams else plan.tile
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         plans, extents = [replace(plan, packs=()) for plan in op.plans], self.all_indices(op.extents)

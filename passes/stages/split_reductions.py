@@ -16,6 +16,7 @@ from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, Var, ceil_divide, minimum
+from lanewise.ir.machine_model import PAGE
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.core.analysis import (
@@ -30,7 +31,6 @@ from lanewise.passes.core.analysis import (
     stride,
     volume,
 )
-from lanewise.passes.core.costs import PAGE
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.staging import Staging, can_stage
 

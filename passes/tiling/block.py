@@ -97,7 +97,7 @@ class _Blocker(EdgeGuarding):
             descend(0, [ZERO] * len(extents), window, lambda *_: self.visit_body(op.body))
 
         if (total := product(shared)).hi > 1:
-            self.b.parallel(total, self.index(work(op)), lambda begin, end: whole((begin, end)))
+            self.b.parallel(total, self.index(work(op, self.target.model)), lambda begin, end: whole((begin, end)))
         else:
             whole(None)
 

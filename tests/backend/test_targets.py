@@ -1,4 +1,5 @@
 import platform
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from lanewise.ir import errors
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import types
 from lanewise.ir.index import lane
+from lanewise.ir.text import from_text
+from lanewise.passes.pipeline import kernel_of
 from support.low_level import declare, lowered
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="pretends to be another x86 CPU")
@@ -98,6 +101,30 @@ def test_cache_sizes_come_from_the_host(pretend, monkeypatch, tmp_path):
     monkeypatch.setattr(targets, "_cache_sizes", targets._cache_sizes.__wrapped__)
     pretend("haswell")
     assert (targets.resolve("avx2").l1, targets.resolve("avx2").l2) == (48 * 1024, 512 * 1024)
+
+
+@on_x86
+def test_only_a_level_that_the_host_runs_takes_its_model_and_caches(pretend, monkeypatch):
+    def on_host(cpu, l1, l2):
+        monkeypatch.setattr(targets.llvm, "get_host_cpu_name", lambda: cpu)
+        monkeypatch.setattr(targets, "_cache_sizes", lambda: {1: l1, 2: l2})
+        pretend(cpu)
+        return {name: targets.resolve(name) for name in ("avx2", "avx512", "aarch64", *targets.CPU_NAMES)}
+
+    small, large = on_host("znver3", 16, 128), on_host("icelake-server", 64, 4096)
+    assert [name for name in small if small[name] != large[name]] == ["avx2", "avx512"]
+    assert (small["avx2"].core, small["avx2"].l2) == ("zen3", 128 * 1024)
+    assert (large["avx512"].core, large["avx512"].l2) == ("icelake", 4096 * 1024)
+    assert replace(small["avx512"], name="x86-64-v4") == small["x86-64-v4"]
+
+
+def test_later_stages_name_their_core_and_parse_back():
+    text = (
+        lw.kernel(lambda x: x + 1).options(target="icelake-server").compile(lw.spec((64,), np.float32)).ir("schedule")
+    )
+    assert kernel_of(from_text(text)).target == targets.resolve("icelake-server")
+    with pytest.raises(lw.Error, match="no model of the core 'pentium'"):
+        from_text(text.replace('core = "icelake"', 'core = "pentium"'))
 
 
 @pytest.mark.parametrize("name", ["avx512", "avx2", "sse4.1", "aarch64", *targets.CPU_NAMES])

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Var
 from lanewise.ir.plan import AxisPlan
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import constant_arrays, dependence, rigid_axes, written_in
 from lanewise.passes.schedule.automatic.loops import (
     block_for_cache,
@@ -20,7 +21,6 @@ from lanewise.passes.schedule.automatic.rows import sweep_rows
 from lanewise.passes.schedule.automatic.tiles import choose_tiles
 from lanewise.passes.schedule.automatic.vectors import choose_vectors
 
-_SHORT_JOB = 2**23
 Plans = dict[ops.BandOp, dict[Var, AxisPlan]]
 
 
@@ -38,8 +38,7 @@ def plan_statements(kernel: ops.KernelOp, statements: Iterable[ops.BandOp], name
     plans: Plans = {}
     for statement in statements:
         root = Nest(statement, facts)
-        # What runs once for a constant is left scalar, if compiling it well would take longer than running it.
-        is_short = max(nest.iterations for nest in root.walk()) < _SHORT_JOB
+        is_short = max(nest.iterations for nest in root.walk()) < budgets.SHORT_JOB
         runs_once = is_short and bool(written_in(statement) & facts.constants)
         if not runs_once:
             choose_vectors(root)

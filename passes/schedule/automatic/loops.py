@@ -10,16 +10,19 @@ from lanewise.passes.schedule.automatic.nest import Nest, ceil, extent, is_stati
 
 # Enough pieces for the cores of a large machine to get even shares.
 _TASKS = 256
-# Fewer cycles than this are done before another thread could start.
-_WORTH_THREADS = 12_000
-_STREAMS = _FEWEST_TASKS = 8
-# Shorter pieces of a row come slowly from main memory.
-_RUN_BYTES = 384
+# Packing by blocks must leave threads this many tasks, and one for each so many uses of an element.
+_FEWEST_TASKS = _REUSE_PER_TASK = 8
+# A store's stride counts this much more than a load's, since its line is read and then written back.
+_STORE_WEIGHT = 1.5
+# Any iteration costs this many cycles.
+_LEAST_CYCLES = 2
 
 
 def order_by_strides(nest: Nest) -> None:
     """The axis with the shortest strides goes innermost. Busy accesses count most, and stores more than loads."""
-    weighted = [(each.iterations * (1.5 if a.stores else 1), a) for each in nest.walk() for a in each.body.accesses]
+    weighted = [
+        (each.iterations * (_STORE_WEIGHT if a.stores else 1), a) for each in nest.walk() for a in each.body.accesses
+    ]
 
     def distance(axis: Var) -> float:
         seen = [(weight * math.sqrt(a.footprint), a.strides[axis]) for weight, a in weighted if a.strides.get(axis)]
@@ -29,8 +32,12 @@ def order_by_strides(nest: Nest) -> None:
     nest.reorder(sorted(nest.axes, key=lambda axis: -distance(axis)))
 
 
+def _block_bytes(nest: Nest) -> int:
+    return int(nest.model.l2_block_share * nest.facts.target.l2)
+
+
 def block_for_cache(nest: Nest) -> None:
-    """Keeps what a contraction reads again in the second cache, by sweeping the other axes once for each block."""
+    """Blocks one axis so that the operand that a contraction reuses stays in L2 while the other axes run."""
     hot = max((inner for inner in nest.children if inner.contracts), key=lambda inner: inner.iterations, default=None)
     moving = [axis for axis in nest.plans if axis in nest.axes and nest.steps(axis) > 1]
     if hot is None or len(moving) < 2:
@@ -42,7 +49,7 @@ def block_for_cache(nest: Nest) -> None:
             continue
         own = [axis for axis in moving[moving.index(sweeping[0]) :] if axis in access.strides]
         outside = math.prod(extent(axis) for axis in nest.axes if axis in access.strides and axis not in own)
-        kept, room = access.footprint // outside, nest.facts.target.l2 // 4
+        kept, room = access.footprint // outside, _block_bytes(nest)
         if kept > room:
             axis = own[0]
             tiles = max(nest.steps(axis) * room // kept, 1)
@@ -74,11 +81,11 @@ def pack_by_blocks(nest: Nest) -> bool:
         return False
     size = types.itemsize(operand.value.type)
     panel = size * tile * math.prod(extent(axis) for axis in hot.axes if axis in operand.axes)
-    tiles = min(max(l2 // 4 // panel, ceil(_RUN_BYTES, size * tile)), nest.steps(vector))
+    tiles = min(max(_block_bytes(nest) // panel, ceil(nest.model.shortest_run_bytes, size * tile)), nest.steps(vector))
     batches = math.prod(map(extent, batch))
     # Threads can share only whole blocks, which costs more than it saves where each has much work.
     tasks = batches * ceil(nest.steps(vector), tiles)
-    if batches * nest.steps(vector) * panel <= 2 * l2 or tasks < max(_FEWEST_TASKS, operand.reuse // 8):
+    if batches * nest.steps(vector) * panel <= 2 * l2 or tasks < max(_FEWEST_TASKS, operand.reuse // _REUSE_PER_TASK):
         return False
     for axis, plan in hot.plans.items():
         hot.choose(axis, packs=tuple(name for name in plan.packs if name != operand.name))
@@ -88,28 +95,28 @@ def pack_by_blocks(nest: Nest) -> bool:
 
 
 def cross_in_blocks(nest: Nest) -> None:
-    """Where one large array has its short rows side by side and another has them far apart, both move in streams."""
+    """Blocks a copy that permutes short rows, so that its strided side is a few sequential streams."""
     moving = [axis for axis in nest.plans if axis in nest.axes and nest.steps(axis) > 1]
     vector = nest.vector
     if nest.reduces or nest.children or vector is None or vector in moving or len(moving) < 2:
         return
     outer, inner = moving[-2:]
     large = [access for access in nest.body.accesses if access.footprint > 2 * nest.facts.target.l2]
-    if extent(inner) <= 2 * _STREAMS or not all(access.is_contiguous(vector) for access in large):
+    if extent(inner) <= 2 * nest.model.streams or not all(access.is_contiguous(vector) for access in large):
         return
     if any(a.strides.get(outer) == a.size * extent(vector) < abs(a.strides.get(inner, 0)) for a in large):
-        if extent(outer) <= 2 * _STREAMS:
+        if extent(outer) <= 2 * nest.model.streams:
             nest.reorder([inner, outer])
         else:
-            nest.choose(inner, blocks=(_STREAMS,))
+            nest.choose(inner, blocks=(nest.model.streams,))
 
 
 def share_among_threads(nest: Nest) -> None:
     every = [axis for each in nest.walk() for axis in each.axes]
-    cycles = sum(each.iterations * max(each.body.cycles, 2) for each in nest.walk())
+    cycles = sum(each.iterations * max(each.body.cycles, _LEAST_CYCLES) for each in nest.walk())
     lanes = max(plan.lanes for each in nest.walk() for plan in each.plans.values())
     is_nested = isinstance(nest.op.parent_op(), ops.BandOp)
-    if nest.reduces or is_nested or (all(map(is_static, every)) and cycles / lanes < _WORTH_THREADS):
+    if nest.reduces or is_nested or (all(map(is_static, every)) and cycles / lanes < nest.model.cycles_per_thread):
         return
     tasks, last = 1, None
     for axis in nest.plans:

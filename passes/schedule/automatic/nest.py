@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -28,13 +28,18 @@ from lanewise.passes.core.analysis import (
 from lanewise.passes.core.costs import arithmetic_cycles
 from lanewise.passes.core.operands import Dependence, ReductionOperand, operands_of
 
-# In cycles of `Nest.code_size`: past these, more copies cost compile time and gain nothing.
-PLAIN_CODE, TILE_CODE = 160, 1200
-# Enough accumulators to keep two pipes of latency four busy.
-CHAINS = 8
+# The unroll factor of a loop that has no reuse to gain: enough to hide its counting.
+PLAIN_COPIES = 4
+# A nest that runs at least this share as often as the busiest in its statement may shape the tiles.
+_BUSY_SHARE = 1 / 8
+# An access that costs more cycles than this has about one shuffle for each further cycle.
+_UNSHUFFLED_CYCLES = 1.5
+# The most blocks of a blocked layout that an access is followed across.
+_MOST_BLOCKS = 64
 
 
 def copies_within(budget: float, size: float, most: int) -> int:
+    """The largest power of two of copies of `size` that fits the budget, capped at `most`."""
     return max(1, min(most, 2 ** int(math.log2(max(budget / max(size, 1), 1)))))
 
 
@@ -100,7 +105,7 @@ class AccessPattern:
         return min(product, self.size + sum(abs(step) * (extent(axis) - 1) for axis, step in self.strides.items()))
 
     def distinct(self, copies: dict[Var, int]) -> int:
-        """The different loads in a tile. Copies of a window that overlap share theirs."""
+        """The number of distinct addresses in a tile: overlapping windows share loads."""
         offsets = set(self.reach)
         for axis, count in copies.items():
             step = 0 if axis in self.uneven else self.strides.get(axis, 0)
@@ -112,17 +117,22 @@ class AccessPattern:
 
 
 def _reach(offset: Index, uneven: list[Var]) -> frozenset[int]:
-    """Where the blocks start that an offset jumps between."""
+    """The start of each block of a blocked layout that the offset can reach."""
     typical = offset.substitute({size: Index.of(nominal(size.index)) for size in offset.variables if is_size(size)})
     for atom, factor in typical.terms.items():
-        if isinstance(atom, Compound) and atom.kind == "//" and atom.variables <= {*uneven} and atom.hi - atom.lo < 64:
+        if (
+            isinstance(atom, Compound)
+            and atom.kind == "//"
+            and atom.variables <= {*uneven}
+            and atom.hi - atom.lo < _MOST_BLOCKS
+        ):
             return frozenset(factor * block for block in range(atom.lo, atom.hi + 1))
     return frozenset((0,))
 
 
 @dataclass
 class Body:
-    """The work of one iteration, leaving out inner nests. `arithmetic` is in cycles, by the axes it changes with."""
+    """The work of one iteration, leaving out inner nests. `arithmetic` is in cycles, by the axes it varies with."""
 
     accesses: list[AccessPattern] = field(default_factory=list)
     arithmetic: dict[frozenset[Var], float] = field(default_factory=dict)
@@ -137,13 +147,14 @@ class Nest:
 
     def __init__(self, op: ops.BandOp, facts: KernelFacts, parent: Nest | None = None) -> None:
         self.op, self.facts, self.parent = op, facts, parent
+        self.model = facts.target.model
         self.plans = {axis: AxisPlan(facts.names.get(axis, axis.name)) for axis in op.variables}
         self.axes = [axis for axis in op.variables if axis.hi > 0]
         self.around: list[Var] = [*parent.around, *parent.axes] if parent else []
         self.reduces = isinstance(op, ops.ReduceOp)
         self.accesses = {inner: AccessPattern.of(inner) for inner in op.body.ops if isinstance(inner, ops.AccessOp)}
         self.sums_products = isinstance(op, ops.ReduceOp) and is_contraction(op, facts.axes_of)
-        # Whatever its arithmetic, a reduction whose operands serve different results gains from a register tile.
+        # Any reduction whose operands vary with different output axes can reuse them in a register tile.
         served = {a.axes.difference(self.axes) for a in self.accesses.values() if not a.axes.isdisjoint(self.axes)}
         self.contracts = self.sums_products or (self.reduces and len(served) > 1 and not ops.has_effects(op))
         operands = operands_of(op, facts.axes_of) if isinstance(op, ops.ReduceOp) and self.contracts else []
@@ -160,12 +171,14 @@ class Nest:
                 body.accesses.append(self.accesses[op])
             elif op.results and self.reduces and op.results[0] is self.op.yielded[0] is not self.term:
                 continue  # Peeling removes the guards of a term.
-            elif op not in gone and (cycles := arithmetic_cycles(op)):
+            elif op not in gone and (cycles := arithmetic_cycles(op, self.model)):
                 axes = self.facts.axes_of[op.results[0]]
                 body.arithmetic[axes] = body.arithmetic.get(axes, 0) + cycles
         if self.reduces and not self.sums_products:
             everything = frozenset((*self.around, *self.axes))
-            combining = 2 if self.op.combiner in ("maximumf", "minimumf") else 0.5
+            combining = self.model.cycles_of(
+                self.op.combiner if self.op.combiner in ("maximumf", "minimumf") else "addi"
+            )
             body.arithmetic[everything] = body.arithmetic.get(everything, 0) + combining
         for operand in packed:
             size = step = types.itemsize(operand.value.type)
@@ -200,6 +213,22 @@ class Nest:
         moved = iter(order)
         self.plans = {axis: self.plans[axis] for axis in (next(moved) if a in order else a for a in self.plans)}
 
+    def saved_plans(self) -> dict[Nest, dict[Var, AxisPlan]]:
+        return {nest: dict(nest.plans) for nest in self.walk()}
+
+    def restore(self, saved: dict[Nest, dict[Var, AxisPlan]]) -> None:
+        for nest in self.walk():
+            nest.plans = dict(saved[nest])
+
+    def take_cheapest(self, options: Sequence[Callable[[], None]], cost: Callable[[Nest], float]) -> None:
+        """Each option makes choices for this nest and those inside it. Keeps the first of those that cost least."""
+        before, outcomes = self.saved_plans(), []
+        for option in options:
+            self.restore(before)
+            option()
+            outcomes.append((cost(self) if len(options) > 1 else 0, self.saved_plans()))
+        self.restore(min(outcomes, key=lambda outcome: outcome[0])[1])
+
     def steps(self, axis: Var) -> int:
         """How many tiles cover an axis."""
         return ceil(extent(axis), self.plans[axis].tile)
@@ -225,20 +254,20 @@ class Nest:
 
     @cached_property
     def is_busy(self) -> bool:
-        """Whether it runs about as often as any part of its statement, and so may shape the tiles of all."""
+        """Whether it is hot enough to shape the tiles of its whole statement."""
         root = [self, *self.ancestors()][-1]
-        return 8 * self.iterations >= max(nest.iterations for nest in root.walk())
+        return self.iterations >= _BUSY_SHARE * max(nest.iterations for nest in root.walk())
 
     @property
     def code_size(self) -> float:
         """A measure of the instructions in one tile of this nest."""
         copies = math.prod(plan.unroll * plan.interleave for plan in self.plans.values())
-        shuffling = sum(max(cycles - 1.5, 0) for cycles in self.access_cycles)
+        shuffling = sum(max(cycles - _UNSHUFFLED_CYCLES, 0) for cycles in self.access_cycles)
         return copies * (self.body.cycles + shuffling + sum(child.code_size for child in self.children))
 
     @property
     def jammed_size(self) -> float:
-        """The same, with the copies that the nests around it make."""
+        """`code_size` after the nests around it are unrolled and jammed."""
         return self.code_size * math.prod(plan.unroll for outer in self.ancestors() for plan in outer.plans.values())
 
     @property

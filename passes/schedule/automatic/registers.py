@@ -10,12 +10,11 @@ from typing import NamedTuple
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Var
 from lanewise.ir.instructions import Effect, has_instruction
-from lanewise.passes.core.costs import LINE, PAGE, fetch_cycles, least_load_cycles, minds_other_panels
+from lanewise.ir.machine_model import LINE, PAGE
+from lanewise.passes.core import budgets
+from lanewise.passes.core.costs import least_load_slots
 from lanewise.passes.core.sibling_reductions import most_accumulators, sibling_batches
 from lanewise.passes.schedule.automatic.nest import (
-    CHAINS,
-    PLAIN_CODE,
-    TILE_CODE,
     Nest,
     ceil,
     copies_within,
@@ -23,11 +22,22 @@ from lanewise.passes.schedule.automatic.nest import (
     is_static,
 )
 
-_LONG_REDUCTION, _LONG_JOB = 32, 2**22
-# LLVM starts the loads of the second step of a pair early, and spills if it has no room for them.
-_LOOKAHEAD_REGISTERS = 3
-# With more rows than this, it also keeps the values of several in flight.
-_TALL_TILE = 12
+_LONG_REDUCTION = 32
+# LLVM hoists the loads of an unrolled loop's second step, or of later rows in a tall tile, and needs registers for it.
+_LOOKAHEAD_REGISTERS, _TALL_TILE = 3, 12
+# Only a register file larger than this has room to unroll the reduction.
+_FEW_REGISTERS = 16
+# The temporaries of a term that is no plain product, and of byte products made from pair sums.
+_TERM_REGISTERS, _PAIR_SUM_REGISTERS = 4, 2
+# The ways of L1 that the other operand and the results take: in all, and in the sets where the rows collide.
+_OTHER_WAYS, _OTHER_CONFLICTING_WAYS = 2, 6
+
+# Tie-breaks, as shares of a tile's cost. A later candidate must win by a margin, and shorter code is preferred.
+_MARGIN, _PER_VERSION, _PER_ACCUMULATOR = 0.001, 0.004, 0.001
+# Each row of a tile that shares no loads is one more stream to fetch.
+_PER_STREAM = 0.02
+# What a tile loses by leaving no room to unroll the reduction.
+_NOT_UNROLLED = 0.04
 
 
 class _Tile(NamedTuple):
@@ -50,24 +60,25 @@ def choose_register_tile(nest: Nest, hot: Nest, vector: Var) -> None:
     model = _Model(nest, hot, vector)
     fastest, best = math.inf, _Tile({}, None)
     for tile in model.tiles():
-        if (cycles := model.cycles_per_result(tile)) < 0.999 * fastest:
+        if (cycles := model.cycles_per_result(tile)) < (1 - _MARGIN) * fastest:
             fastest, best = cycles, tile
     for axis, number in best.copies.items():
         nest.choose(axis, unroll=number)
-    if vector not in hot.axes and 2 * best.size * _joined_with(hot) <= CHAINS:
-        _interleave_steps(hot, CHAINS // 2 // best.size)
+    if vector not in hot.axes and 2 * best.size * _joined_with(hot) <= nest.model.chains:
+        _interleave_steps(hot, nest.model.chains // 2 // best.size)
     elif model.wants_pairs and model.free_registers(best) >= _LOOKAHEAD_REGISTERS:
         _pair_steps(hot)
 
 
 class _Model:
-    """Its cycles are the time of one FMA."""
+    """The register tile's cost model, in FMA issue slots."""
 
     def __init__(self, nest: Nest, hot: Nest, vector: Var) -> None:
         self.nest, self.hot, self.vector, self.target = nest, hot, vector, nest.facts.target
+        self.machine = nest.model
         self.registers = self.target.registers - _spare_registers(hot)
         self.terms = math.prod(hot.steps(axis) for axis in hot.axes)
-        self.wants_pairs = hot.sums_products and vector not in hot.axes and self.target.registers > 16
+        self.wants_pairs = hot.sums_products and vector not in hot.axes and self.target.registers > _FEW_REGISTERS
         epilogue = nest.body.cycles
         self.epilogue_share = hot.contracts * epilogue / (epilogue + self.terms * sum(hot.body.arithmetic.values()) + 1)
 
@@ -79,7 +90,7 @@ class _Model:
         for pair in pairs or [[axis] for axis in free]:
             row = pair[0] if pair[0] is not vector else None
             # Along one axis alone, more copies than chains gain nothing, and leave threads fewer tasks.
-            most = self.registers if len(pair) > 1 else 2 * CHAINS if row else CHAINS
+            most = self.registers if len(pair) > 1 else 2 * self.machine.chains if row else self.machine.chains
             for sizes in itertools.product(*(range(1, min(self.nest.steps(axis), most) + 1) for axis in pair)):
                 tile = _Tile(dict(zip(pair, sizes)), row)
                 if tile.size <= most_copies and self.free_registers(tile) >= 0:
@@ -87,18 +98,18 @@ class _Model:
 
     def _most_copies(self) -> float:
         if self.hot.contracts:
-            return max(TILE_CODE // self.nest.jammed_size, 1)
-        most = copies_within(TILE_CODE / 3, self.nest.jammed_size, CHAINS)
+            return max(budgets.TILE_CODE // self.nest.jammed_size, 1)
+        most = copies_within(budgets.REDUCTION_TILE_CODE, self.nest.jammed_size, self.machine.chains)
         if (joined := _joined_with(self.hot)) == 1:
             return most
         return min(most, max(most_accumulators(self.target) // joined, LINE // self.target.vector_bytes))
 
     def free_registers(self, tile: _Tile) -> int:
-        """What every row uses stays in registers beside the accumulators, and one more value passes through."""
+        """Those left after the accumulators, the operands that the rows share, and the operand being broadcast."""
         has_rows = tile.row and tile.copies[tile.row] > 1
         shared = sum(tile.count(a.axes) for a in self.hot.body.accesses if has_rows and tile.row not in a.axes)
         is_tall = tile.row is not None and tile.copies[tile.row] > _TALL_TILE
-        return self.registers - tile.size - shared - (3 if is_tall else 1)
+        return self.registers - tile.size - shared - (_LOOKAHEAD_REGISTERS if is_tall else 1)
 
     def cycles_per_result(self, tile: _Tile) -> float:
         versions = list(itertools.product(*(self._versions(*each) for each in tile.copies.items())))
@@ -106,12 +117,14 @@ class _Model:
         for version in versions:
             runs, sizes = zip(*version)
             cycles += math.prod(runs) * self._cycles(_Tile(dict(zip(tile.copies, sizes)), tile.row))
-        cycles *= (1 + 0.004 * len(versions) + 0.001 * tile.size) * (1.2 if self._thrashes(tile) else 1)
-        # The core overlaps one tile's epilogue with the next one's loop only if both are short.
-        cycles *= 1 + 0.2 * self.epilogue_share * tile.size / self.registers
-        # Rows that share no loads are only more streams to fetch.
-        cycles *= 1 + 0.02 * tile.copies[tile.row] if tile.row and not self.hot.contracts else 1
-        cycles *= 1.04 if self.wants_pairs and self.free_registers(tile) < _LOOKAHEAD_REGISTERS else 1
+        cycles *= 1 + _PER_VERSION * len(versions) + _PER_ACCUMULATOR * tile.size
+        cycles *= 1 + self.machine.epilogue_penalty * self.epilogue_share * tile.size / self.registers
+        if self._thrashes(tile):
+            cycles *= self.machine.conflict_factor
+        if tile.row and not self.hot.contracts:
+            cycles *= 1 + _PER_STREAM * tile.copies[tile.row]
+        if self.wants_pairs and self.free_registers(tile) < _LOOKAHEAD_REGISTERS:
+            cycles *= 1 + _NOT_UNROLLED
         return cycles / math.prod(map(self.nest.steps, tile.copies))
 
     def _versions(self, axis: Var, copies: int) -> list[tuple[float, int]]:
@@ -119,23 +132,27 @@ class _Model:
         steps = self.nest.steps(axis)
         whole, tail = divmod(steps, copies)
         if not is_static(axis):
-            return [(steps / copies + (copies > 1) * 0.5, copies)]
+            return [(steps / copies + (copies > 1) / 2, copies)]  # On average, half of the last tile is wasted.
         return [(whole, copies), (1, tail)] if tail else [(ceil(steps, copies), copies)]
 
     def _cycles(self, tile: _Tile) -> float:
         body = self.hot.body
         arithmetic = sum(cost * tile.count(axes) for axes, cost in body.arithmetic.items())
         loads = sum(each * tile.count(access.axes) for access, each in zip(body.accesses, self.hot.access_cycles))
-        issuing = least_load_cycles(self.target) * sum(tile.count(access.axes) for access in body.accesses)
-        return self.terms * (max(arithmetic, loads, issuing, self._fetching(tile), CHAINS) + 0.07 * loads + 0.3) + 6
+        issuing = least_load_slots(self.target) * sum(tile.count(access.axes) for access in body.accesses)
+        bottleneck = max(arithmetic, loads, issuing, self._fetching(tile), self.machine.chains)
+        overhead = self.machine.load_overhead_slots * loads + self.machine.iteration_slots
+        return self.terms * (bottleneck + overhead) + self.machine.tile_slots
 
     def _fetching(self, tile: _Tile) -> float:
-        """Every tile reads the same panel of vectors again, from whichever cache holds it beside the next panel."""
+        """The slots in which one iteration's share of the reused panel arrives from L2 or L3."""
         shared = (a for a in self.hot.body.accesses if tile.row and self.vector in a.axes and tile.row not in a.axes)
         step = sum(tile.count(access.axes) for access in shared) * self.target.vector_bytes
-        panel, (second, third) = self.terms * step, fetch_cycles(self.target)
-        between = panel * (self._panels_in_turn(tile) if minds_other_panels(self.target) else 1)
-        return step / LINE * (third if panel > 0.6 * self.target.l2 else second if between > self.target.l1 else 0)
+        panel, machine = self.terms * step, self.machine
+        if panel > machine.l2_panel_share * self.target.l2:
+            return step / LINE * machine.l3_line_slots
+        reuse_distance = panel * (self._panels_in_turn(tile) if machine.panels_share_l1 else 1)
+        return step / LINE * machine.l2_line_slots if reuse_distance > self.target.l1 else 0
 
     def _panels_in_turn(self, tile: _Tile) -> int:
         """With the rows outermost, all the other panels are read before this one is again."""
@@ -145,20 +162,21 @@ class _Model:
         return ceil(self.nest.steps(self.vector), tile.copies.get(self.vector, 1))
 
     def _thrashes(self, tile: _Tile) -> bool:
-        """Whether the rows fall into too few sets of the first cache."""
+        """Whether the rows cause conflict misses in L1."""
         steps = [abs(access.strides[tile.row]) for access in self.hot.body.accesses if tile.row in access.strides]
-        rows, ways = tile.copies[tile.row] if tile.row else 1, max(self.target.l1 // PAGE, 8)
-        return any(step and rows > ways - 2 and rows * math.gcd(step, PAGE) > (ways - 6) * PAGE for step in steps)
+        rows, ways = tile.copies[tile.row] if tile.row else 1, max(self.target.l1 // PAGE, self.machine.least_l1_ways)
+        room = (ways - _OTHER_CONFLICTING_WAYS) * PAGE
+        return rows > ways - _OTHER_WAYS and any(step and rows * math.gcd(step, PAGE) > room for step in steps)
 
 
 def _spare_registers(hot: Nest) -> int:
-    """Those that the inner loop needs beside its accumulators and its operands."""
+    """The temporaries that the inner loop needs beside its accumulators and its operands."""
     target = hot.facts.target
     function = function_of(hot.term.owner) or ""
     if function == "dot.u8s8.small":
-        return 2
+        return _PAIR_SUM_REGISTERS
     fused = has_instruction(target, Effect.DOT_U8S8) if "dot.s" in function else target.has_fma
-    return 4 if not hot.sums_products else 0 if fused and function != "muli" else 1
+    return _TERM_REGISTERS if not hot.sums_products else 0 if fused and function != "muli" else 1
 
 
 def _joined_with(hot: Nest) -> int:
@@ -176,12 +194,12 @@ def _long_axis(hot: Nest) -> Var | None:
 
 
 def _interleave_steps(hot: Nest, most: int) -> None:
-    """A tile of few results waits on their latency, unless each has several accumulators."""
+    """Gives each result of a small tile several accumulators, to hide the FMA's latency."""
     if axis := _long_axis(hot):
-        hot.choose(axis, interleave=copies_within(PLAIN_CODE, hot.jammed_size, most))
+        hot.choose(axis, interleave=copies_within(budgets.PLAIN_CODE, hot.jammed_size, most))
 
 
 def _pair_steps(hot: Nest) -> None:
-    """Counting is a twelfth of a tile's instructions, which shows when another thread shares the core's decoder."""
-    if (axis := _long_axis(hot)) and is_static(axis) and extent(axis) % 2 == 0 and hot.iterations >= _LONG_JOB:
+    """Unrolls the reduction by 2 to halve the loop overhead, which shows when two threads share a core's front end."""
+    if (axis := _long_axis(hot)) and is_static(axis) and extent(axis) % 2 == 0 and hot.iterations >= budgets.LONG_JOB:
         hot.choose(axis, unroll=2)

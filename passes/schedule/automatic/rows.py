@@ -6,12 +6,12 @@ import math
 
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Var
+from lanewise.ir.machine_model import LINE, PAGE
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import slice_of
-from lanewise.passes.core.costs import LINE, PAGE
 from lanewise.passes.core.sweeps import obstacle_to_sweeping
 from lanewise.passes.schedule.automatic.nest import (
-    PLAIN_CODE,
-    TILE_CODE,
+    PLAIN_COPIES,
     AccessPattern,
     Nest,
     copies_within,
@@ -19,17 +19,22 @@ from lanewise.passes.schedule.automatic.nest import (
     is_static,
 )
 
-# Each row is a stream from memory, and more than eight at a time compete for the sets of the first cache.
-_PLAIN_ROWS, _CONTRACTED_ROWS = 4, 8
+# The rows that a reduction with no reuse adds at a time. A contraction takes as many as the core has streams.
+_PLAIN_ROWS = 4
 _FEWEST_ROWS = 32
 # Past this many uses of each element, the loads and stores of the totals cost more than packing.
 _MOST_REUSE = 32
-# A block's rows are several pages long, and its totals stay in the second cache.
-_ROW_BYTES, _TOTALS_SHARE = 4 * PAGE, 0.25
+# A block's rows are several pages long, unless its totals would then leave L2.
+_ROW_BYTES = 4 * PAGE
+# An axis up to this many blocks long is left whole.
+_BLOCK_SLACK = 1.5
+# Rows whose pitch is a multiple of this fall into at most four sets of L1.
+_CONFLICTING_PITCH = PAGE // 4
+_CONTRACTED_COPIES = 2
 
 
 def sweep_rows(root: Nest) -> bool:
-    """Says whether it did, since the blocks of such a nest are then settled."""
+    """Interchanges column reductions with the loop along the rows. If so, returns True: the blocks are settled too."""
     swept = [child for child in root.children if any(child.steps(axis) > 1 for axis in child.axes)]
     if root.reduces or root.vector is None or not swept or not all(_is_plain_reduction(root, each) for each in swept):
         return False
@@ -45,18 +50,19 @@ def sweep_rows(root: Nest) -> bool:
     if is_packed or not _is_slow_by_columns(root, access, down):
         return False
 
-    before = {nest: dict(nest.plans) for nest in root.walk()}
+    before = root.saved_plans()
     _sweep(root, swept, along, sharing, access.size)
     plans = {nest.op: nest.plans for nest in root.walk()}
-    if root.code_size <= TILE_CODE and not any(obstacle_to_sweeping(each.op, plans.__getitem__) for each in swept):
+    if root.code_size <= budgets.TILE_CODE and not any(
+        obstacle_to_sweeping(each.op, plans.__getitem__) for each in swept
+    ):
         return True
-    for nest, earlier in before.items():
-        nest.plans = earlier
+    root.restore(before)
     return False
 
 
 def _is_plain_reduction(root: Nest, nest: Nest) -> bool:
-    """One that needs another's result reads its columns again, and they are still cached unless they were swept."""
+    """A long reduction over one axis. One that uses another's result is better left to reread its cached columns."""
     if not nest.reduces or len(nest.axes) > 1 or nest.children or extent(nest.axes[0]) < _FEWEST_ROWS:
         return False
     return not any(isinstance(op, ops.ReduceOp) for op in slice_of(nest.op.result, root.op)[:-1])
@@ -64,7 +70,7 @@ def _is_plain_reduction(root: Nest, nest: Nest) -> bool:
 
 def _is_slow_by_columns(root: Nest, access: AccessPattern, down: Var) -> bool:
     pitch, target = abs(access.strides.get(down, 0)), root.facts.target
-    shares_few_sets = math.gcd(pitch, PAGE) >= PAGE // 4
+    shares_few_sets = math.gcd(pitch, PAGE) >= _CONFLICTING_PITCH
     return pitch > LINE and access.footprint > (target.l1 if shares_few_sets else 2 * target.l2)
 
 
@@ -72,17 +78,19 @@ def _sweep(root: Nest, swept: list[Nest], along: Var, sharing: list[Var], size: 
     contracts = any(each.contracts for each in swept)
     root.reorder([*(axis for axis in root.axes if axis is not along and axis not in sharing), along, *sharing])
     for each in swept:
-        rows = _CONTRACTED_ROWS if contracts else _PLAIN_ROWS
+        rows = root.model.streams if contracts else _PLAIN_ROWS
         each.choose(each.axes[0], unroll=rows, interleave=1, sweep=root.plans[along].name)
     # The totals of neighbouring tiles are independent, so a tile needs no copies to hide latency.
     if contracts and not sharing:
-        root.choose(along, unroll=min(root.plans[along].unroll, 2))
+        root.choose(along, unroll=min(root.plans[along].unroll, _CONTRACTED_COPIES))
     elif not contracts:
         for axis in root.axes:
             root.choose(axis, unroll=1)
-        root.choose(along, unroll=copies_within(PLAIN_CODE, root.code_size, min(4, root.steps(along))))
+        root.choose(
+            along, unroll=copies_within(budgets.PLAIN_CODE, root.code_size, min(PLAIN_COPIES, root.steps(along)))
+        )
     totals = len(swept) * math.prod(map(extent, sharing)) * root.widest
-    width = min(_ROW_BYTES // size, int(_TOTALS_SHARE * root.facts.target.l2) // totals)
+    width = min(_ROW_BYTES // size, int(root.model.l2_block_share * root.facts.target.l2) // totals)
     tile = root.plans[along].tile
-    if not is_static(along) or extent(along) > 1.5 * width:
+    if not is_static(along) or extent(along) > _BLOCK_SLACK * width:
         root.choose(along, blocks=(max(width // tile, 1) * tile,))

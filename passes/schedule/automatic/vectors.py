@@ -8,18 +8,27 @@ from dataclasses import dataclass
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Var
-from lanewise.passes.core.costs import LINE, UNCACHED, fetch_cycles, least_load_cycles
+from lanewise.ir.machine_model import LINE
+from lanewise.passes.core.costs import least_load_slots, outgrows_l2
 from lanewise.passes.core.operands import WORTH_COPYING, ReductionOperand
 from lanewise.passes.schedule.automatic.nest import AccessPattern, Body, Nest, ceil, extent, is_static
 
 _FEWEST_LANES = 4
 TRANSPOSED_COPIES = 16
 _LONGEST_SHUFFLED_STRIDE = 4
-_LOOP_CYCLES = 2
-# Some cores run short vectors twice as fast as whole registers, and others no faster.
-_PART_OF_A_REGISTER = 0.8
-# Tiles share a value between iterations of the axes that it does not change with.
-_SHARED = 0.3
+# The share of its cost that is left to a value that a tile reuses, along an axis of more than `_FEW_COPIES`.
+_SHARED, _FEW_COPIES = 0.3, 3
+# A tie-break: an outer axis must cost less than this share of an inner one of the same nest.
+_OVER_INNER_AXIS = 0.97
+# A square tile of n products makes 2√n loads, and few tiles are square. It leaves some registers to its operands.
+_TILE_LOADS, _OPERAND_REGISTERS = 2.5, 4
+# The rows that such a tile reads at once.
+_TILE_ROWS = 8
+# The uses of each element that pay for a copy that gains less than a transpose does.
+_REUSE_TO_COMPACT, _REUSE_TO_CONVERT = 3 * WORTH_COPYING, 4 * WORTH_COPYING
+_READ_ONCE = 2
+# Rows of a multiple of this many elements need no mask on any target.
+_WHOLE_VECTORS = 16
 
 
 @dataclass(frozen=True)
@@ -51,8 +60,10 @@ def crossing_axis(access: AccessPattern, vector: Var, nest: Nest) -> Var | None:
 
 def _best(nest: Nest) -> _Choice:
     inner = [_best(child) for child in nest.children]
-    once = 0.4 * nest.body.cycles + 0.3 * len(nest.body.accesses) + sum(choice.cycles for choice in inner)
-    best = _Choice(math.prod(map(extent, nest.axes)) * once + _LOOP_CYCLES, sum((c.vectors for c in inner), ()))
+    model, body = nest.model, nest.body
+    once = model.scalar_cycles * body.cycles + model.scalar_access_cycles * len(body.accesses)
+    once += sum(choice.cycles for choice in inner)
+    best = _Choice(math.prod(map(extent, nest.axes)) * once + model.loop_cycles, sum((c.vectors for c in inner), ()))
     native = max(nest.facts.target.vector_bytes // nest.widest, 2)
     for axis in reversed(nest.axes):
         if axis in nest.facts.rigid:
@@ -63,77 +74,80 @@ def _best(nest: Nest) -> _Choice:
             lanes = min(lanes, 2 * TRANSPOSED_COPIES)
         while lanes > _FEWEST_LANES and lanes // 2 > axis.hi:
             lanes //= 2
-        cycles = _cycles(nest, axis, lanes) * (1 if lanes == native else _PART_OF_A_REGISTER)
-        if cycles < (0.97 if best.vectors[:1] and best.vectors[0][0] is nest else 1.02) * best.cycles:
+        cycles = _cycles(nest, axis, lanes) * (1 if lanes == native else model.short_vector_share)
+        if cycles < (_OVER_INNER_AXIS if best.vectors[:1] and best.vectors[0][0] is nest else 1) * best.cycles:
             best = _Choice(cycles, ((nest, axis, lanes),))
     return best
 
 
 def _cycles(nest: Nest, vector: Var, lanes: int) -> float:
-    """Of one run of the whole nest."""
+    """The cost of one run of the whole nest, vectorized along this axis."""
     packed = _worth_packing(nest, vector)
     body = nest.body_with(packed, vector) if packed else nest.body
-    sharing = {axis for axis in (*nest.around, *nest.axes) if extent(axis) > (lanes if axis is vector else 3)}
+    sharing = {axis for axis in (*nest.around, *nest.axes) if extent(axis) > (lanes if axis is vector else _FEW_COPIES)}
     arithmetic = sum(cycles * (1 if sharing <= axes else _SHARED) for axes, cycles in body.arithmetic.items())
     memory = 0.0
     for access in body.accesses:
         is_plain = vector not in access.axes or access.is_contiguous(vector)
         memory += _access_cycles(access, vector, lanes, nest) * (_SHARED if is_plain and sharing - access.axes else 1)
-    once = max(arithmetic, memory) + 0.3 * min(arithmetic, memory)
+    once = max(arithmetic, memory) + nest.model.unoverlapped_share * min(arithmetic, memory)
     if nest.sums_products and (vector not in nest.axes or all(sharing - access.axes for access in body.accesses)):
         once = max(once, _feeding_cycles(nest, body, vector, lanes))
     for operand in nest.packable:
         if operand in packed and operand.buffer in nest.facts.constants:
             continue
         if vector not in operand.axes and _is_read_by_columns(nest, operand):
-            once += 1.5 * lanes / max(operand.reuse, 1)  # It is transposed or swept, an element at a time.
+            once += nest.model.merged_load_cycles * lanes / max(operand.reuse, 1)  # It moves an element at a time.
         elif operand in packed:
             once += _packing_cycles(nest, operand, vector) / operand.reuse
     once += sum(_cycles(child, vector, lanes) for child in nest.children)
     trips = math.prod(ceil(extent(axis), lanes) if axis is vector else extent(axis) for axis in nest.axes)
-    across_lanes = 2 * math.log2(lanes) if nest.reduces and vector in nest.axes else 0
-    return trips * once + across_lanes + (_LOOP_CYCLES if trips > 8 else 0)
+    across_lanes = nest.model.halving_cycles * math.log2(lanes) if nest.reduces and vector in nest.axes else 0
+    return trips * once + across_lanes
 
 
 def _feeding_cycles(nest: Nest, body: Body, vector: Var, lanes: int) -> float:
-    """What the loads of a register tile cost for each of its products, where they may be its limit."""
+    """The load cost for each product of a register tile, which bounds a contraction from below."""
     target = nest.facts.target
     if vector not in nest.axes:
-        return least_load_cycles(target) if extent(vector) <= lanes else 0
+        return least_load_slots(target) if extent(vector) <= lanes else 0
     # Along the sum, both operands are whole vectors: from the second cache if a tile's rows overflow the first.
-    loads = 2.5 / math.sqrt(target.registers - 4)  # A square tile of n products makes 2√n, and few are square.
+    loads = _TILE_LOADS / math.sqrt(target.registers - _OPERAND_REGISTERS)
     row = _span(nest, body.accesses)
-    fetching = fetch_cycles(target)[0] * target.vector_bytes / LINE if 8 * row > target.l1 else 0
+    fetching = nest.model.l2_line_slots * target.vector_bytes / LINE if _TILE_ROWS * row > target.l1 else 0
     straddles = any(step % LINE for a in body.accesses for axis, step in a.strides.items() if axis is not vector)
-    return loads * max(fetching, least_load_cycles(target) * (1 + straddles))
+    return loads * max(fetching, least_load_slots(target) * (1 + straddles))
 
 
 def _packing_cycles(nest: Nest, operand: ReductionOperand, vector: Var) -> float:
     """For each vector. A transpose costs most once it and its copy have left the second cache."""
     accesses = _loads(nest, operand)
     if vector not in operand.axes:
-        return 0.5
+        return 0
     if all(access.is_contiguous(vector) or vector not in access.axes for access in accesses):
-        return 8
-    return 40 if 2 * max(access.footprint for access in accesses) > nest.facts.target.l2 else 12
+        return nest.model.pack_copy_cycles
+    is_large = 2 * max(access.footprint for access in accesses) > nest.facts.target.l2
+    return nest.model.pack_large_transpose_cycles if is_large else nest.model.pack_transpose_cycles
 
 
 def _access_cycles(access: AccessPattern, vector: Var, lanes: int, nest: Nest) -> float:
+    model = nest.model
     if vector not in access.axes:
-        return 0.6
+        return model.broadcast_cycles
     if access.is_contiguous(vector):
-        return 1.5 if vector in access.uneven else 1
+        return 1
     step = abs(access.strides[vector]) / access.size
     crossing = crossing_axis(access, vector, nest)
     if step <= 1:
-        cycles = 2.0
+        cycles = model.permuted_cycles
     elif step <= _LONGEST_SHUFFLED_STRIDE and step.is_integer():
-        cycles = 2.2 if crossing else 1.5 * step
-    elif crossing and extent(crossing) >= 4:
+        cycles = model.deinterleaved_cycles if crossing else model.merged_load_cycles * step
+    elif crossing and extent(crossing) >= _FEWEST_LANES:
+        # A load and a shuffle for each halving; a block that is narrower than half the lanes wastes some.
         cycles = (1 + math.log2(min(lanes, TRANSPOSED_COPIES))) * max(1, lanes / 2 / extent(crossing))
     else:
-        cycles = 1.5 * lanes
-    return cycles * (1.3 if access.stores else 1)
+        cycles = model.merged_load_cycles * lanes
+    return cycles * (model.scattered_store_factor if access.stores else 1)
 
 
 def _worth_packing(nest: Nest, vector: Var) -> list[ReductionOperand]:
@@ -151,7 +165,7 @@ def _span(nest: Nest, accesses: list[AccessPattern]) -> int:
 
 
 def _is_read_by_columns(nest: Nest, operand: ReductionOperand) -> bool:
-    """Whether a tile takes a few elements from each of so many lines that they are gone before the next tile."""
+    """Whether a tile uses a few elements of each line, and the lines leave L2 before the next tile uses the rest."""
     accesses = _loads(nest, operand)
     steps = [abs(step) for access in accesses for axis, step in access.strides.items() if axis in nest.axes]
     return min(steps, default=0) >= LINE and _span(nest, accesses) > nest.facts.target.l2
@@ -163,21 +177,21 @@ def _pays(nest: Nest, operand: ReductionOperand, vector: Var) -> bool:
         return False
     accesses = _loads(nest, operand)
     if operand.places:
-        return vector not in operand.axes and operand.reuse >= 4 * WORTH_COPYING
+        return vector not in operand.axes and operand.reuse >= _REUSE_TO_CONVERT
     computed = any(function_of(op) for op in operand.sources)
-    if computed and (constant or operand.reuse >= 4 * WORTH_COPYING or len(accesses) > 1):
+    if computed and (constant or operand.reuse >= _REUSE_TO_CONVERT or len(accesses) > 1):
         return True
     if constant and any(access.uneven for access in accesses):
         return True
     footprint, target = max(access.footprint for access in accesses), nest.facts.target
-    if operand.reuse <= 2 and footprint >= 2 * UNCACHED * target.l2 and target.prefetches == "none":
-        return False  # Such a core reads several rows at a time from main memory faster than one packed stream.
+    if operand.reuse <= _READ_ONCE and outgrows_l2(target, footprint, nest.model.unpacked_l2s):
+        return False
     if vector not in operand.axes:
-        return _is_read_by_columns(nest, operand) and operand.reuse > 4 * WORTH_COPYING
+        return _is_read_by_columns(nest, operand) and operand.reuse > _REUSE_TO_CONVERT
     if not all(access.is_contiguous(vector) for access in accesses):
         return True
     if vector in nest.axes:
         return False
-    ragged = not is_static(vector) or extent(vector) % 16
+    ragged = not is_static(vector) or extent(vector) % _WHOLE_VECTORS
     crowded = _span(nest, accesses) > target.l1 or (ragged and not target.has_opmasks)
-    return constant or (bool(crowded) and operand.reuse >= 3 * WORTH_COPYING)
+    return constant or (bool(crowded) and operand.reuse >= _REUSE_TO_COMPACT)

@@ -1,0 +1,154 @@
+"""Every cost, size and threshold that depends on the processor, and the cores that differ from the defaults.
+
+A cycle here is a rough unit of a core's throughput, which only ranks choices. A slot is the issue slot of one
+vector FMA. Each field says how it was found:
+
+- measured: by timing the effect alone, on the core named;
+- tuned: adjusted until the scheduler chose well on the benchmarks;
+- vendor: from the processor's published figures;
+- estimate: counted from the instructions, and never timed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Literal
+
+# In bytes, on every x86 core and on most Arm cores.
+LINE, PAGE = 64, 4096
+
+_FUNCTION_CYCLES = MappingProxyType(
+    {
+        **dict.fromkeys(("bitcast", "negf", "absf", "broadcast"), 0.25),
+        **dict.fromkeys(("addf", "subf", "addi", "subi", "andi", "ori", "xori", "select"), 0.5),
+        **dict.fromkeys(("maximumf", "minimumf", "fptosi.sat", "fptoui.sat", "truncf"), 2),
+    }
+)
+
+
+@dataclass(frozen=True)
+class MachineModel:
+    # Arithmetic.
+    #: Cycles for one vector. A costly function has its own in `math_functions`, and any other takes 1. Estimate.
+    function_cycles: Mapping[str, float] = field(default_factory=lambda: _FUNCTION_CYCLES)
+    #: Cycles for a power with a constant exponent. Estimate.
+    constant_power_cycles: float = 12
+    #: Independent accumulators that hide the FMA's latency: two pipes, four cycles deep. Vendor.
+    chains: int = 8
+    #: Cycles for a unit of scalar arithmetic, and more for a scalar access, since scalars have more ports. Tuned.
+    scalar_cycles: float = 0.4
+    scalar_access_cycles: float = 0.3
+    #: The cost of a vector shorter than a register, relative to a whole one. Tuned: cores range from 0.5 to 1.
+    short_vector_share: float = 0.8
+    #: The share of the lesser of arithmetic and memory time that does not overlap the greater. Tuned.
+    unoverlapped_share: float = 0.3
+    #: Cycles to enter and leave a loop. Estimate.
+    loop_cycles: float = 2
+    #: Cycles for each halving in a horizontal reduction: a shuffle and an operation. Estimate.
+    halving_cycles: float = 2
+
+    # Accesses to one vector, in cycles, where a contiguous one takes 1. All tuned.
+    broadcast_cycles: float = 0.6
+    #: One that reverses or repeats elements.
+    permuted_cycles: float = 2
+    #: One with a short stride, whose neighbours share its loads.
+    deinterleaved_cycles: float = 2.2
+    #: Each separate load, with the shuffle that merges it, of a strided access or a gather.
+    merged_load_cycles: float = 1.5
+    #: The cost of a store that is not contiguous, relative to such a load.
+    scattered_store_factor: float = 1.3
+
+    # Packing one vector of an operand, in cycles. All tuned.
+    pack_copy_cycles: float = 8
+    pack_transpose_cycles: float = 12
+    #: A transpose whose source and copy do not both fit L2.
+    pack_large_transpose_cycles: float = 40
+
+    # Register tiles, in slots.
+    #: For each load, beside the slots that overlap the FMAs. Tuned.
+    load_overhead_slots: float = 0.07
+    #: The counter and branch of one iteration. Tuned.
+    iteration_slots: float = 0.3
+    #: Starting and finishing one tile. Tuned.
+    tile_slots: float = 6
+    #: The least for any load among 512-bit FMAs, where that is a limit. Measured.
+    wide_load_slots: float = 0
+    #: For a cache line from L2, and from L3. Tuned.
+    l2_line_slots: float = 4.5
+    l3_line_slots: float = 7
+    #: The slowdown of a tile whose rows conflict in the sets of L1. Tuned.
+    conflict_factor: float = 1.2
+    #: The slowdown of a tile that fills the registers and is all epilogue, which the next tile cannot overlap. Tuned.
+    epilogue_penalty: float = 0.2
+    #: Whether small panels that are read in turn evict each other from L1. Measured.
+    panels_share_l1: bool = False
+
+    # Sliding windows, in loads. Fitted to 80 timed pools, stencils and depthwise convolutions on Zen 3.
+    #: For a cycle of arithmetic, which partly overlaps the loads.
+    window_arithmetic: float = 0.5
+    #: The cycles of arithmetic that each unrolled tap of a loop takes at least, however small the tile.
+    window_latency: float = 4
+    #: One step of a loop over taps.
+    window_step: float = 3
+    #: For each term in the border of an outer axis, and in a border whose guards are tested at run time.
+    nested_border_guard: float = 0.3
+    long_border_guard: float = 2
+
+    # Caches and memory. The sizes of L1 and L2 are the target's.
+    #: The fewest ways that L1 has; a larger one has one for each page. Vendor.
+    least_l1_ways: int = 8
+    #: The share of L2 that a cache block may fill, and that past which a panel comes from L3. Tuned.
+    l2_block_share: float = 0.25
+    l2_panel_share: float = 0.6
+    #: Bytes that a core moves in a cycle, from L1, from L2 and from beyond. Estimate.
+    bytes_per_cycle: tuple[int, int, int] = (64, 24, 12)
+    #: The size, in multiples of L2, at which an array is unlikely to stay in L3. Estimate.
+    uncached_l2s: int = 16
+    #: Bytes of output from which stores bypass the caches: with its inputs it overflows a core's L3. Estimate.
+    streaming_store_bytes: int = 2**24
+    #: Bytes of the shortest piece of a row that comes from main memory at full speed. Tuned.
+    shortest_run_bytes: int = 384
+    #: Rows that can be read side by side before they compete for the sets of L1. Tuned.
+    streams: int = 8
+    #: Streams with which the hardware prefetcher alone saturates main memory. Tuned.
+    saturating_streams: int = 12
+    #: The size, in multiples of L2, from which weights that are read once are packed as several streams. Measured.
+    multistream_l2s: int | None = None
+    #: The size, in multiples of L2, from which such weights are read in place, several rows at a time. Measured.
+    unpacked_l2s: int | None = None
+
+    # Software prefetch.
+    #: Which loops gain from hints: all, those that write an array or read packed weights, or none. Measured.
+    prefetches: Literal["all", "stores", "none"] = "all"
+    #: The size, in multiples of L2, from which an array gains from hints. Measured.
+    prefetched_l2s: int = 16
+    #: How many bytes ahead the hints run. Tuned.
+    prefetch_bytes: int = 3072
+
+    # Threads and calls.
+    #: With fewer cycles of work than this for each, waking a thread costs more than it saves. Tuned.
+    cycles_per_thread: int = 12_000
+    #: Cycles for a call from Python. Estimate.
+    call_cycles: int = 500
+
+    def cycles_of(self, function: str) -> float:
+        return self.function_cycles.get(function, 1)
+
+
+# Hints slowed loops down by up to 1.6 times on Zen 1 and Zen 3, and those that only read on Zen 4.
+_EARLY_ZEN = MachineModel(prefetches="none", unpacked_l2s=32)
+
+MODELS = {
+    "generic": MachineModel(),
+    "skylake-server": MachineModel(l2_line_slots=6.5, l3_line_slots=12),
+    # Among FMAs it makes one 512-bit load a cycle. Panels that evict each other slow a tile of four rows by a tenth.
+    # It reads main memory 10% to 20% faster in eight streams than in one, and even its L3 needs hints.
+    "icelake": MachineModel(wide_load_slots=2, panels_share_l1=True, multistream_l2s=8, prefetched_l2s=1),
+    "zen1": _EARLY_ZEN,
+    "zen2": MachineModel(),  # Not measured.
+    "zen3": _EARLY_ZEN,
+    "zen4": MachineModel(prefetches="stores"),
+    "zen5": MachineModel(),
+}
