@@ -29,6 +29,7 @@ from lanewise.backend.llvm.writer import (
 from lanewise.backend.targets import is_x86
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_of, shuffle_mask, table_of
+from lanewise.ir.dialect.shortcuts import ops_of
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index
 from lanewise.ir.index.bounds import always
@@ -84,9 +85,9 @@ class Emitter:
 
     def emit_body(self, block: Block) -> list[LlvmValue]:
         """Writes the ops of a body and returns what it yields."""
-        for op in block.ops:
+        for op in ops_of(block):
             if isinstance(op, ops.YieldOp):
-                return [self.values[value] for value in op.arguments]
+                return [self.values[value] for value in op.operands]
             self.emit(op)
         return []
 

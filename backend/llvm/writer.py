@@ -165,8 +165,11 @@ class Function:
 
     def hoisted(self, element: str, lanes: int, text: str, *operands: LlvmValue) -> LlvmValue:
         """An instruction that cannot trap, written once and outside every loop that its operands allow."""
-        depth = max(self._regions[-1].floor, *(operand.depth for operand in operands), 0)
-        return self.shared(text, lambda: self.emit(element, lanes, text, depth))
+
+        def make() -> LlvmValue:
+            return self.emit(element, lanes, text, max([self._regions[-1].floor, *[each.depth for each in operands]]))
+
+        return self.shared(text, make)
 
     def shared(self, key: Hashable, make: Callable[[], LlvmValue]) -> LlvmValue:
         """`make()`, or what it gave for `key` before, if that is still in scope."""

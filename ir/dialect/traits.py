@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import OpTrait
 from xdsl.utils.exceptions import VerifyException
@@ -24,9 +26,14 @@ class HoldsStatements(OpTrait):
     """The ops of its body run one after another on the calling thread, and each nest there is scheduled on its own."""
 
 
+@cache
+def _holds_statements(kind: type[Operation]) -> bool:
+    return kind.has_trait(HoldsStatements)
+
+
 def is_statement(op: Operation) -> bool:
     parent = op.parent_op()
-    return parent is not None and parent.has_trait(HoldsStatements)
+    return parent is not None and _holds_statements(type(parent))
 
 
 def is_uniform(value: SSAValue) -> bool:
@@ -35,7 +42,7 @@ def is_uniform(value: SSAValue) -> bool:
     if isinstance(owner, Operation):
         return owner.name == "lw.size" or (owner.name == "lw.clamp" and is_statement(owner))
     loop = owner.parent_op()
-    return loop is not None and loop.has_trait(HoldsStatements)
+    return loop is not None and _holds_statements(type(loop))
 
 
 class AmongStatements(OpTrait):

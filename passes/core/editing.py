@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from lanewise.ir.builder import Builder, erase_unused
 from lanewise.ir.dialect import ops
-from lanewise.ir.dialect.shortcuts import AnyOp
+from lanewise.ir.dialect.shortcuts import AnyOp, ops_of
 
 
 class Editor(Builder):
@@ -52,9 +52,7 @@ def replace_each(
         erase_unused(kernel.body)
 
 
-def blocks_in(block: Block) -> Iterator[Block]:
+def blocks_in(block: Block) -> list[Block]:
     """Inner blocks come first, and those that an edit adds are left out."""
-    for op in list(block.ops):
-        if op.regions:
-            yield from blocks_in(op.regions[0].block)
-    yield block
+    inner = [each for op in ops_of(block) if op.regions for each in blocks_in(op.regions[0].block)]
+    return [*inner, block]
