@@ -59,12 +59,12 @@ def casts_same_kind(source: str, target: str) -> bool:
 
 @cache
 def ufunc_types(ufunc: np.ufunc, operands: tuple[Typing, ...]) -> tuple[str, ...]:
-    """The types that NumPy converts the operands to, then that of the result."""
+    """The types that NumPy converts the operands to, then those of the results."""
     if all(weak for _, weak in operands):
         operands = tuple((dtype, False) for dtype, _ in operands)
     given = [type(_example(dtype)) if weak and dtype != "bool" else DTYPES[dtype] for dtype, weak in operands]
     try:
-        return tuple(_name(dtype) for dtype in ufunc.resolve_dtypes((*given, None)))
+        return tuple(_name(dtype) for dtype in ufunc.resolve_dtypes((*given, *[None] * ufunc.nout)))
     except (TypeError, KeyError):
         hint = "; use ~ or ^ on booleans" if ufunc in (np.negative, np.subtract) else ""
         raise InvalidType(f"np.{ufunc.__name__} is not defined for {_listed(operands)}{hint}") from None

@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, common_type, computed_as, integer_range, kind, ufunc_types
 from lanewise.dsl.graph.nodes import AxisVar, Node, Reduce
 from lanewise.dsl.graph.recording import active
-from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS, LOGICAL, op, rule_for, run
+from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS, LOGICAL, SPLITTING, op, rule_for, run
 from lanewise.dsl.tracing.terms import Term, fits, holds_index, literal, narrowed, operand, stored, zero
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index, product
@@ -29,6 +29,12 @@ def call(ufunc: np.ufunc, *terms: Term) -> Term:
     if kind(given) in "iu" and (index := _affine(ufunc, terms)) is not None and holds_index(given, index):
         return Term(active().index(index, given), given)
     return Term(_run(ufunc, taken[0], *nodes), given)
+
+
+def split(ufunc: np.ufunc, part: int, term: Term) -> Term:
+    """One of the two results of `modf` or `frexp`."""
+    taken, *given = ufunc_types(ufunc, (term.typing,))
+    return Term(SPLITTING[ufunc](operand(term, taken))[part], given[part])
 
 
 def operate(ufunc: np.ufunc, *terms: Term) -> Term:

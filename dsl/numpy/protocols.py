@@ -116,16 +116,18 @@ def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
         return _call(f"{name}.{method}", partial(UFUNC_METHODS[method], function), inputs, options)
     if method == "__call__" and function in FUNCTIONS:
         return _call(name, FUNCTIONS[function], inputs, options)
-    if method != "__call__" or (not ufuncs.rules_of(function) and function not in (np.matmul, np.divmod)):
+    if method != "__call__" or not (ufuncs.rules_of(function) or function in (np.matmul, np.divmod, *ufuncs.SPLITTING)):
         raise _unsupported(name if method == "__call__" else f"{name}.{method}")
     out, dtype, where = options.pop("out", (None,))[0], options.pop("dtype", None), options.pop("where", True)
     casting = options.pop("casting", "same_kind")
-    if options or (function is np.divmod and out is not None):
+    if options or (function.nout > 1 and out is not None):
         raise InvalidType(f"{name} does not support `{next(iter(options), 'out')}=` in a kernel")
     if dtype is not None:
         inputs = _operands_for(function, inputs, name_of(dtype), casting)
     if function is np.divmod:
         return np.floor_divide(*inputs), np.remainder(*inputs)
+    if function in ufuncs.SPLITTING:
+        return tuple(elementwise(partial(arithmetic.split, function, part), *inputs) for part in range(2))
     if function is np.matmul:
         result = operator(function, *inputs)
         return deliver(
@@ -146,6 +148,10 @@ def _operands_for(function: np.ufunc, inputs: Sequence[Any], dtype: str, casting
         if dtype != "bool":
             raise InvalidType(f"np.{function.__name__} gives bool, not {dtype}; convert its result with astype")
         return inputs
+    if function is np.bitwise_count:
+        return inputs
+    if function is np.ldexp and inputs[1:]:
+        return [*_operands_for(function, inputs[:1], dtype, casting), inputs[1]]
     for thing in inputs:
         own, weak = _typing(thing)
         own = common_type(((own, True), (dtype, False))) if weak else own

@@ -115,25 +115,26 @@ def _heaviside(x: Node, at_zero: Node) -> Node:
     return op("select", op("cmpf.oeq", x, 0), at_zero, step)
 
 
-def _nextafter(dtype: str, x: Node, y: Node) -> Node:
+def _in_type(dtype: str, x: Node) -> Node:
+    """A narrow float's arithmetic is done in float32, which this rounds."""
+    return active().apply("extf", "float32", active().apply("truncf", dtype, x)) if dtype in NARROW_FLOATS else x
+
+
+def _neighbour(dtype: str, x: Node, is_inward: Node) -> Node:
     """The magnitudes of floats are ordered as their bits are."""
-    graph, bits_type = active(), f"int{8 * ITEMSIZE[dtype]}"
-    narrow = dtype in NARROW_FLOATS
+    graph, narrow = active(), dtype in NARROW_FLOATS
+    bits = graph.apply("bitcast", f"int{8 * ITEMSIZE[dtype]}", graph.apply("truncf", dtype, x) if narrow else x)
+    moved = graph.apply("bitcast", dtype, op("select", is_inward, op("subi", bits, 1), op("addi", bits, 1)))
+    return graph.apply("extf", "float32", moved) if narrow else moved
 
-    def stored(node: Node) -> Node:
-        return graph.apply("truncf", dtype, node) if narrow else node
 
-    if narrow:
-        x, y = (graph.apply("extf", "float32", stored(node)) for node in (x, y))
-    is_zero = op("cmpf.oeq", x, 0)
-    bits = graph.apply("bitcast", bits_type, stored(op("select", is_zero, op("copysign", 0, y), x)))
-    shrinks = op("select", op("cmpf.olt", x, 0), op("cmpf.ogt", y, x), op("cmpf.olt", y, x))
-    moved = op("select", op("select", is_zero, 0, shrinks), op("subi", bits, 1), op("addi", bits, 1))
-    result = graph.apply("bitcast", dtype, moved)
-    result = graph.apply("extf", "float32", result) if narrow else result
+def _nextafter(dtype: str, x: Node, y: Node) -> Node:
+    x, y = _in_type(dtype, x), _in_type(dtype, y)
+    start = op("select", op("cmpf.oeq", x, 0), op("copysign", 0, y), x)
+    is_inward = op("xori", op("cmpf.olt", y, x), _signbit(start))
     # Of two equal zeros, only NumPy's float16 keeps the first.
     unmoved = op("select", op("cmpf.uno", x, y), math.nan, x if dtype == "float16" else y)
-    return op("select", op("cmpf.one", x, y), result, unmoved)
+    return op("select", op("cmpf.one", x, y), _neighbour(dtype, start, is_inward), unmoved)
 
 
 def _ldexp(x: Node, count: Node) -> Node:
@@ -153,6 +154,32 @@ def _ldexp(x: Node, count: Node) -> Node:
     for factor in reversed(factors):
         x = op("mulf", x, factor)
     return x
+
+
+def _spacing(dtype: str, x: Node) -> Node:
+    """The step away from zero. But NumPy's own zeros step upwards, as do all its float16."""
+    x = _in_type(dtype, x)
+    start = op("addf", x, 0) if dtype in ("float16", "float32", "float64") else x
+    is_inward = op("cmpf.olt", x, 0) if dtype == "float16" else active().constant(0, "bool")
+    step = op("subf", _neighbour(dtype, start, is_inward), x)
+    return op("select", op("cmpf.olt", op("absf", x), math.inf), step, math.nan)
+
+
+def _fractional_part(x: Node) -> Node:
+    return op("copysign", op("select", op("cmpf.oeq", op("absf", x), math.inf), 0, op("subf", x, op("trunc", x))), x)
+
+
+def _frexp(x: Node) -> tuple[Node, Node]:
+    graph, info, bits_type = active(), np.finfo(x.dtype), f"int{8 * ITEMSIZE[x.dtype]}"
+    is_subnormal = op("cmpf.olt", op("absf", x), float(info.tiny))
+    bits = graph.apply("bitcast", bits_type, op("select", is_subnormal, op("mulf", x, 2.0**info.nmant), x))
+    field = op("andi", bits, 2 * info.maxexp - 1 << info.nmant)
+    significand = graph.apply("bitcast", x.dtype, op("ori", op("xori", bits, field), -info.minexp << info.nmant))
+    exponent = op("addi", op("shr.u", field, info.nmant), info.minexp)
+    exponent = op("select", is_subnormal, op("subi", exponent, info.nmant), exponent)
+    exponent = exponent if bits_type == "int32" else graph.apply("trunci", "int32", exponent)
+    is_ordinary = op("andi", op("cmpf.one", x, 0), op("cmpf.olt", op("absf", x), math.inf))
+    return op("select", is_ordinary, significand, x), op("select", is_ordinary, exponent, 0)
 
 
 def _signed_fmod(x: Node, y: Node) -> Node:
@@ -246,6 +273,7 @@ UFUNCS: dict[Any, dict[str, Rule]] = {
     np.heaviside: {"f": _heaviside},
     np.ldexp: {"f": _ldexp},
     np.nextafter: {dtype: partial(_nextafter, dtype) for dtype in DTYPES if kind(dtype) == "f"},
+    np.spacing: {dtype: partial(_spacing, dtype) for dtype in DTYPES if kind(dtype) == "f"},
     np.logaddexp2: {"f": partial(_logaddexp, exponential="exp2", unit=1 / math.log(2))},
     np.logaddexp: {"f": _logaddexp},
     **{getattr(np, name): {"f": name, "iub": _same} for name in ("floor", "ceil", "trunc")},
@@ -264,6 +292,11 @@ UFUNCS: dict[Any, dict[str, Rule]] = {
     np.logical_xor: {"b": "xori"},
     np.logical_not: {"b": lambda x: op("xori", x, 1)},
     **{ufunc: _comparison(relation) for ufunc, relation in COMPARISONS.items()},
+}
+# The ufuncs that take one float apart into two results.
+SPLITTING: dict[Any, Callable[[Node], tuple[Node, Node]]] = {
+    np.modf: lambda x: (_fractional_part(x), op("trunc", x)),
+    np.frexp: _frexp,
 }
 
 

@@ -25,7 +25,7 @@ REFUSALS = [
     (lambda x, n, i, j: range(n), TypeError, "only at run time"),
     (lambda x, n, i, j: np.polynomial.Polynomial(x), TypeError, "cannot become a NumPy array"),
     (lambda x, n, i, j: np.sort(x), TypeError, "np.sort is not supported"),
-    (lambda x, n, i, j: np.frexp(x), TypeError, "np.frexp is not supported"),
+    (lambda x, n, i, j: np.isnat(x), TypeError, "np.isnat is not supported"),
     (lambda x, n, i, j: np.add.accumulate(x), TypeError, "np.add.accumulate is not supported"),
     (lambda x, n, i, j: x.tobytes(), TypeError, "`.tobytes` is not supported"),
     (lambda x, n, i, j: x.reshape(4, 3, order="K"), ValueError, "order must be one of C, F, A"),

@@ -33,7 +33,7 @@ def test_exact_functions_of_floats(dtype, target):
 def test_a_narrow_float_steps_to_its_own_neighbour(dtype, target):
     x, y = (each.astype(dtype) for each in all_pairs(special_floats(np.float32)))
     x, y = np.append(x, random_bits(dtype, 999)), np.append(y, random_bits(dtype, 999, 1))
-    assert_as_numpy(lambda x, y: (np.nextafter(x, y), np.signbit(x)), target, x, y)
+    assert_as_numpy(lambda x, y: (np.nextafter(x, y), np.signbit(x), np.spacing(x)), target, x, y)
 
 
 @pytest.mark.parametrize("integer", [np.int8, np.uint16, np.int32, np.uint64])
@@ -57,6 +57,11 @@ def test_scipys_ufuncs_have_scipys_types(dtype):
         return special.erf(x), special.erfc(x), special.expit(x), special.logit(x)
 
     check(functions, sample(21, dtype), compiled=dtype.startswith("float"))
+
+
+def test_dtype_leaves_a_count_alone():
+    x, counts = sample(5), sample(5, "int32")
+    check(lambda x, n: (np.ldexp(x, n, dtype=np.float64), np.bitwise_count(n, dtype=np.uint8)), x, counts)
 
 
 def test_scipys_other_ufuncs_are_refused():

@@ -5,7 +5,8 @@ import numpy as np
 
 def on_floats(x, y, counts):
     angles = np.deg2rad(x), np.rad2deg(x)
-    return *angles, np.signbit(x), np.nextafter(x, y), np.fmod(x, y), np.heaviside(x, y), np.ldexp(x, counts)
+    parts = *np.modf(x), *np.frexp(x), np.spacing(x)
+    return *angles, *parts, np.signbit(x), np.nextafter(x, y), np.fmod(x, y), np.heaviside(x, y), np.ldexp(x, counts)
 
 
 def on_integers(x, y):
