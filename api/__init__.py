@@ -7,6 +7,7 @@ from lanewise import schedule
 from lanewise.arrays import blocked, constant, spec
 from lanewise.compiled import Compiled, from_ir
 from lanewise.dsl.language import array, axis, erf, fma, require, rsqrt, sigmoid
+from lanewise.dsl.loops.ranges import range
 from lanewise.ir.errors import Error
 from lanewise.kernels import Kernel, kernel
 from lanewise.runtime.arrays.blocked import Blocked
@@ -30,6 +31,7 @@ __all__ = [
     "fma",
     "from_ir",
     "kernel",
+    "range",
     "require",
     "rsqrt",
     "schedule",

@@ -57,7 +57,7 @@ def require(condition: Any, message: str) -> None:
     else:
         value = indexed(condition, "lw.require")
         node = operand(value.term, "bool")
-        if value.free or not all(map(_is_known_at_entry, reachable([node]))):
+        if value.free or any(map(_reads_elements, reachable([node]))):
             raise InvalidType("lw.require tests scalars and extents, not the elements of an array")
         if node.kind == "constant":
             holds = bool(node.detail)
@@ -72,11 +72,8 @@ def require(condition: Any, message: str) -> None:
         raise InvalidValue(message)
 
 
-def _is_known_at_entry(node: Node) -> bool:
-    """A 0-d array counts as a scalar, until the kernel assigns to it."""
-    if node.kind == "read":
-        return not node.detail.indices and not node.detail.time
-    return node.kind not in ("reduce", "substitute")
+def _reads_elements(node: Node) -> bool:
+    return node.kind in ("reduce", "substitute") or (node.kind == "read" and bool(node.detail.indices))
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:

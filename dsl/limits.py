@@ -2,9 +2,11 @@
 
 RANK = 16  # Dimensions of an array, and free axes of an indexed value.
 OPERATIONS = 20_000  # Distinct traced operations, before and after inlining.
-STATEMENTS = 1_000  # Assignments and results.
+STATEMENTS = 1_000  # Assignments, run-time checks and results.
 INLINING_DEPTH = 32  # Kernels called inside kernels.
 INDEX_TERMS = 256  # Terms of one index expression, nested ones included.
 KNOWN_BYTES = 1 << 20  # Of an array made from plain numbers whose elements Python can still read.
 CONTAINER_DEPTH = 32  # Tuples, lists and dicts inside one another, in an argument or a result.
 CONTAINER_ITEMS = 10_000  # Of all the containers of one argument or result.
+LOOP_DEPTH = 8  # Of lw.range.
+LOOP_TRACINGS = 64  # Of one body, until the types of its variables settle.

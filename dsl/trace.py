@@ -20,6 +20,8 @@ from lanewise.dsl.graph.program import Program, assemble
 from lanewise.dsl.graph.recording import ACTIVE, Graph, active
 from lanewise.dsl.graph.sizes import Dimension, Sizes
 from lanewise.dsl.graph.source import show_line
+from lanewise.dsl.graph.variables import stepped_in
+from lanewise.dsl.loops.body import left_early
 from lanewise.dsl.numpy.fma import fuse_multiply_adds
 from lanewise.dsl.numpy.protocols import deliver
 from lanewise.dsl.tracing.captured import Capturable
@@ -201,6 +203,11 @@ class _Call:
         buffers = [None] * len(arrays) if self.out is None else _in_order_of(run.returns, self.out_tree, outs)
         pending = []
         for position, (array, buffer) in enumerate(zip(arrays, buffers)):
+            if stepped_in(array.extents):
+                raise InvalidValue(
+                    "the shape of a result cannot depend on data or on a run-time scalar; reduce the slice, "
+                    "assign it to part of an array, or take a fixed length with x[start + np.arange(length)]"
+                )
             if buffer is None:
                 name = self._result_name("result", position, len(arrays))
                 buffer = Buffer(name, "result", array.storage.dtype, key=position)
@@ -213,6 +220,7 @@ class _Call:
                 local
                 and (local.role, local.dtype) == ("scratch", buffer.dtype)
                 and array.is_whole
+                and not array.storage.doubt
                 and not self.overlapping
             ):
                 # An array that was filled piece by piece is built in the result itself.
@@ -279,8 +287,12 @@ def _scope(graph: Graph) -> Iterator[None]:
     if len(graph.scopes) > limits.INLINING_DEPTH:
         raise InvalidValue(f"kernels may call kernels at most {limits.INLINING_DEPTH} deep; is one calling itself?")
     graph.scopes.append({})
+    body = graph.body
     try:
         yield
+        if graph.body is not body:
+            graph.last_line = graph.steps[graph.body.start].line if graph.body else None
+            raise left_early()
     finally:
         graph.scopes.pop()
 

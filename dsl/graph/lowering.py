@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc, i1, i8
@@ -14,9 +16,11 @@ from lanewise.dsl.graph.nodes import Buffer
 from lanewise.dsl.graph.program import Program, array_of
 from lanewise.dsl.graph.source import Line
 from lanewise.dsl.graph.statements import Operation, Scope, Statement
-from lanewise.ir.builder import Builder
+from lanewise.dsl.graph.steps import Assertion, Define, Enter, Leave
+from lanewise.dsl.graph.variables import StepVar
+from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import types
-from lanewise.ir.index import Index, Var
+from lanewise.ir.index import ZERO, Index, Var
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array, Scalar, Size
 
@@ -34,6 +38,11 @@ def _type(dtype: str) -> Attribute:
     return i1 if dtype == "bool" else types.STORAGE[dtype]
 
 
+def _loop_body(following: Sequence[Statement]) -> Sequence[Statement]:
+    depths = accumulate(isinstance(each.step, Enter) - isinstance(each.step, Leave) for each in following)
+    return following[: operator.indexOf(depths, -1) + 1]
+
+
 class _Lowering:
     def __init__(self, program: Program) -> None:
         builder = self.builder = Builder()
@@ -49,14 +58,42 @@ class _Lowering:
             elif buffer is not None:
                 self.arrays[buffer] = builder.declare(self._array(buffer))
         plan = program.plan
+        self.registers: dict[Buffer, SSAValue] = {}
         for buffer in plan.scratch:
-            self.arrays[buffer] = builder.alloc(self._array(buffer))
+            if buffer in plan.registers:
+                self.registers[buffer] = builder.constant(0, _type(buffer.dtype))
+            else:
+                self.arrays[buffer] = builder.alloc(self._array(buffer))
         self._operations(plan.prologue)
         for condition, message in plan.requirements:
             builder.location = _location(condition.line)
             builder.require(self.values[condition], message)
-        for statement in plan.statements:
+        self._statements(plan.statements)
+
+    def _statements(self, statements: Sequence[Statement]) -> None:
+        position = 0
+        while position < len(statements):
+            statement = statements[position]
             self._statement(statement)
+            position += 1
+            if isinstance(statement.step, Enter):
+                body = _loop_body(statements[position:])
+                self._range(statement.step.variable, body)
+                position += len(body)
+
+    def _range(self, variable: StepVar, statements: Sequence[Statement]) -> None:
+        targets = (store.target.buffer for statement in statements for store in statement.stores)
+        carried = list(dict.fromkeys(buffer for buffer in targets if buffer in self.registers))
+
+        def body(index: Index, values: Values) -> Values:
+            self.variables[variable] = index
+            self.registers.update(zip(carried, values))
+            self._statements(statements)
+            return [self.registers[buffer] for buffer in carried]
+
+        start, stop = self._indices((variable.first, variable.last + 1))
+        initial = [self.registers[buffer] for buffer in carried]
+        self.registers.update(zip(carried, self.builder.steps(variable.name, start, stop, body, initial)))
 
     def _array(self, buffer: Buffer) -> Array:
         return replace(array_of(buffer), type=buffer.type.substitute(self.variables))
@@ -81,14 +118,25 @@ class _Lowering:
             for target, operation, line in statement.stores:
                 builder.location = _location(line)
                 value = self.values[operation]
+                if target.buffer in self.registers:
+                    self.registers[target.buffer] = value
+                    continue
                 value = builder.apply("extui", value, to=i8) if value.type == i1 else value
                 builder.write(self.arrays[target.buffer], self._indices(target.indices), value)
 
-        builder.location = _location(statement.stores[0].line)
         if statement.body.axes:
+            builder.location = _location(statement.stores[0].line)
             builder.loop(*self._band(statement.body), body)
         else:
             body(())
+        if step := statement.step:
+            builder.location = _location(step.line)
+            values = [self.values[operation] for operation in statement.values]
+            if isinstance(step, Assertion):
+                builder.check(values[0], step.failure, *values[1:])
+            elif isinstance(step, Define):
+                bounds = self._indices((step.variable.first, step.variable.last))
+                self.variables[step.variable] = builder.clamp(values[0], *bounds)
 
     def _value(self, operation: Operation) -> SSAValue:
         builder, detail, value_type = self.builder, operation.detail, _type(operation.dtype)
@@ -110,7 +158,12 @@ class _Lowering:
                 return builder.reduce(detail[0], *self._band(detail[1]), body)
             case "scalar":
                 value = self.scalars[detail]
+            case _ if detail.buffer in self.registers:
+                return self.registers[detail.buffer]
             case _:
+                for position, operand in zip(detail.positions, operation.operands):
+                    last = position.last.substitute(self.variables)
+                    self.variables[position] = builder.clamp(self.values[operand], ZERO, last)
                 indices, guards = self._indices(detail.indices), self._indices(detail.guards)
                 value = builder.read(self.arrays[detail.buffer], indices, guards)
         return builder.apply("cmpi.ne", value, 0) if value_type == i1 else value

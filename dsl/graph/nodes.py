@@ -7,36 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from lanewise.dsl.graph.source import Line
+from lanewise.dsl.graph.variables import AxisVar, Body, Position, axes_in, innermost, stepped_in
 from lanewise.ir.arrays import ArrayType
-from lanewise.ir.index import Index, Var
+from lanewise.ir.index import Index
 
 Kind = Literal["constant", "scalar", "index", "test", "apply", "read", "reduce", "substitute"]
-
-
-class AxisVar(Var):
-    """A named axis or, if it has a `position` counted from the right, a dimension of a whole array."""
-
-    __slots__ = ("extent", "position")
-
-    def __init__(self, name: str, extent: Index, position: int | None = None) -> None:
-        super().__init__(name, 0, max(extent.hi - 1, 0), last=extent - 1)
-        self.extent, self.position = extent, position
-
-    @property
-    def place(self) -> Index:
-        """The axis as an index. One that has a single value is zero, which is all that broadcasting needs."""
-        return Index.of(0) if self.extent == 1 else self.index
-
-
-def axes_in(*indices: Index) -> frozenset[AxisVar]:
-    return frozenset(variable for index in indices for variable in index.variables if isinstance(variable, AxisVar))
 
 
 @dataclass(eq=False)
 class Buffer:
     """Memory: an argument, an `out=`, a result, a captured constant or scratch.
 
-    Scratch has no `type` until its statement is planned. `writes` numbers the statements that assign to it.
+    Scratch has no `type` until its statement is planned. `writes` numbers the steps that assign to it.
     """
 
     name: str
@@ -52,12 +34,17 @@ class Buffer:
 
 
 class Read(NamedTuple):
-    """Sees the memory as it is once `time` statements have run. Gives zero where a guard is negative."""
+    """Sees the memory as it is once `time` steps have run. Gives zero where a guard is negative.
+
+    Each of the `positions` takes its value from one of the node's operands.
+    """
 
     buffer: Buffer
     indices: tuple[Index, ...]
     guards: tuple[Index, ...]
     time: int
+    body: Body | None = None
+    positions: tuple[Position, ...] = ()
 
 
 class Reduce(NamedTuple):
@@ -78,10 +65,11 @@ class Node:
     """`detail` is a number, a scalar's name, an `Index`, guards, a function's name or one of the tuples above.
 
     `dtype` is how the value is held: a narrow float is float32 unless it was just read or rounded.
-    A node is `invariant` if scalars and extents alone decide it.
+    A node is `invariant` if scalars and extents alone decide it. It has a value only within the loop's `body`, and
+    its indices are known and safe once `since` steps have run.
     """
 
-    __slots__ = ("detail", "dtype", "free", "invariant", "kind", "line", "operands", "serial")
+    __slots__ = ("body", "detail", "dtype", "free", "invariant", "kind", "line", "operands", "serial", "since")
 
     def __init__(
         self, kind: Kind, dtype: str, detail: Any, operands: Sequence[Node], serial: int, line: Line | None
@@ -92,6 +80,38 @@ class Node:
         self.invariant: bool = (
             not self.free and kind not in ("read", "reduce") and all(operand.invariant for operand in operands)
         )
+        self.since = 0
+        self.body: Body | None = None
+
+    def indices(self) -> list[Index]:
+        """Those in `detail`, and the extents of its axes."""
+        detail = self.detail
+        match self.kind:
+            case "index":
+                own = [detail]
+            case "test":
+                own = list(detail)
+            case "read":
+                own = [*detail.indices, *detail.guards, *(position.extent for position in detail.positions)]
+            case "substitute":
+                own = [*detail.indices, *(axis.extent for axis in detail.axes)]
+            case "reduce":
+                return [axis.extent for axis in detail.axes]
+            case _:
+                return []
+        return own + [axis.extent for axis in axes_in(*own)]
+
+    def place(self, barrier: tuple[int, Body | None]) -> None:
+        """Sets `since` and `body`. What holds a step's variable may rely on the check that ends at `barrier`."""
+        needs = [(variable.since, variable.body) for variable in stepped_in(self.indices())]
+        if needs:
+            self.invariant = False
+            needs.append(barrier)
+        needs += [(operand.since, operand.body) for operand in self.operands]
+        needs.append((0, self.detail.body if self.kind == "read" else None))
+        self.since = max(since for since, _ in needs)
+        self.body = next((body for _, body in needs if body and not body.is_open), None)
+        self.body = self.body or innermost(body for _, body in needs)
 
     def _free_axes(self) -> frozenset[AxisVar]:
         match self.kind:
@@ -100,31 +120,13 @@ class Node:
             case "test":
                 return axes_in(*self.detail)
             case "read":
-                return axes_in(*self.detail.indices, *self.detail.guards)
+                return axes_in(*self.detail.indices, *self.detail.guards).union(*(each.free for each in self.operands))
             case "reduce":
                 return self.operands[0].free.difference(self.detail.axes)
             case "substitute":
                 used = self.operands[0].free
                 return axes_in(*(index for axis, index in zip(self.detail.axes, self.detail.indices) if axis in used))
         return frozenset().union(*(operand.free for operand in self.operands))
-
-
-@dataclass(eq=False)
-class Write:
-    """One statement: `buffer[indices] = value` for every point of `axes`."""
-
-    buffer: Buffer
-    axes: tuple[AxisVar, ...]
-    names: tuple[str, ...]
-    indices: tuple[Index, ...]
-    value: Node
-    line: Line | None
-
-
-class Check(NamedTuple):
-    condition: Node
-    message: str
-    error: type[Exception]
 
 
 def reachable(roots: Sequence[Node]) -> list[Node]:

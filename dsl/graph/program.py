@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from lanewise.dsl.captures.guards import Captures
-from lanewise.dsl.graph.nodes import Buffer, Check
+from lanewise.dsl.graph.nodes import Buffer
 from lanewise.dsl.graph.recording import Graph
 from lanewise.dsl.graph.statements import Access, Operation, Plan, Scope
+from lanewise.dsl.graph.steps import Assertion, Check, Define, Enter
 from lanewise.dsl.planning.aliasing import overlaps
 from lanewise.dsl.planning.planner import Planner
 from lanewise.dsl.planning.scratch import lay_out_scratch, separate_updates
@@ -82,6 +83,9 @@ def assemble(
     plan = Planner(graph).plan()
     separate_updates(plan, graph.overlapping)
     lay_out_scratch(plan)
+    if plan.has_loops and not graph.overlapping:
+        plan.registers = {buffer for buffer in plan.scratch if not buffer.type.shape}
+    failures = dict.fromkeys(step.failure for step in graph.steps if isinstance(step, Assertion))
 
     declared = [*parameters, *(buffer for _, buffer in graph.captured.values()), *results]
     origins = graph.sizes.origins
@@ -94,7 +98,7 @@ def assemble(
         sources.append(Source(each.role, each.key) if isinstance(each, Buffer) else Source("argument", each.name))
     written, used, in_place = ([], [], []) if graph.overlapping else overlaps(plan, list(numbers))
     return Program(
-        signature=Signature(name, tuple(slots), tuple(check.message for check in graph.checks)),
+        signature=Signature(name, tuple(slots), tuple(check.message for check in graph.checks), tuple(failures)),
         sources=tuple(sources),
         results=tuple(numbers[buffer] for buffer in results),
         returns=returns,
@@ -123,11 +127,19 @@ class _Fingerprint:
                 self.parts.append(slot if buffer is None else self._declaration(buffer))
         plan = program.plan
         self.parts += map(self._declaration, plan.scratch)
+        self.parts.append(bool(plan.registers))
         self._scope(plan.prologue)
         self.parts += [(self._number(condition), message) for condition, message in plan.requirements]
         for statement in plan.statements:
             self._scope(statement.body)
             self.parts += [(self._access(store.target), self._number(store.value)) for store in statement.stores]
+            if step := statement.step:
+                self.parts += [type(step).__name__, *map(self._number, statement.values)]
+            if isinstance(step, Define | Enter):
+                variable = step.variable
+                self.parts.append((variable.name, self._indices((variable.index, variable.first, variable.last))))
+            elif isinstance(step, Assertion):
+                self.parts.append(step.failure)
 
     def hexdigest(self) -> str:
         return hashlib.sha256(ascii(self.parts).encode()).hexdigest()
@@ -144,7 +156,8 @@ class _Fingerprint:
         return self._number(buffer), buffer.name, layout.dtype, sizes, layout.blocks, flags
 
     def _access(self, access: Access) -> Any:
-        return self._number(access.buffer), self._indices(access.indices), self._indices(access.guards)
+        positions = [self._indices((position.index, position.extent)) for position in access.positions]
+        return self._number(access.buffer), self._indices(access.indices), self._indices(access.guards), positions
 
     def _scope(self, scope: Scope) -> None:
         self.parts.append([(axis.name, self._number(axis), self._indices([axis.extent])) for axis in scope.axes])

@@ -2,17 +2,19 @@
 
 Every decision is taken on the sizes of the call at hand, the hints. Two extents that must agree become
 one variable, and an extent whose Python value is needed becomes static. Either takes effect in the next
-trace of the function; any other assumption becomes a condition that each call must meet.
+trace of the function; any other assumption becomes a condition that each call must meet. What holds the
+variable of a step is proved for all steps, or else checked in each.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from lanewise.dsl.graph.variables import StepVar, is_stepped, stepped_in
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import LARGEST, Atom, Index, Var
-from lanewise.ir.index.bounds import always
+from lanewise.ir.index.bounds import always, greatest, least
 
 # An array's key and one of its dimensions.
 Dimension = tuple[Hashable, int]
@@ -38,6 +40,7 @@ class Sizes:
         self.automatic: set[Var] = set()  # The extents that turned dynamic by themselves.
         self.undecided: list[Any] = []  # The `Storage.undecided` that all arguments share.
         self.conditions: dict[Index, Refusal] = {}
+        self.assert_when_met: Callable[[Index, Refusal], None]
         self._variables: dict[Dimension, Var] = {}
         self._parents: dict[Var, Var] = {}
         self._fixed: set[Var] = set()
@@ -61,10 +64,16 @@ class Sizes:
         return variable
 
     def hint(self, index: Index) -> int:
-        return index.evaluate(self.hints) if index.terms else index.constant
+        return index.evaluate(self._hint) if index.terms else index.constant
 
-    def hinted(self, shape: Iterable[Index]) -> tuple[int, ...]:
-        return tuple(map(self.hint, shape))
+    def _hint(self, variable: Var) -> int:
+        if isinstance(variable, StepVar):
+            return (self.hint(variable.first) + self.hint(variable.last) + 1) // 2
+        return self.hints[variable]
+
+    def hinted(self, shape: Iterable[Index]) -> tuple[Any, ...]:
+        """An extent that changes from step to step stays an expression."""
+        return tuple(extent if stepped_in([extent]) else self.hint(extent) for extent in shape)
 
     def label(self, names: Sequence[str], extents: Sequence[Index]) -> None:
         """Notes the default names of whole-array axes, which `dynamic=` accepts too."""
@@ -75,22 +84,56 @@ class Sizes:
         """Limits the program to sizes for which `guard >= 0`, as it is now."""
         if always(guard) or any((guard - known).lo >= 0 for known in self.conditions):
             return
+        if stepped_in([guard]):
+            if not self.proves(guard):
+                self.assert_when_met(guard, refusal or (f"this step of the kernel needs {guard} >= 0", InvalidValue))
+            return
         message = f"this kernel was compiled for sizes with {guard - guard.constant} >= {-guard.constant}"
         self.conditions[guard] = refusal or (message, InvalidValue)
 
+    def proves(self, guard: Index) -> bool:
+        """Whether `guard >= 0` in every step. If so, the program is limited to sizes for which it is."""
+        if always(guard):
+            return True
+        worst = least(guard, is_stepped)
+        if self.hint(worst) < 0:
+            return False
+        self.assume(worst)
+        return True
+
     def holds(self, guard: Index, refusal: Refusal | None = None) -> bool:
-        """Whether `guard >= 0` now. The program is limited to sizes that give the same answer."""
+        """Whether `guard >= 0` now. The program is limited to sizes that give the same answer.
+
+        If the answer may differ from step to step, it is yes, and a step for which it is not raises the `refusal`.
+        """
+        if stepped_in([guard]):
+            return self._holds_in_steps(guard, refusal)
         answer = self.hint(guard) >= 0
         self.assume(guard if answer else -1 - guard, refusal)
         return answer
+
+    def _holds_in_steps(self, guard: Index, refusal: Refusal | None) -> bool:
+        if self.proves(guard):
+            return True
+        if not self.holds(greatest(guard, is_stepped)):
+            return False
+        if not refusal:
+            raise _varies(guard)
+        self.assert_when_met(guard, refusal)
+        return True
 
     def agree(self, first: Index, second: Index, refusal: Refusal | None = None) -> bool:
         """Whether two extents are equal now. If so, the program is limited to sizes for which they are."""
         if first == second:
             return True
-        if self.hint(first) != self.hint(second):
-            return False
         difference = first - second
+        if stepped_in([difference]):
+            if always(difference - 1) or always(-difference - 1):
+                return False
+            refusal = refusal or ("a slice has a different length from the array that it meets", InvalidValue)
+            return self.holds(difference, refusal) and self.holds(-difference, refusal)
+        if self.hint(difference):
+            return False
         if len(difference.variables) == 1 and all(isinstance(atom, Var) for atom in difference.terms):
             self._fixed |= difference.variables
         elif not difference.constant and (pair := _equated(difference)):
@@ -103,11 +146,15 @@ class Sizes:
 
     def fix(self, index: Index) -> int:
         """Makes an expression static, because the compiler wants it so."""
+        if stepped_in([index]):
+            raise _varies(index)
         self._fixed |= index.variables & self.hints.keys()
         return self.hint(index)
 
     def value(self, index: Index) -> int:
         """Makes an expression static, because the kernel's Python code needs its value."""
+        if stepped_in([index]):
+            raise _varies(index)
         self.need(index.variables)
         return self.hint(index)
 
@@ -129,6 +176,8 @@ class Sizes:
         """
         if -limit <= index.lo and index.hi <= limit:
             return True
+        if stepped_in([index]):
+            return all(self.confine(extreme(index, is_stepped), limit) for extreme in (least, greatest))
         extents = sorted(index.variables, key=lambda size: size.serial)
         choices = [dict.fromkeys(extents, LONGEST)]
         if self.is_automatic(index):  # A call outside these bounds traces again.
@@ -159,6 +208,14 @@ class Sizes:
         while self._parents.get(variable, variable) is not variable:
             variable = self._parents[variable]
         return variable
+
+
+def _varies(index: Index) -> InvalidValue:
+    names = ", ".join(sorted({"data" if each.name == "p" else f"`{each.name}`" for each in stepped_in([index])}))
+    return InvalidValue(
+        f"this needs a length or a position that is known when the kernel is traced, but it depends on {names}; "
+        "use .shape in place of len(), and slices, indices and np.where in place of other shapes"
+    )
 
 
 def _magnitude(index: Index, bounds: dict[Var, int]) -> int:

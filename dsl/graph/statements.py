@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lanewise.dsl.graph.nodes import AxisVar, Buffer, Kind
+from lanewise.dsl.graph.nodes import Buffer, Kind
 from lanewise.dsl.graph.source import Line
+from lanewise.dsl.graph.steps import Enter, Step
+from lanewise.dsl.graph.variables import AxisVar, Position
 from lanewise.ir.index import Index
 
 
@@ -15,6 +17,7 @@ class Access(NamedTuple):
     buffer: Buffer
     indices: tuple[Index, ...]
     guards: tuple[Index, ...] = ()
+    positions: tuple[Position, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -52,10 +55,12 @@ class Store(NamedTuple):
 
 @dataclass(eq=False)
 class Statement:
-    """One loop, whose stores follow all its operations."""
+    """One loop, whose stores follow all its operations. One with no axes may end with a `step` that is no write."""
 
     body: Scope
     stores: list[Store] = field(default_factory=list)
+    step: Step | None = None
+    values: list[Operation] = field(default_factory=list)
 
     @property
     def reads(self) -> list[Access]:
@@ -72,6 +77,11 @@ class Plan:
     prologue: Scope
     requirements: list[Requirement]
     statements: list[Statement]
+    registers: set[Buffer] = field(default_factory=set)  # Scalar scratch that needs no memory.
+
+    @property
+    def has_loops(self) -> bool:
+        return any(isinstance(statement.step, Enter) for statement in self.statements)
 
     @property
     def scratch(self) -> list[Buffer]:

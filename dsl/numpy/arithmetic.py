@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, common_type, computed_as, integer_range, kind, ufunc_types
-from lanewise.dsl.graph.nodes import AxisVar, Node, Reduce
+from lanewise.dsl.graph.nodes import Node, Reduce
 from lanewise.dsl.graph.recording import active
+from lanewise.dsl.graph.variables import AxisVar, axes_in, stepped_in
 from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS, LOGICAL, SPLITTING, op, rule_for, run
 from lanewise.dsl.tracing.terms import Term, fits, holds_index, literal, narrowed, operand, stored, zero
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.index import Index, product
+from lanewise.ir.index import LARGEST, Index, product
+from lanewise.ir.index.bounds import larger, smaller
 
 
 def _run(ufunc: np.ufunc, dtype: str, *nodes: Node) -> Node:
@@ -67,7 +69,11 @@ def _affine(ufunc: np.ufunc, terms: Sequence[Term]) -> Index | None:
     elif ufunc in (np.add, np.subtract):
         result = a + b if ufunc is np.add else a - b
     elif ufunc is np.multiply:
-        result = a * b if a.variables <= sizes.hints.keys() or b.variables <= sizes.hints.keys() else None
+        result = None if axes_in(a) and axes_in(b) else a * b
+        if result is not None and stepped_in([result]) and not sizes.confine(result, LARGEST - 1):
+            result = None
+    elif ufunc in (np.minimum, np.maximum):
+        result = smaller(a, b) if ufunc is np.minimum else larger(a, b)
     elif ufunc in (np.floor_divide, np.remainder) and b.variables <= sizes.hints.keys() and sizes.holds(b - 1):
         if b.terms and not a.variables <= sizes.hints.keys():
             b = Index.of(sizes.fix(b))  # Dividing an axis by a run-time size would turn every access into a gather.
@@ -92,7 +98,7 @@ def _compare_integers(ufunc: np.ufunc, a: Term, b: Term) -> Node:
             if not low <= number <= high:
                 return graph.constant(int(ufunc(*(0, 1 if number > 0 else -1)[::flip])), "bool")
             return _run(ufunc, other.dtype, *(operand(other, other.dtype), operand(scalar, other.dtype))[::flip])
-        if scalar.node.invariant and not other.weak:
+        if scalar.is_python_scalar and not other.weak:
             cast = operand(scalar._replace(weak=False), other.dtype)
             inside = _run(ufunc, other.dtype, *(other.node, cast)[::flip])
             outside = _run(ufunc, scalar.dtype, *(zero(scalar.dtype), scalar.node)[::flip])
@@ -123,15 +129,13 @@ def converted(term: Term, dtype: str) -> Term:
     """As `astype`, but a Python scalar is converted as NumPy converts an operand: an integer must fit."""
     if term.weak and dtype not in NARROW_FLOATS:
         return Term(operand(term, dtype), dtype)
-    return narrowed(term, dtype) if term.weak and term.node.invariant else astype(term, dtype)
+    return narrowed(term, dtype) if term.is_python_scalar else astype(term, dtype)
 
 
 def where(condition: Term, a: Term, b: Term) -> Term:
     dtype = common_type((a.typing, b.typing))
     if dtype in NARROW_FLOATS:  # np.where makes a Python scalar an array first, and so rounds it only once.
-        a, b = (
-            astype(term, dtype) if term.typing == ("float64", True) and term.node.invariant else term for term in (a, b)
-        )
+        a, b = (astype(term, dtype) if term.dtype == "float64" and term.is_python_scalar else term for term in (a, b))
     return Term(op("select", operand(condition, "bool"), operand(a, dtype), operand(b, dtype)), dtype)
 
 
@@ -151,7 +155,10 @@ def clip(x: Term, low: Term | None, high: Term | None) -> Term:
                 limit = literal((max if ufunc is np.maximum else min)(limit.number, own))
             elif own < 2**63 and limit.dtype == "int64":
                 limit = call(ufunc, limit, literal(own))._replace(weak=True)
-        node = _run(ufunc, dtype, node, operand(limit, dtype))
+        if kind(dtype) in "iu":
+            node = call(ufunc, Term(node, dtype), Term(operand(limit, dtype), dtype)).node
+        else:
+            node = _run(ufunc, dtype, node, operand(limit, dtype))
     return Term(node, dtype)
 
 

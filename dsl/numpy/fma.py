@@ -30,26 +30,25 @@ def multiply_add(a: Term, b: Term, c: Term) -> Term:
 
 def fuse_multiply_adds(graph: Graph) -> None:
     """Fuses each product that one add or subtract alone uses. With a second use, the two would see different bits."""
-    roots = [*(write.value for write in graph.writes), *(check.condition for check in graph.checks)]
+    roots = [*(value for step in graph.steps for value in step.values), *(check.condition for check in graph.checks)]
     nodes = reachable(roots)
     uses = Counter([*roots, *(operand for node in nodes for operand in node.operands)])
     rebuilt: dict[Node, Node] = {}
     for node in nodes:
-        graph.last_line = node.line
         operands = [rebuilt[operand] for operand in node.operands]
         sides = (side for side in (1, 0) if _is(node, "addf", "subf") and uses[node.operands[side]] == 1)
         side = next((side for side in sides if _is_product_of(node, node.operands[side])), None)
         if side is None:
-            rebuilt[node] = graph.node(node.kind, node.dtype, node.detail, *operands)
+            rebuilt[node] = graph.with_operands(node, node.detail, *operands)
             continue
         (left, right), addend = operands[side].operands, operands[1 - side]
         if node.detail == "subf" and side:
-            left = graph.apply("negf", node.dtype, left)
+            left = graph.with_operands(node, "negf", left)
         elif node.detail == "subf":
-            addend = graph.apply("negf", node.dtype, addend)
-        rebuilt[node] = graph.apply("fma", node.dtype, left, right, addend)
-    for write in graph.writes:
-        write.value = rebuilt[write.value]
+            addend = graph.with_operands(node, "negf", addend)
+        rebuilt[node] = graph.with_operands(node, "fma", left, right, addend)
+    for step in graph.steps:
+        step.values = tuple(rebuilt[value] for value in step.values)
 
 
 def _is(node: Node, *functions: str) -> bool:

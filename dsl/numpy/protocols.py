@@ -13,7 +13,17 @@ from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, casts_same_kind, common_t
 from lanewise.dsl.functions import masks
 from lanewise.dsl.functions.building import check_cast
 from lanewise.dsl.graph.recording import ACTIVE
-from lanewise.dsl.numpy import arithmetic, assignment, indexing, new_arrays, python_numbers, reductions, shapes, ufuncs
+from lanewise.dsl.numpy import (
+    arithmetic,
+    assignment,
+    indexing,
+    lookups,
+    new_arrays,
+    python_numbers,
+    reductions,
+    shapes,
+    ufuncs,
+)
 from lanewise.dsl.numpy.registry import FUNCTIONS, UFUNC_METHODS
 from lanewise.dsl.tracing import extent_formulas
 from lanewise.dsl.tracing.captured import Capturable
@@ -84,7 +94,7 @@ def _is_exact(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
 
 
 def to_integer(builtin: Callable[[Any], int], rounding: np.ufunc, scalar: Value) -> Any:
-    if not scalar.term.node.invariant:
+    if not (scalar.term.node.invariant or scalar.term.is_python_scalar):
         raise InvalidType(
             f"{builtin.__name__}() gives a Python integer, which cannot depend on an array's elements or an axis; "
             f"use np.{rounding.__name__}"
@@ -241,7 +251,7 @@ _ADVICE = {
 def get_item(thing: Any, key: Any) -> Any:
     if ACTIVE.get() is None:
         return _outside(lambda array: array[key], (thing,), {})
-    return (masks.get_item if masks.has_mask(key) else indexing.get_item)(whole(thing, "indexing"), key)
+    return (masks.get_item if masks.has_mask(key) else lookups.get_item)(whole(thing, "indexing"), key)
 
 
 def set_item(thing: Any, key: Any, value: Any) -> None:
@@ -249,7 +259,7 @@ def set_item(thing: Any, key: Any, value: Any) -> None:
         raise InvalidValue("cannot assign to a lw.constant")
     if isinstance(thing, Value):
         raise InvalidType("cannot assign into a scalar or an indexed value, only into an array")
-    (masks.set_item if masks.has_mask(key) else assignment.set_item)(whole(thing, "assignment"), key, value)
+    (masks.set_item if masks.has_mask(key) else lookups.scatter)(whole(thing, "assignment"), key, value)
 
 
 def padded(thing: Any, value: Any) -> indexing.Padded:

@@ -58,7 +58,7 @@ def in_python(ufunc: np.ufunc) -> Callable[..., Any]:
 
 def apply(ufunc: np.ufunc, *terms: Term) -> Term:
     """A Python operator."""
-    if not all(term.weak and term.node.invariant for term in terms):
+    if not all(term.is_python_scalar for term in terms):
         return operate(ufunc, *terms)
     if ufunc is np.invert and terms[0].dtype == "bool":
         raise InvalidType("`~` on a Python bool gives -1 or -2, which are both true; use np.logical_not")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.dtypes import kind, name_of, ufunc_types
-from lanewise.dsl.graph.nodes import AxisVar
+from lanewise.dsl.graph.variables import AxisVar
 from lanewise.dsl.numpy import arithmetic, shapes
 from lanewise.dsl.numpy.shapes import dimension_numbers, scalar_if_empty, several
 from lanewise.dsl.numpy.ufuncs import op

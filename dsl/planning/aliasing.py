@@ -40,6 +40,8 @@ def overlaps(plan: Plan, buffers: Sequence[Buffer]) -> tuple[list[Buffer], list[
     passed = [buffer for buffer in buffers if buffer.role in ("argument", "out") and not buffer.constant]
     written = [buffer for buffer in passed if buffer.written]
     used = [buffer for buffer in passed if buffer.written or buffer in last_reads]
+    if plan.has_loops:  # A read that stands before a write also follows it.
+        return written, used, []
 
     # The plan may share or move a read that the function makes after a write. None follows `out`, or its last write.
     last_write = max((buffer.writes[-1] for buffer in buffers if buffer.writes), default=None)

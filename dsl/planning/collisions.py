@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from lanewise.dsl.graph.nodes import AxisVar, axes_in
+from lanewise.dsl.graph.variables import AxisVar, axes_in
 from lanewise.ir.index import ZERO, Atom, Compound, Index, Var
 from lanewise.ir.index.bounds import always, never_zero
 

@@ -2,46 +2,47 @@
 
 from __future__ import annotations
 
-import bisect
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from lanewise.dsl.graph.nodes import AxisVar, Node
-from lanewise.dsl.graph.recording import Graph
+from lanewise.dsl.graph.nodes import Node
+from lanewise.dsl.graph.variables import AxisVar, is_stepped
+from lanewise.dsl.planning.timeline import Timeline
 from lanewise.ir.dialect.math_functions import APPROXIMATE, DEAR
-from lanewise.ir.index import Index
+from lanewise.ir.index import Index, Var
 
 # A value that costs no more than this, in reads and additions, is recomputed wherever it is used.
 CHEAP = 6
 WIDENING = frozenset(("extf", "extsi", "extui"))
 _COSTS = dict.fromkeys(DEAR, CHEAP + 1)
 _COSTS |= dict.fromkeys(WIDENING, 0)
+_LOOKUP = 2
 # The plan must suit every value of a dynamic size, so it takes each for this.
 _TYPICAL_SIZE = 1000
 
 
 class NodeFacts(NamedTuple):
-    """A node can be computed just before any statement numbered from `earliest` to `latest`."""
+    """A node can be computed just before any step numbered from `earliest` to `latest`."""
 
     cost: float
     earliest: int
     latest: float
 
 
-def facts_of(graph: Graph, nodes: Sequence[Node]) -> dict[Node, NodeFacts]:
+def facts_of(timeline: Timeline) -> dict[Node, NodeFacts]:
     facts: dict[Node, NodeFacts] = {}
-    for node in nodes:
-        if node.kind == "read":
-            writes = graph.writes_to(node.detail.buffer)
-            following = bisect.bisect_left(writes, node.detail.time)
-            facts[node] = NodeFacts(1, node.detail.time, writes[following] if following < len(writes) else math.inf)
-        elif not node.operands or node.invariant:
+    for node in timeline.nodes:
+        if node.invariant:
             facts[node] = NodeFacts(0, 0, math.inf)
-        else:
-            known = [facts[operand] for operand in node.operands]
-            facts[node] = NodeFacts(_cost(node, facts), max(f.earliest for f in known), min(f.latest for f in known))
+            continue
+        windows = [facts[operand][1:] for operand in node.operands]
+        windows.append((node.since, math.inf))
+        if node.kind == "read":
+            windows.append(timeline.window(node.detail))
+        firsts, lasts = zip(*windows)
+        facts[node] = NodeFacts(_cost(node, facts), max(firsts), min(lasts))
     return facts
 
 
@@ -53,6 +54,8 @@ def is_approximate(node: Node) -> bool:
 
 
 def _cost(node: Node, facts: dict[Node, NodeFacts]) -> float:
+    if not node.operands:
+        return int(node.kind == "read")
     if node.kind == "reduce":
         return math.inf
     if node.kind == "substitute":
@@ -61,7 +64,7 @@ def _cost(node: Node, facts: dict[Node, NodeFacts]) -> float:
         body = node.operands[0]
         renames = all(axis.position for axis in node.free) and _extents(node) == _extents(body)
         return facts[body].cost if facts[body].cost <= CHEAP or renames else 1
-    total: float = _COSTS.get(node.detail, 1)
+    total: float = _LOOKUP if node.kind == "read" else _COSTS.get(node.detail, 1)
     for operand in set(node.operands):
         cost = facts[operand].cost
         total += cost if len(operand.free) == len(node.free) else min(cost, 1)
@@ -74,4 +77,11 @@ def _extents(node: Node) -> Counter[Index]:
 
 def points(axes: Iterable[AxisVar]) -> int:
     """About how many points the axes have."""
-    return math.prod(max(axis.extent.evaluate(lambda size: _TYPICAL_SIZE), 1) for axis in axes)
+    return math.prod(max(axis.extent.evaluate(_typical), 1) for axis in axes)
+
+
+def _typical(variable: Var) -> int:
+    if not is_stepped(variable):
+        return _TYPICAL_SIZE
+    first, last = (end.evaluate(_typical) for end in (variable.first, variable.last))
+    return (first + last) // 2 if first >= 0 else min(last, _TYPICAL_SIZE)

@@ -5,6 +5,7 @@ the indices that its axes take there. A node that is dear and would be computed 
 or whose inputs are overwritten before it is used, is stored instead and so has one context: the first
 loop that needs it, if that visits each of its elements once, and otherwise a loop of its own. So is a math function
 or float sum that might be computed twice for any element, since two loops may round it differently.
+A dear node is also stored before a sequential loop that does not change it.
 A second sweep goes from operands to users and makes one operation for each node and context.
 """
 
@@ -18,11 +19,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lanewise.dsl import limits
-from lanewise.dsl.graph.nodes import AxisVar, Buffer, Node, Write, axes_in, reachable
+from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import Graph, checked_size, range_guards
 from lanewise.dsl.graph.statements import Access, Operation, Plan, Requirement, Scope, Statement, Store
+from lanewise.dsl.graph.steps import Assertion, Step, Write
+from lanewise.dsl.graph.variables import AxisVar, axes_in
 from lanewise.dsl.planning.collisions import may_meet, may_repeat
 from lanewise.dsl.planning.costs import CHEAP, WIDENING, facts_of, is_approximate, points
+from lanewise.dsl.planning.timeline import Timeline
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index, Var
 from lanewise.ir.index.bounds import simplified
@@ -60,12 +64,13 @@ class Context:
 
 @dataclass(eq=False)
 class Loop:
-    """A statement being planned, which runs just before the kernel's statement number `time`."""
+    """A statement being planned, which runs just before the kernel's step number `time`."""
 
     statement: Statement
     time: float
     rank: float  # Orders the loops of one time.
     outputs: list[tuple[Access, Node, Context, Any]] = field(default_factory=list)
+    needs: list[tuple[Node, Context]] = field(default_factory=list)  # Of a step that is no write.
 
     @property
     def order(self) -> tuple[float, float]:
@@ -75,8 +80,8 @@ class Loop:
 class Planner:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.nodes = reachable([*(write.value for write in graph.writes), *(check.condition for check in graph.checks)])
-        self.facts = facts_of(graph, self.nodes)
+        self.timeline = Timeline(graph)
+        self.nodes, self.facts = self.timeline.nodes, facts_of(self.timeline)
         self.prologue = Scope((), None)
         self.entry = Context(self.prologue, {})
         self.loops: dict[Scope, Loop] = {}
@@ -97,6 +102,9 @@ class Planner:
         self._move_deadlines(groups)
         for time, group in groups:
             self._open(time, group)
+        for time, step in self.timeline.steps.items():
+            if not isinstance(step, Write):
+                self._open_step(time, step)
         for node in reversed(self.nodes):
             self._place(node)
         computed, loaded = self._operations()
@@ -106,7 +114,8 @@ class Planner:
                 value = loaded.get((node, context)) or computed[node, context]
                 if not (value.kind == "read" and value.detail == target):
                     loop.statement.stores.append(Store(target, value, line))
-            if loop.statement.stores:
+            loop.statement.values = [loaded.get(key) or computed[key] for key in loop.needs]
+            if loop.statement.stores or loop.statement.step:
                 statements.append(loop.statement)
         requirements = [
             Requirement(computed[check.condition, self.entry], check.message) for check in self.graph.checks
@@ -116,8 +125,10 @@ class Planner:
     def _groups(self) -> list[tuple[int, list[Write]]]:
         """Runs of statements that share a loop, because they share axes and work and need nothing of each other."""
         groups: list[tuple[int, list[Write]]] = []
-        for time, write in enumerate(self.graph.writes):
-            if groups and self._joins(write, *groups[-1]):
+        for time, write in self.timeline.steps.items():
+            if not isinstance(write, Write):
+                continue
+            if groups and time == groups[-1][0] + len(groups[-1][1]) and self._joins(write, *groups[-1]):
                 groups[-1][1].append(write)
             else:
                 groups.append((time, [write]))
@@ -161,8 +172,19 @@ class Planner:
             context = self._context(scope, bindings, write.value)
             self.wanted[write.value][context] = None
             loop.outputs.append((target, write.value, context, write.line))
-            if write.buffer.role == "result" or (write.buffer.role == "out" and not self.graph.overlapping):
+            is_result = write.buffer.role == "result" or (write.buffer.role == "out" and not self.graph.overlapping)
+            if is_result and not self.timeline.loops_around(time):
                 self._offer_home(write, loop)
+
+    def _open_step(self, time: float, step: Step) -> None:
+        is_early = isinstance(step, Assertion) and not any(self.facts[node].earliest for node in step.values)
+        if is_early and not self.timeline.loops_around(time):
+            time -= len(self.graph.steps)  # What the arguments alone decide is checked before any write.
+        loop = self._loop((), (), time, math.inf)
+        loop.statement.step = step
+        loop.needs = [(node, self._context(loop.statement.body, {}, node)) for node in step.values]
+        for node, context in loop.needs:
+            self.wanted[node][context] = None
 
     def _offer_home(self, write: Write, loop: Loop) -> None:
         """A value that is both returned and stored needs no scratch: its users read the result."""
@@ -240,6 +262,9 @@ class Planner:
             return True
         if cost <= CHEAP:
             return False
+        times = [self._loop_of(context).time for context in contexts]
+        if earliest <= latest and any(self.timeline.hoisted(time, earliest) != time for time in times):
+            return True
         nests = [self.nests[context.scope] for context in contexts]
         if node.kind == "reduce" and max(map(len, nests)) > _DEEPEST_REDUCTION:
             return True
@@ -259,7 +284,7 @@ class Planner:
         _, earliest, latest = self.facts[node]
         first = min(contexts, key=lambda context: self._loop_of(context).order)
         host = self._loop_of(first)
-        time = min(host.time, latest) if earliest <= latest else host.time
+        time = self.timeline.hoisted(min(host.time, latest) if earliest <= latest else host.time, earliest)
         alone = sum(self._loop_of(context) is host for context in contexts) == 1
         hosted = _spanning_axes(first) if alone and time == host.time and first.scope in self.loops else None
         if node in self.homes:
@@ -347,7 +372,7 @@ def _resolved(node: Node, context: Context, inner: Scope | None) -> Any:
             return context.resolve(detail)
         case "read":
             guards = simplified((*context.resolve(detail.guards), *context.guards(node.free)))
-            return Access(detail.buffer, context.resolve(detail.indices), guards)
+            return Access(detail.buffer, context.resolve(detail.indices), guards, detail.positions)
         case "reduce":
             return detail.combiner, inner
     return detail

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from lanewise.dsl.graph.nodes import AxisVar, Buffer, axes_in
+from lanewise.dsl.graph.nodes import Buffer
 from lanewise.dsl.graph.statements import Access, Operation, Plan, Scope, Statement, Store
+from lanewise.dsl.graph.variables import AxisVar, axes_in, longest
 from lanewise.dsl.planning.collisions import may_meet
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.index import ONE, Index, Var
@@ -55,7 +56,7 @@ def lay_out_scratch(plan: Plan) -> None:
                 continue
             model = max(statement.reads, key=lambda read: _covered(read, axes), default=None)
             buffer.order, blocks = _layout_like(model, axes) if model else (tuple(range(len(axes))), [])
-            buffer.type = ArrayType.dense(buffer.dtype, [axis.extent for axis in axes], buffer.order, blocks)
+            buffer.type = ArrayType.dense(buffer.dtype, [longest(axis.extent) for axis in axes], buffer.order, blocks)
             buffer.written = True
 
 

@@ -10,6 +10,7 @@ from lanewise.dsl.dtypes import name_of
 from lanewise.dsl.graph.nodes import Buffer
 from lanewise.dsl.graph.recording import check_rank
 from lanewise.dsl.graph.sizes import Sizes
+from lanewise.dsl.graph.variables import longest
 from lanewise.ir.arrays import ITEMSIZE, ArrayType
 from lanewise.ir.errors import Error
 from lanewise.ir.index import Index, ceil_divide
@@ -66,5 +67,5 @@ def lay_out(buffer: Buffer, shape: Sequence[Index], models: Sequence[Buffer]) ->
     model = next((model for model in models if len(model.order) == len(shape)), None)
     buffer.order = model.order if model else tuple(range(len(shape)))
     blocks = [(block.axis, block.size) for block in model.type.blocks] if model else []
-    buffer.type = ArrayType.dense(buffer.dtype, shape, buffer.order, blocks)
+    buffer.type = ArrayType.dense(buffer.dtype, list(map(longest, shape)), buffer.order, blocks)
     return buffer

@@ -15,7 +15,7 @@ from lanewise.dsl.tracing.layouts import declare
 from lanewise.dsl.tracing.strides import Decision, Strides
 from lanewise.dsl.tracing.tensors import Labels, Shape, Tensor
 from lanewise.dsl.tracing.terms import Term, literal, strong
-from lanewise.dsl.tracing.traced import MEANINGS, Traced
+from lanewise.dsl.tracing.traced import MEANINGS, Traced, Unusable
 from lanewise.dsl.tracing.values import LoneAxis, Value, check_current, listed
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ONE, Index
@@ -35,6 +35,8 @@ def traced(thing: Any) -> Value | Tensor:
         return Value(literal(thing))
     if isinstance(thing, Capturable):
         return _captured(thing)
+    if isinstance(thing, Unusable):
+        thing.refuse()
     if isinstance(thing, Traced):
         raise thing._not_an_array()
     if isinstance(thing, np.ndarray | list | tuple | range):
@@ -88,7 +90,7 @@ def integer(thing: Any, purpose: str) -> Index:
     if isinstance(thing, Value | Tensor):
         raise InvalidType(
             f"{purpose} must be known when the kernel is traced or follow from extents, but it is {thing!r}; "
-            "a run-time scalar cannot index or size an array, so move the parameter after `*`"
+            "a shape cannot depend on data or on a run-time scalar. A parameter after `*` is a plain Python value"
         )
     if isinstance(thing, bool | np.bool_) or not hasattr(thing, "__index__") or np.ndim(thing):
         raise InvalidType(f"{purpose} must be an integer, not {thing!r}")

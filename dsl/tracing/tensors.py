@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES, computed_as
-from lanewise.dsl.graph.nodes import AxisVar, Buffer, Node
+from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import active, checked_size
+from lanewise.dsl.graph.variables import AxisVar
 from lanewise.dsl.tracing.callers import asked_by_user
 from lanewise.dsl.tracing.strides import C_ORDER, Decision, Strides
 from lanewise.dsl.tracing.terms import Term
@@ -28,7 +29,8 @@ Labels = tuple[str | None, ...]
 class Storage:
     """Either a `buffer`, or a `formula` of `axes`. Assigning to part of a formula turns it into a buffer.
 
-    `undecided` holds the choices between a view and a copy that an assignment to it would reveal.
+    `undecided` holds the choices between a view and a copy that an assignment to it would reveal. `born` counts the
+    steps before it. `doubt` refuses a read, once one of its `twins` has been assigned to.
     """
 
     dtype: str
@@ -36,6 +38,45 @@ class Storage:
     buffer: Buffer | None = None
     formula: Node | None = None
     undecided: list[Decision] = field(default_factory=list)
+    born: int = field(default_factory=lambda: len(active().steps))
+    twins: list[Twins] = field(default_factory=list)
+    doubt: Callable[[], None] | None = None
+
+    @property
+    def is_passed(self) -> bool:
+        return self.buffer is not None and self.buffer.role in ("argument", "out")
+
+    def cast_doubt(self) -> None:
+        """Notes an assignment, which NumPy would show in the twins too."""
+        reached, pending = {self}, [(self, twins) for twins in self.twins]
+        while pending:
+            source, twins = pending.pop()
+            other = twins.original if twins.copy is source else twins.copy
+            if other in reached or (other.is_passed and self.is_passed):
+                continue
+            if other.is_passed and not twins.copies_back:
+                twins.refuse()
+            reached.add(other)
+            other.doubt = other.doubt or twins.refuse
+            pending += ((other, each) for each in other.twins)
+
+
+@dataclass(eq=False)
+class Twins:
+    """A loop holds in `copy` what, in NumPy, can be the very memory of `original`."""
+
+    copy: Storage
+    original: Storage
+    refuse: Callable[[], None]
+    copies_back: bool = False
+
+    def link(self) -> None:
+        self.copy.twins.append(self)
+        self.original.twins.append(self)
+
+    def unlink(self) -> None:
+        self.copy.twins.remove(self)
+        self.original.twins.remove(self)
 
 
 def _in_place(ufunc: Any) -> Callable[[Tensor, Any], Any]:
@@ -82,6 +123,7 @@ class Tensor(Traced):
         storage = Storage(buffer.dtype, active().dimensions(shape), buffer)
         if buffer.role == "argument":  # Arguments may overlap, so a write to one may show in any other.
             storage.undecided = active().sizes.undecided
+            storage.twins = active().argument_twins if active().overlapping else []
         strides = C_ORDER if buffer.type.blocks else Strides(buffer.type.strides, ITEMSIZE[buffer.dtype])
         return Tensor(storage, shape, None, (None,) * len(shape), strides=strides.normalized(shape))
 
@@ -126,6 +168,8 @@ class Tensor(Traced):
     def at(self, indices: Sequence[Index], guards: Sequence[Index] = ()) -> Term:
         """The element at these indices, as the storage is now. It is unspecified where a guard fails."""
         storage, located = self.storage, self.locate(indices)
+        if storage.doubt:
+            storage.doubt()
         if storage.buffer is not None:
             return Term(self.graph.read(storage.buffer, located, guards), storage.dtype)
         assert storage.formula is not None

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, Typing, computed_as, integer_range, kind
-from lanewise.dsl.graph.nodes import AxisVar, Node
+from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.recording import active
+from lanewise.dsl.graph.variables import is_axis, stepped_in
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import IntegerOverflow
 from lanewise.ir.index import Index
@@ -27,6 +28,10 @@ class Term(NamedTuple):
     @property
     def typing(self) -> Typing:
         return self.dtype, self.weak
+
+    @property
+    def is_python_scalar(self) -> bool:
+        return self.weak and not self.node.free
 
     @property
     def number(self) -> int | float | None:
@@ -72,7 +77,7 @@ def operand(term: Term, dtype: str) -> Node:
 
     A Python scalar is first rounded to it, as in NumPy.
     """
-    if term.weak and dtype in NARROW_FLOATS and term.node.invariant:
+    if term.is_python_scalar and dtype in NARROW_FLOATS:
         term = narrowed(term, dtype)
     if term.weak and kind(term.dtype) in "iu" and kind(dtype) in "iu":
         _check_fit(term, dtype)
@@ -106,7 +111,7 @@ def stored(term: Term, dtype: str) -> Node:
         return operand(term, dtype)
     if term.node.dtype == dtype:
         return term.node
-    in_double = term.node.dtype == "float64" or (term.weak and term.node.invariant)
+    in_double = term.node.dtype == "float64" or (term.is_python_scalar)
     wide = _converted(term, "float64" if in_double else "float32")
     return active().apply("truncf", dtype, wide)
 
@@ -132,7 +137,7 @@ def _converted(term: Term, target: str) -> Node:
             node = graph.index(index, "int32")
     if source == "bool" and kind(target) == "f":
         return graph.apply("select", target, node, graph.constant(1.0, target), zero(target))
-    if target == "float32" and term.weak and node.invariant and node.dtype != "int32":
+    if target == "float32" and term.is_python_scalar and node.dtype != "int32":
         # NumPy takes a Python integer through a Python float, which may round it twice.
         return graph.apply("truncf", target, _converted(term, "float64"))
     if kind(target) == "f":
@@ -177,10 +182,6 @@ def fits(term: Term, dtype: str, node: Node | None = None) -> Node:
     return tests[0] if tests else graph.constant(1, "bool")
 
 
-def is_axis(variable: object) -> bool:
-    return isinstance(variable, AxisVar)
-
-
 def _check_fit(term: Term, dtype: str) -> None:
     graph = active()
     low, high = integer_range(dtype)
@@ -189,7 +190,8 @@ def _check_fit(term: Term, dtype: str) -> None:
             return
         first, last = least(index, is_axis), greatest(index, is_axis)
         for extreme, guard in ((first, first - low), (last, high - last)):
-            if not graph.sizes.holds(guard):
+            refusal = (f"the integer {index} does not fit {dtype}", IntegerOverflow) if stepped_in([guard]) else None
+            if not graph.sizes.holds(guard, refusal):
                 what = f"{index}, which reaches {graph.sizes.hint(extreme)}," if index.terms else index
                 raise IntegerOverflow(f"the integer {what} does not fit {dtype}; widen the other operand with astype")
     elif term.dtype != dtype:
@@ -201,7 +203,7 @@ def _check_fit(term: Term, dtype: str) -> None:
 def _extremes(node: Node, depth: int = 8) -> tuple[Node, Node] | None:
     """The least and greatest values over the axes of a sum or product of axes and scalars."""
     graph = active()
-    if node.invariant:
+    if not node.free:
         return node, node
     if node.kind == "index":
         return graph.index(least(node.detail, is_axis)), graph.index(greatest(node.detail, is_axis))

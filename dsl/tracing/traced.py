@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -201,3 +201,21 @@ class Traced(Operand):
         if hasattr(np.ndarray, name) and not name.startswith("_"):
             raise UnknownAttribute(f"`.{name}` is not supported in a kernel")
         raise UnknownAttribute(f"a traced value has no attribute `{name}`")
+
+
+class Unusable(Traced):
+    """Takes the place of a variable that a loop cannot carry. Any use raises the reason."""
+
+    __slots__ = ("reason",)
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise InvalidType(self.reason)
+
+    __bool__ = __index__ = __array__ = __len__ = __iter__ = __call__ = __str__ = __format__ = refuse
+    __eq__ = __ne__ = __hash__ = refuse
+
+    def __getattr__(self, name: str) -> Any:
+        raise UnknownAttribute(self.reason)

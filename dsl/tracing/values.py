@@ -12,8 +12,9 @@ import numpy as np
 from lanewise.dsl import limits
 from lanewise.dsl.captures.messages import only_in_messages
 from lanewise.dsl.dtypes import DTYPES, kind
-from lanewise.dsl.graph.nodes import AxisVar, Node
+from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.recording import ACTIVE, Graph, active
+from lanewise.dsl.graph.variables import AxisVar
 from lanewise.dsl.tracing.callers import asked_by_user
 from lanewise.dsl.tracing.terms import Term
 from lanewise.dsl.tracing.traced import MEANINGS, Operand, Traced, UnknownAttribute

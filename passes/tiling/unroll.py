@@ -83,7 +83,10 @@ class _Unroller(Rebuilder):
             copy.values.update(zip(op.results, values))
 
     def visit_body(self, block: Block) -> Values:
-        return self._jam(block, [_Copy(self.values, self.indices)])[0]
+        copy = _Copy(self.values, self.indices)
+        yielded = self._jam(block, [copy])[0]
+        self.values, self.indices = copy.values, copy.indices
+        return yielded
 
     def _tile(self, op: ops.TileOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:
         size, variable = op.size, op.variables[0]

@@ -1,0 +1,1 @@
+"""`lw.range`: loops whose body is traced once, and the variables that they carry."""

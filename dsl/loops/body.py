@@ -1,0 +1,304 @@
+"""Traces a loop's body until it is known which variables it carries, and in what form.
+
+The first tracing sees the values from before the loop. Each variable that it rebinds is then replaced by a read of
+scratch, the steps are forgotten, and Python's own `for` runs the body again. A last tracing must record the same
+steps as the one before it: if not, the body has state that no variable shows, such as an iterator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from lanewise.dsl import limits
+from lanewise.dsl.graph.nodes import Node, reachable
+from lanewise.dsl.graph.recording import active
+from lanewise.dsl.graph.steps import Write
+from lanewise.dsl.graph.variables import StepVar, stepped_in
+from lanewise.dsl.loops.carried import (
+    ArrayCarrier,
+    Rotation,
+    ScalarCarrier,
+    ScalarForm,
+    Uncarriable,
+    as_traced,
+    check_same_form,
+    follows_steps,
+    refusal,
+    sharing_message,
+)
+from lanewise.dsl.loops.places import ABSENT, Place, Places
+from lanewise.dsl.numpy.assignment import in_memory
+from lanewise.dsl.tracing.operands import whole
+from lanewise.dsl.tracing.tensors import Storage, Tensor
+from lanewise.dsl.tracing.traced import Unusable
+from lanewise.dsl.tracing.values import Axis, Value, as_extent
+from lanewise.ir.errors import InvalidType, InvalidValue
+from lanewise.ir.index import ZERO, Index
+from lanewise.ir.index.bounds import always, larger
+
+
+class LoopBody:
+    """`counter` runs from `start` to `stop - 1`."""
+
+    def __init__(self, frame: FrameType, name: str, start: Index, stop: Index) -> None:
+        self.graph, self.name, self.start, self.stop = active(), name, start, stop
+        self.places, self.site = Places(frame), (frame.f_code, frame.f_lineno)
+        self.initial: dict[Place, Any] = {}
+        self.forms: dict[Place, ScalarForm] = {}
+        self.arrays: dict[Place, ArrayCarrier] = {}
+        self.rotations: dict[tuple[Place, ...], Rotation] = {}
+        self.unusable: dict[Place, Unusable] = {}
+        self.recorded: Hashable = None
+        self.tracings = 0
+
+    def begin(self) -> StepVar:
+        self.tracings += 1
+        if self.tracings > limits.LOOP_TRACINGS:
+            raise InvalidValue("the variables that this lw.range rebinds change their type or axes in every step")
+        self.scalars = {place: ScalarCarrier(form) for place, form in self.forms.items()}
+        for place, scalar in self.scalars.items():
+            scalar.put(as_traced(self.initial[place]))  # type: ignore[arg-type]
+        for carrier in self._carriers():
+            carrier.prepare()
+        self.counter = self.graph.enter(self.name, self.start, self.stop)
+        steps = self.counter.index - self.start
+        self.given: dict[Place, Any] = {place: scalar.get() for place, scalar in self.scalars.items()}
+        self.given |= {place: array.take(steps) for place, array in self.arrays.items()}
+        for places, rotation in self.rotations.items():
+            self.given |= zip(places, rotation.take(steps))
+        for array in self.arrays.values():
+            array.link(refusal(array.name))
+        for place, value in (self.given | self.unusable).items():
+            place.bind(value)
+        self.at_start = self.places.snapshot()
+        return self.counter
+
+    def end(self) -> bool:
+        """Whether the loop is done. If not, the body must be traced again."""
+        body = self.counter.body
+        assert body is not None
+        if self.graph.body is not body:
+            raise left_early()
+        changes = list(self.places.changes(self.at_start))
+        self.initial |= {place: before for place, before, _ in changes if _has_value(before)}
+        finals = self.given | {place: now for place, _, now in changes}
+        if self._learn(finals) or body.touched:
+            self.recorded = None
+        else:
+            afterwards = self._hand_on(finals)
+            if self._repeats(body.start):
+                self.graph.leave()
+                self._unlink()
+                self._finish(afterwards)
+                return True
+        self.graph.rewind()
+        self._unlink()
+        for storage, (axes, formula) in body.touched.items():
+            storage.axes, storage.formula, storage.buffer = axes, formula, None
+            in_memory(storage)
+        self.places.restore(_unbound)
+        self._forget_axes()
+        return False
+
+    def _carriers(self) -> list[ArrayCarrier | Rotation]:
+        return [*self.arrays.values(), *self.rotations.values()]
+
+    def _unlink(self) -> None:
+        for carrier in self._carriers():
+            while carrier.links:
+                carrier.links.pop().unlink()
+
+    def _learn(self, finals: dict[Place, Any]) -> bool:
+        """Whether the finals show something new about what is carried."""
+        known = self._knowledge()
+        self._find_rotations(finals)
+        for place, final in finals.items():
+            if place in self.initial and place not in self.unusable and not self._rotates(place):
+                try:
+                    self._learn_form(place, self.initial[place], final)
+                except Uncarriable as change:
+                    self._give_up(place, str(change))
+        self._find_sharers(finals)
+        return known != self._knowledge()
+
+    def _knowledge(self) -> Any:
+        sharers = {place: len(array.sharers) for place, array in self.arrays.items()}
+        return dict(self.forms), sharers, len(self.rotations), len(self.unusable)
+
+    def _rotates(self, place: Place) -> bool:
+        return any(place in places for places in self.rotations)
+
+    def _learn_form(self, place: Place, initial: Any, final: Any) -> None:
+        if initial is None:
+            raise InvalidType(
+                f"{place.name} is None before a lw.range that rebinds it; every step runs the same code, "
+                "so give it a first value of the type and shape that the loop gives it"
+            )
+        if not _has_value(final):
+            raise Uncarriable("has no value in some steps")
+        first, last = as_traced(initial), as_traced(final)
+        if isinstance(first, Value) and isinstance(last, Tensor) and not last.extents:
+            last = Value(last.at(()))
+        if isinstance(first, Value) and isinstance(last, Value):
+            self.forms[place] = self.forms.get(place, ScalarForm.of(first)).widened(last)
+        elif isinstance(first, Value) or (isinstance(last, Value) and last.free):
+            raise Uncarriable("changes between a scalar or indexed value and an array")
+        else:
+            check_same_form(first, whole(last, "a loop"))
+            self.arrays.setdefault(place, ArrayCarrier(place.name, first))
+
+    def _give_up(self, place: Place, change: str) -> None:
+        """The body may still assign to it before it reads it."""
+        self.forms.pop(place, None)
+        self.arrays.pop(place, None)
+        self.unusable[place] = Unusable(
+            f"a lw.range cannot carry {place.name} from one step to the next, because it {change}; "
+            "give it a first value of the type and shape that the loop gives it"
+        )
+
+    def _find_rotations(self, finals: dict[Place, Any]) -> None:
+        for places in self.rotations:
+            if any(finals[one] is not self.given[other] for one, other in zip(places, places[1:] + places[:1])):
+                raise InvalidValue(f"the steps of this lw.range trade {places[0].name} in different ways")
+        if self.tracings > 1:
+            return
+        holders = {id(value): place for place, value in self.initial.items() if isinstance(value, Tensor)}
+        for first in holders.values():
+            cycle = [first]
+            while (following := holders.get(id(finals[cycle[-1]]))) and following not in cycle:
+                cycle.append(following)
+            arrays = [self.initial[place] for place in cycle]
+            if following == first and len(cycle) > 1 and not self._rotates(first) and Rotation.suits(arrays):
+                try:
+                    for array in arrays[1:]:
+                        check_same_form(arrays[0], array)
+                except Uncarriable:
+                    continue
+                self.rotations[tuple(cycle)] = Rotation(first.name, arrays)
+
+    def _find_sharers(self, finals: dict[Place, Any]) -> None:
+        assert self.counter.body is not None
+        owners = {array.storage: array for place, array in self.arrays.items() if place in self.given}
+        rotating = {rotation.storage: rotation for rotation in self.rotations.values() if self.tracings > 1}
+        taken: dict[Storage, ArrayCarrier] = {}
+        for place, array in self.arrays.items():
+            if place not in self.given or not isinstance(finals[place], Tensor):
+                continue
+            storage = finals[place].storage
+            if (earlier := taken.setdefault(storage, array)) is not array:
+                array.sharers[earlier] = None
+            if storage in owners:
+                array.sharers |= {owners[storage].initial.storage: None, **owners[storage].sharers}
+                array.sharers.pop(array, None)
+            elif storage in rotating:
+                array.sharers |= dict.fromkeys(each.storage for each in rotating[storage].initial)
+            elif storage.born <= self.counter.body.start:
+                array.sharers[storage] = None
+
+    def _hand_on(self, finals: dict[Place, Any]) -> dict[Place, Callable[[], Any]]:
+        """Ends the step. Gives, for each variable that is not carried, what it will hold after the loop."""
+        afterwards = {place: self._last(place, final) for place, final in finals.items() if place not in self.given}
+        lasts = {place: as_traced(finals[place]) for place in self.scalars}
+        lasts = {place: last if isinstance(last, Value) else Value(last.at(())) for place, last in lasts.items()}
+        for place, array in self.arrays.items():
+            array.put(whole(finals[place], "a loop"), self.counter.index - self.start)
+        for place, scalar in self.scalars.items():
+            scalar.put(lasts[place])  # type: ignore[arg-type]
+        return {place: last for place, last in afterwards.items() if finals[place] is not ABSENT}
+
+    def _last(self, place: Place, final: Any) -> Callable[[], Any]:
+        unusable = partial(_unbound, place)
+        if not always(self.stop - self.start - 1):
+            return unusable
+        if type(final) is tuple:
+            lasts = [self._last(place, item) for item in final]
+            return lambda: tuple(last() for last in lasts)
+        if isinstance(final, Tensor):
+            if follows_steps((*final.extents, *final.indices)):
+                return unusable
+            if (formula := final.storage.formula) and formula.body is self.counter.body:
+                if follows_steps([axis.extent for axis in final.storage.axes]):
+                    return unusable
+                in_memory(final.storage)
+        elif isinstance(final, Value) and final.term.node.body is self.counter.body:
+            index = final.extent_expression
+            if index is not None and final.term.weak and not follows_steps([last := self._in_last_step(index)]):
+                return partial(as_extent, last)
+            if follows_steps([axis.extent for axis in final.free]):
+                return unusable
+            scalar = ScalarCarrier(ScalarForm.of(final))
+            scalar.put(final)
+            return scalar.get
+        return lambda: final
+
+    def _in_last_step(self, index: Index) -> Index:
+        return index.substitute({self.counter: self.stop - 1})
+
+    def _repeats(self, start: int) -> bool:
+        """Whether the body is known to record the same steps each time."""
+        if self.site in self.graph.steady_loops:
+            return True
+        earlier, self.recorded = self.recorded, _outline(self.graph.steps[start:])
+        if earlier is None:
+            return False
+        if earlier != self.recorded:
+            raise InvalidValue(
+                "the body of a lw.range is traced once, but this one does something else each time that it runs, as "
+                "an iterator or a random number makes it; index an array with the loop's variable, or use range"
+            )
+        self.graph.steady_loops.add(self.site)
+        return True
+
+    def _finish(self, afterwards: dict[Place, Callable[[], Any]]) -> None:
+        self._forget_axes()
+        steps = larger(self.stop - self.start, ZERO)
+        values = {place: last() for place, last in afterwards.items()}
+        values |= {place: scalar.get() for place, scalar in self.scalars.items()}
+        for places, rotation in self.rotations.items():
+            values |= zip(places, rotation.finish(steps))
+        values |= {place: array.take(steps) for place, array in self.arrays.items()}
+        for array in self.arrays.values():
+            needs_a_step = partial(self._require_a_step, sharing_message(array.name))
+            array.link(None if always(steps - 1) else needs_a_step)
+        for place, value in values.items():
+            place.bind(value)
+
+    def _require_a_step(self, message: str) -> None:
+        self.graph.check(self.graph.test([self.stop - self.start - 1]), message)
+
+    def _forget_axes(self) -> None:
+        """Those whose extents followed the loop, so that their names are free again."""
+        axes: dict[str, Axis] = self.graph.scopes[-1]
+        for name, axis in list(axes.items()):
+            if any(each.body and not each.body.is_open for each in stepped_in([axis.variable.extent])):
+                del axes[name]
+
+
+def _has_value(thing: Any) -> bool:
+    return thing is not ABSENT and not isinstance(thing, Unusable)
+
+
+def _unbound(place: Place) -> Unusable:
+    return Unusable(f"{place.name} has no value of one type and shape in this lw.range; give it one before the loop")
+
+
+def left_early() -> InvalidValue:
+    return InvalidValue(
+        "a lw.range runs all of its steps, so `break`, `return` or an exception cannot leave it; "
+        "keep a flag and use np.where, or give the loop a bound that it computes"
+    )
+
+
+def _outline(steps: Sequence[Any]) -> Hashable:
+    """The steps, with variables and arrays by name."""
+    outlines: dict[Node, int] = {}
+    for node in reachable([value for step in steps for value in step.values]):
+        detail = node.detail.buffer.name if node.kind == "read" else node.detail[0] if node.kind == "reduce" else None
+        detail = node.detail if node.kind in ("constant", "scalar", "apply") else detail
+        indices = sorted(map(repr, node.indices()))
+        outlines[node] = hash((node.kind, node.dtype, repr((detail, indices)), *map(outlines.get, node.operands)))
+    targets = [(step.buffer.name, repr(step.indices)) for step in steps if isinstance(step, Write)]
+    return (*targets, *(outlines[value] for step in steps for value in step.values))

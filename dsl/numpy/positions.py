@@ -1,0 +1,160 @@
+"""Integers that are known only at run time, as indices: checked, wrapped from the end, and clamped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise.dsl.dtypes import integer_range, kind
+from lanewise.dsl.graph.nodes import Node, Reduce
+from lanewise.dsl.graph.recording import active
+from lanewise.dsl.graph.sizes import LONGEST
+from lanewise.dsl.graph.variables import AxisVar
+from lanewise.dsl.numpy.ufuncs import op
+from lanewise.dsl.tracing.operands import indexed, integer
+from lanewise.dsl.tracing.tensors import Tensor
+from lanewise.dsl.tracing.terms import Term, operand
+from lanewise.dsl.tracing.values import Value, listed, unwrapped
+from lanewise.ir.arrays import ITEMSIZE
+from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
+from lanewise.ir.index import ZERO, Index, minimum
+from lanewise.ir.index.bounds import always
+
+Bounds = tuple[int, int]
+
+
+def run_time_integer(thing: Any, purpose: str) -> Term | None:
+    """The thing as an int64 scalar, unless it is a Python integer or an expression of extents and loop variables."""
+    thing = unwrapped(thing)
+    if not isinstance(thing, Value | Tensor):
+        return None
+    value = indexed(thing, purpose)
+    if value.free:
+        raise InvalidType(f"{purpose} must be one integer, but this varies along {listed(value.free)}")
+    if kind(value.term.dtype) not in "iu":
+        raise InvalidType(f"{purpose} must be an integer, not {value.term.dtype}; convert it with astype")
+    if value is thing and value.term.affine is not None:
+        return None
+    node = operand(value.term._replace(weak=False), "int64")
+    if value.term.dtype == "uint64":
+        node = op("minui", node, 2**63 - 1)
+    return Term(node, "int64")
+
+
+def as_index(thing: Any, purpose: str) -> Index:
+    """Any integer scalar as an index expression."""
+    term, graph = run_time_integer(thing, purpose), active()
+    message = f"{purpose} is {{}}, beyond the limit of 2**40"
+    if term is None:
+        index = integer(thing, purpose)
+        if abs(index.constant) > LONGEST:
+            raise InvalidValue(message.format(index))
+        return index
+    low, high = bounds(term)
+    if low < -LONGEST or high > LONGEST:
+        inside = op("andi", op("cmpi.sge", term.node, -LONGEST), op("cmpi.sle", term.node, LONGEST))
+        graph.assertion(inside, message, InvalidValue, term.node)
+    return graph.define(term.node, Index.of(max(low, -LONGEST)), Index.of(min(high, LONGEST)))
+
+
+def wrapped(node: Node, extent: Index) -> Node:
+    """A negative index counts from the end."""
+    graph = active()
+    if _signed_bounds(node)[0] >= 0 or (node.kind == "index" and always(node.detail)):
+        return node
+    return op("select", op("cmpi.slt", node, 0), op("addi", node, graph.index(extent, node.dtype)), node)
+
+
+def index_node(term: Term, extent: Index) -> Node:
+    """The index as an int32, which halves a vector of them, or else as an int64."""
+    low, high = bounds(term) if term.dtype != "int64" else integer_range("int64")
+    is_narrow = low >= -(2**31) and max(high, extent.hi) < 2**31
+    return operand(term._replace(weak=False), "int32" if is_narrow else "int64")
+
+
+def check_inside(node: Node, array: Tensor, d: int) -> None:
+    """Has the kernel raise, if the index leaves the dimension at any point of its axes."""
+    graph, extent = array.graph, array.extents[d]
+    low, high = _signed_bounds(node)
+    if max(high, -low - 1) < min(graph.sizes.hint(extent), 2**31) and graph.sizes.proves(extent - max(high + 1, -low)):
+        return
+    axes = sorted(node.free, key=lambda axis: (axis.position or 0, axis.serial))
+    least, most = (operand(Term(_extreme(each, node, axes), node.dtype), "int64") for each in ("minsi", "maxsi"))
+    below = op("cmpi.slt", most, graph.index(extent))
+    inside = below if low >= 0 else op("andi", below, op("cmpi.sge", least, graph.index(-extent)))
+    size = "" if extent.terms else f", whose size is {extent}"
+    message = f"index {{}} is out of bounds for dimension {d} of {array.description}{size}"
+    graph.assertion(inside, message, InvalidIndex, op("select", below, least, most) if axes and low < 0 else most)
+
+
+def _extreme(combiner: str, node: Node, axes: Sequence[AxisVar]) -> Node:
+    if not axes:
+        return node
+    names = tuple(axis.name if axis.position is None else "index" for axis in axes)
+    return active().node("reduce", node.dtype, Reduce(combiner, tuple(axes), names), node)
+
+
+def scalar_position(node: Node, array: Tensor, d: int) -> Index:
+    """Where one int64 index, already checked, lies along a dimension."""
+    graph, extent = array.graph, array.extents[d]
+    message = f"an index is out of bounds for dimension {d} of {array.description}, which is empty"
+    if not graph.sizes.holds(extent - 1, (message, InvalidIndex)):
+        raise InvalidIndex(message)
+    if node.kind == "index" and graph.sizes.proves(node.detail):
+        return minimum(node.detail, extent - 1)
+    return graph.define(node, ZERO, extent - 1)
+
+
+def bounds(term: Term) -> Bounds:
+    """The least and the greatest value that an integer can have."""
+    low, high = _signed_bounds(term.node)
+    return integer_range(term.dtype) if low < 0 and kind(term.dtype) == "u" else (low, high)
+
+
+def _signed_bounds(node: Node, depth: int = 8) -> Bounds:
+    if node.dtype == "bool":
+        return 0, 1
+    half = 2 ** (8 * ITEMSIZE[node.dtype] - 1)
+    low, high = (_derived_bounds(node, depth - 1) if depth else None) or (-half, half - 1)
+    return (low, high) if -half <= low and high < half else (-half, half - 1)
+
+
+def _derived_bounds(node: Node, depth: int) -> Bounds | None:
+    """They hold unless they leave the node's type."""
+    if node.kind == "constant":
+        return node.detail, node.detail
+    if node.kind == "index":
+        return node.detail.lo, node.detail.hi
+    if node.kind == "substitute" and not node.detail.padded:
+        return _signed_bounds(node.operands[0], depth)
+    if node.kind != "apply" or any(kind(each.dtype) == "f" for each in node.operands):
+        return None
+    known = [_signed_bounds(each, depth) for each in node.operands]
+    (low, high), (other_low, other_high) = known[-2:] if known[1:] else known * 2
+    match node.detail:
+        case "extsi" | "trunci":
+            return low, high
+        case "extui":
+            return (low, high) if low >= 0 else (0, 2 ** (8 * ITEMSIZE[node.operands[0].dtype]) - 1)
+        case "select":
+            return min(low, other_low), max(high, other_high)
+        case "minsi":
+            return min(low, other_low), min(high, other_high)
+        case "maxsi":
+            return max(low, other_low), max(high, other_high)
+        case "addi":
+            return low + other_low, high + other_high
+        case "subi":
+            return low - other_high, high - other_low
+        case "muli":
+            corners = [a * b for a in (low, high) for b in (other_low, other_high)]
+            return min(corners), max(corners)
+        case "andi" | "minui" if max(low, other_low) >= 0:
+            return 0, min(top for bottom, top in known if bottom >= 0)
+        case "mod.s" | "mod.u" if other_low > 0:
+            return 0, other_high - 1
+        case "shr.s" | "shr.u" if other_low == other_high >= 0 and (low >= 0 or node.detail == "shr.s"):
+            return low >> other_low, high >> other_low
+        case "shr.u" if other_low == other_high > 0:
+            return 0, 2 ** (8 * ITEMSIZE[node.dtype]) - 1 >> other_low
+    return None

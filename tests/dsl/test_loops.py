@@ -1,0 +1,401 @@
+"""`lw.range`, beside Python running the same function."""
+
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from support.same_as_numpy import assert_same_as_numpy
+
+RNG = np.random.default_rng(0)
+A, V = RNG.random((9, 9)) + 9 * np.eye(9), RNG.random(9)
+LOOPS = []
+
+
+def loop(function):
+    LOOPS.append(function)
+    return function
+
+
+@loop
+def substitution(a, v, n):
+    x = np.zeros(v.shape, v.dtype)
+    for i in lw.range(v.shape[0]):
+        x[i] = (v[i] - a[i, :i] @ x[:i]) / a[i, i]
+    for i in reversed(lw.range(n)):
+        x[i] -= a[i, i + 1 :] @ x[i + 1 :] / a[i, i]
+    return x
+
+
+@loop
+def scalars(a, v, n):
+    total, count, previous, seen = 0, 0, 1.0, False
+    for i in lw.range(n):
+        total, previous = total + previous * v[i], v[i]
+        count += i
+        seen = seen | (v[i] > 0.8)
+    return total, count, previous, seen
+
+
+@loop
+def fibonacci(a, v, n):
+    pair = (0, 1)
+    for _ in lw.range(n):
+        pair = (pair[1], sum(pair))
+    return pair
+
+
+@loop
+def rebound_arrays(a, v, n):
+    old = new = v
+    for _ in lw.range(n):
+        old, new = new, np.tanh(a @ new) - old[::-1]
+    return old, new
+
+
+@loop
+def rebound_and_assigned(a, v, n):
+    u = v.copy()
+    for _ in lw.range(n):
+        u[0] = 0
+        u = u[::-1] + u.mean()
+    u[1] = 5
+    return u
+
+
+@loop
+def swapped_arguments(a, v, n):
+    u, w = a[0], v
+    for _ in lw.range(n):
+        w[1:-1] = u[2:] - u[:-2]
+        u, w = w, u
+    return u * 2
+
+
+@loop
+def swapped_a_known_number_of_times(a, v, n):
+    u, w = v, np.zeros_like(v)
+    for _ in lw.range(3):
+        w[1:] = u[:-1] + 1
+        u, w = w, u
+    w[0] = 7
+    return u, w
+
+
+@loop
+def three_in_turn(a, v, n):
+    old, now, new = v.copy(), v * 2, v * 3
+    for _ in lw.range(n):
+        new[1:] = now[:-1] - old[1:]
+        old, now, new = now, new, old
+    return old, now, new
+
+
+@loop
+def triangular(a, v, n):
+    for i in lw.range(n):
+        for j in lw.range(i):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[j, :j]) / a[j, j]
+        a[i, i] = np.sqrt(a[i, i] - a[i, :i] @ a[i, :i])
+
+
+@loop
+def bounds_from_data(a, v, n):
+    ends = (v * 9).astype(np.int32)
+    for i in lw.range(1, 9):
+        for k in lw.range(ends[i - 1], ends[i]):
+            a[i, k] += k
+        v[i] = a[ends[i - 1] : ends[i]].sum()
+
+
+@loop
+def steps(a, v, n):
+    for i in lw.range(8, -1, -3):
+        v[i] += v[i - 1]
+    for i in lw.range(1, n, 2):
+        v[-i] *= i
+    for i in lw.range(8, 0, -n - 1):
+        v[i] += i
+    for i in lw.range(0):
+        v[i + 99] = 1
+
+
+@loop
+def a_counter_as_an_index(a, v, n):
+    y, count = np.zeros(9), 0
+    for i in lw.range(n):
+        y[count] = v[i]
+        count += v[i] > 0.5
+    return y, count
+
+
+@loop
+def computed_before(a, v, n):
+    weights, doubled = np.exp(v), v * 2
+    for i in lw.range(n):
+        v[i] = weights[8 - i] + doubled.sum() + v.max()
+        a[i] += weights
+    return weights + doubled
+
+
+@loop
+def first_bound_within(a, v, n):
+    for i in lw.range(3):
+        y, s = a[i] * 2, v[i]
+        v[i] = 0
+    return y, s, i, v[i]
+
+
+@loop
+def a_name_reused(a, v, n):
+    t = "text"
+    for i in lw.range(n):
+        t = a[i, :i] * 2
+        v[i] = t.sum()
+    for i in lw.range(n):
+        t = v[i]
+        a[i] = t
+
+
+@loop
+def state_in_objects(a, v, n):
+    state, layers, total = SimpleNamespace(h=v * 0), [v, {"count": 0}], 0.0
+
+    def add(term):
+        nonlocal total
+        total += term
+
+    for i in lw.range(n):
+        state.h = state.h / 2 + a[i]
+        layers[0] = layers[0] + state.h
+        layers[1]["count"] += 2
+        add(v[i])
+    return state.h, layers[0], layers[1]["count"], total
+
+
+@loop
+def a_view_carried(a, v, n):
+    previous = a[0]
+    for i in lw.range(1, n):
+        a[i] += previous
+        previous = a[i]
+    return previous
+
+
+@loop
+def the_best_so_far(a, v, n):
+    best, where = -np.inf, -1
+    for i in lw.range(n):
+        where = np.where(v[i] > best, i, where)
+        best = np.maximum(best, v[i])
+    return best, where
+
+
+@loop
+def around_an_unrolled_loop(a, v, n):
+    h = v
+    for i in lw.range(n):
+        for k in range(2):
+            for _ in lw.range(k + i % 2):
+                h = h * 0.5 + a[k][(h * 3).astype(np.int64) % 9]
+    return h
+
+
+@pytest.mark.parametrize("function", LOOPS)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_loop_gives_what_python_does(function, dynamic):
+    for n in (0, 1, 2, 9):
+        assert_same_as_numpy(function, A, V, n, dynamic=dynamic)
+
+
+def test_a_loop_sees_its_writes_through_another_argument():
+    def shift(x, y):
+        for i in lw.range(1, len(x)):
+            x[i] = y[i - 1] + y.sum()
+
+    expected, actual = V.copy(), V.copy()
+    shift(expected, expected)
+    lw.kernel(shift)(actual, actual)
+    np.testing.assert_allclose(actual, expected)
+
+
+def test_an_indexed_value_is_carried_and_an_axis_may_follow_the_loop():
+    @lw.kernel
+    def running(a):
+        j, total = lw.axis("j", 9), 0
+        for i in lw.range(9):
+            k = lw.axis("k", i)
+            total = total + a[i - 1 - k, j].sum(k)
+        return lw.array(total, j)
+
+    np.testing.assert_allclose(running(A), A[:-1].cumsum(axis=0).sum(axis=0))
+
+
+def test_the_code_does_not_grow_with_the_steps():
+    @lw.kernel
+    def decay(x, *, count):
+        for _ in lw.range(count):
+            x = x[::-1] / 2
+        return x
+
+    few, many = (decay.compile(V, count=count).ir() for count in (5, 5001))
+    assert few.replace("to 5 ", "to 5001 ") == many
+
+
+def test_dear_work_that_no_step_changes_is_done_before_the_loop():
+    @lw.kernel
+    def scaled(a, v):
+        for i in lw.range(9):
+            a[i] *= np.exp(v)
+
+    text = scaled.compile(A, V).ir()
+    assert text.index("exp") < text.index("lw.range")
+
+
+def test_an_index_out_of_range_is_an_error_when_it_is_met():
+    @lw.kernel
+    def fill(y, n):
+        for i in lw.range(n):
+            y[i] = 1
+
+    y = np.zeros(4)
+    with pytest.raises(IndexError, match="index 4 is out of bounds for dimension 0 of `y`"):
+        fill(y, 6)
+    assert y.all()
+    with pytest.raises(lw.Error, match="beyond the limit"):
+        fill(y, 2**50)
+
+
+REFUSED = []
+
+
+def refused(message):
+    return lambda function: REFUSED.append(pytest.param(function, message, id=function.__name__))
+
+
+@refused("cannot add to or take from `found`")
+def a_growing_list(x, n):
+    found = []
+    for i in lw.range(n):
+        found.append(x[i])
+
+
+@refused(r"cannot carry `y`.*from the shape \(9,\) to \(8,\)")
+def a_changing_shape(x, n):
+    y = x
+    for _ in lw.range(n):
+        y = y[1:] + 1
+
+
+@refused("cannot carry `y`.*from float32 to float64")
+def a_changing_type(x, n):
+    y = x.astype(np.float32)
+    for _ in lw.range(n):
+        y = y + x
+
+
+@refused("`y` is None")
+def none_at_first(x, n):
+    y = None
+    for i in lw.range(n):
+        y = x[i] if y is None else x[0]
+
+
+@refused("`break`, `return`")
+def a_break(x, n):
+    for i in lw.range(n):
+        x[i] = 0
+        break
+
+
+@refused("`break`, `return`")
+def an_inner_break(x, n):
+    for _ in lw.range(n):
+        for _ in lw.range(n):
+            break
+
+
+@refused("cannot test a traced value")
+def a_branch_on_the_step(x, n):
+    for i in lw.range(9):
+        if i == 0:
+            x[i] = 0
+
+
+@refused("cannot test a traced value")
+def a_branch_on_a_flag(x, n):
+    first = True
+    for i in lw.range(9):
+        if first:
+            x[i], first = 0, False
+
+
+@refused("plain `for` statement")
+def enumerated(x, n):
+    for count, i in enumerate(lw.range(n)):
+        x[i] = count
+
+
+@refused("plain `for` statement")
+def a_comprehension(x, n):
+    return len([1 for _ in lw.range(9)])
+
+
+@refused("plain `for` statement")
+def a_generator(x, n):
+    return sum(x[i] for i in lw.range(9))
+
+
+@refused("something else each time")
+def random_numbers(x, n):
+    for i in lw.range(n):
+        x[i] = random.random()
+
+
+@refused("`y` has no value")
+def unbound_if_empty(x, n):
+    for i in lw.range(n):
+        y = x[i]
+    return y
+
+
+@refused("an array of its own")
+def assigned_through_a_rebound_name(x, n):
+    for _ in lw.range(n):
+        x[0] = 1
+        x = x + 1
+
+
+@refused("an array of its own")
+def assigned_under_a_carried_view(x, n):
+    y = x[:2]
+    for i in lw.range(n):
+        x[i] += 1
+        x[8] += y.sum()
+        y = x[2:4]
+
+
+@refused("must be an integer")
+def a_float_bound(x, n):
+    for _ in lw.range(n / 2):
+        pass
+
+
+@refused("cannot be zero")
+def no_step(x, n):
+    for _ in lw.range(0, 9, n - 3):
+        pass
+
+
+@refused("loop with lw.range")
+def a_long_python_loop(x, n):
+    for _ in range(1001):
+        x[1:] += 1
+
+
+@pytest.mark.parametrize(("function", "message"), REFUSED)
+def test_what_a_loop_cannot_do_is_refused(function, message):
+    with pytest.raises(lw.Error, match=message):
+        lw.kernel(function)(V.copy(), 3)
