@@ -117,7 +117,7 @@ def _border(filled: Tensor, d: int, side: int, width: Index, mode: str, option: 
     if mode in _STATISTICS:
         length = extent if option is None else minimum(integer(option, "`stat_length`"), extent)
         value = _STATISTICS[mode](window(filled, d, (extent - length) * side, length), d, keepdims=True)
-        return np.rint(value) if kind(filled.storage.dtype) != "f" and mode == "mean" else value
+        return np.rint(value) if kind(filled.storage.dtype) in "iu" and mode == "mean" else value
     once = sizes.holds(extent - (mode == "reflect") - width)
     if option == "odd" and not once:
         raise InvalidValue("np.pad supports reflect_type='odd' in a kernel only for a width less than the extent")
