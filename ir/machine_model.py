@@ -104,8 +104,6 @@ class MachineModel:
     l2_panel_share: float = 0.6
     #: Bytes that a core moves in a cycle, from L1, from L2 and from beyond. Estimate.
     bytes_per_cycle: tuple[int, int, int] = (64, 24, 12)
-    #: The size, in multiples of L2, at which an array is unlikely to stay in L3. Estimate.
-    uncached_l2s: int = 16
     #: Bytes of output from which stores bypass the caches: with its inputs it overflows a core's L3. Estimate.
     streaming_store_bytes: int = 2**24
     #: Bytes of the shortest piece of a row that comes from main memory at full speed. Tuned.

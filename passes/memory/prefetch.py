@@ -78,12 +78,13 @@ def _hint(before: ops.AccessOp, offset: Index) -> None:
     before.parent.insert_op_before(hint, before)
 
 
-def _prefetch_weights(loop: ops.ForOp, l2: int) -> None:
+def _prefetch_weights(loop: ops.ForOp, target: Target) -> None:
+    block = int(target.model.l2_block_share * target.l2)
     loads = (op for op in loop.body.ops if isinstance(op, ops.LoadOp) and op.offset.lane and op.array.constant)
-    op = next((op for op in loads if op.array.type.nbytes.lo >= l2 // 2), None)
+    op = next((op for op in loads if op.array.type.nbytes.lo >= 2 * block), None)
     if op and len(loop.results) > _FEW_ACCUMULATORS and (step := op.offset.step(loop.variables[0])) and step.static:
         first = at_lane(op.offset, 0)
-        for ahead in _next_panel(first, [loop, *_loops_around(loop)], -(-step.static // LINE), l2 // 4):
+        for ahead in _next_panel(first, [loop, *_loops_around(loop)], -(-step.static // LINE), block):
             _hint(op, first + ahead)
 
 
@@ -132,6 +133,6 @@ class Prefetch(KernelPass):
     def rewrite(self, kernel: ops.KernelOp) -> None:
         target = kernel.target
         for loop in walk(kernel, ops.ForOp) if target.model.prefetches != "none" else ():
-            _prefetch_weights(loop, target.l2)
+            _prefetch_weights(loop, target)
             if not _serves_only_small_arrays(loop) and (target.model.prefetches == "all" or _writes_an_array(loop)):
                 _prefetch_in(loop, target)

@@ -41,3 +41,16 @@ def test_a_pool_keeps_a_loop_over_its_rows_if_it_is_large_or_mostly_border(size,
     x = lw.blocked(np.zeros((1, 32, side, side), np.float32), "nChw16c")
     pool = lw.primitives.max_pool2d.options(target="skylake-avx512")
     assert unrolled(pool.compile(x, size=size, stride=1, padding=size // 2)) == set(axes)
+
+
+def test_a_long_window_keeps_its_loops():
+    @lw.kernel
+    def correlate(x, w):
+        r, s = w.axes("r s")
+        i, j = (lw.axis(name, x.shape[at] - w.shape[at] + 1) for at, name in enumerate("ij"))
+        return lw.array((x[i + r, j + s] * w[r, s]).sum((r, s)), i, j)
+
+    compiled = correlate.options(target="znver3").compile(
+        lw.spec((40, 2**21), np.float32), lw.spec((3, 2**20), np.float32)
+    )
+    assert unrolled(compiled) <= {"i", "j"}

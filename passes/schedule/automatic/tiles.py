@@ -17,7 +17,7 @@ from lanewise.passes.schedule.automatic.nest import (
 )
 from lanewise.passes.schedule.automatic.registers import choose_register_tile
 from lanewise.passes.schedule.automatic.vectors import TRANSPOSED_COPIES, crossing_axis
-from lanewise.passes.schedule.automatic.windows import overlap_windows, slide, unroll_whole, window_cycles, window_rank
+from lanewise.passes.schedule.automatic.windows import loop_depths, overlap_windows, slide, unroll_whole, window_cycles
 
 # In tiles: a row that is unrolled whole, a reduction that is worth every chain, and an axis that is worth jamming.
 _SHORT_ROW, _LONG_ROW, _MANY_ROWS = 8, 128, 16
@@ -34,7 +34,7 @@ def choose_tiles(root: Nest) -> None:
         if (vector := nest.vector) is None:
             continue
         if not _transpose(nest, vector):
-            sliding = (partial(slide, nest, looped) for looped in range(1, window_rank(nest)))
+            sliding = (partial(slide, nest, looped) for looped in loop_depths(nest))
             nest.take_cheapest([partial(_tile, nest, vector), *sliding], window_cycles)
     for nest in root.walk():
         if nest.vector is None and not nest.reduces and not any(outer.vector for outer in nest.ancestors()):

@@ -38,10 +38,8 @@ def _is_padded(window: Nest, tap: Var, axis: Var) -> bool:
 
 def _slides(window: Nest, tap: Var, axis: Var) -> bool:
     """Whether the windows of neighbours along `axis` overlap or are cut off along `tap`."""
-    both = [access for access in window.body.accesses if access.strides.get(tap) and access.strides.get(axis)]
-    overlap = any(
-        access.distinct({tap: extent(tap), axis: 2}) < 2 * access.distinct({tap: extent(tap)}) for access in both
-    )
+    strides = [(access.strides.get(tap), access.strides.get(axis)) for access in window.body.accesses]
+    overlap = any(own and step and step % own == 0 and abs(step // own) < extent(tap) for own, step in strides)
     return overlap or _is_padded(window, tap, axis)
 
 
@@ -101,7 +99,7 @@ def overlap_windows(nest: Nest, vector: Var) -> int:
     return math.prod(best.values()) * vectors
 
 
-def window_rank(nest: Nest) -> int:
+def _window_rank(nest: Nest) -> int:
     """The fewest taps that a window has, or 0 unless the nest is a loop around windows alone."""
 
     def is_window(inner: Nest) -> bool:
@@ -116,6 +114,16 @@ def window_rank(nest: Nest) -> int:
     if nest.reduces or not all(map(is_window, nest.children)):
         return 0
     return min((len(window.axes) for window in nest.children), default=0)
+
+
+def loop_depths(nest: Nest) -> list[int]:
+    """The numbers of outer taps that `slide` can keep as loops, with the rest short enough to unroll."""
+
+    def fits(window: Nest, looped: int) -> bool:
+        terms = math.prod(map(extent, _taps(window)[looped:]))
+        return terms <= budgets.MOST_UNROLLED_TERMS and terms * window.jammed_size <= budgets.SLIDING_TILE_CODE
+
+    return [looped for looped in range(1, _window_rank(nest)) if all(fits(each, looped) for each in nest.children)]
 
 
 def slide(nest: Nest, looped: int) -> None:
