@@ -91,9 +91,9 @@ class MachineModel:
     #: The cycles of arithmetic that each unrolled tap of a loop takes at least, however small the tile.
     window_latency: float = 4
     #: One step of a loop over taps.
-    window_step: float = 3
+    window_step: float = 4.5
     #: For each term in the border of an outer axis, and in a border whose guards are tested at run time.
-    nested_border_guard: float = 0.3
+    nested_border_guard: float = 0.45
     long_border_guard: float = 2
 
     # Caches and memory. The sizes of L1 and L2 are the target's.
