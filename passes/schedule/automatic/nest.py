@@ -44,7 +44,7 @@ def copies_within(budget: float, size: float, most: int) -> int:
 
 
 def extent(axis: Var) -> int:
-    return max(nominal_extent(extent_of(axis)), 1)
+    return max(axis.last.constant + 1 if is_static(axis) else nominal_extent(extent_of(axis)), 1)
 
 
 def is_static(axis: Var) -> bool:
@@ -94,11 +94,11 @@ class AccessPattern:
             _reach(offset, [axis for axis in axes if offset.step(axis) is None]),
         )
 
-    @property
+    @cached_property
     def axes(self) -> frozenset[Var]:
         return self.private.union(self.strides)
 
-    @property
+    @cached_property
     def footprint(self) -> int:
         """The bytes that it touches in all. Axes that overlap, as a window's do, count once."""
         product = self.size * math.prod(map(extent, self.strides))
