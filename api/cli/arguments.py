@@ -96,7 +96,10 @@ class _Word:
         if self._depth >= limits.CONTAINER_DEPTH:
             self.fail(f"containers may be nested at most {limits.CONTAINER_DEPTH} deep", self._start)
         if kind is not dict:
-            return kind(self._part(start, stop) for start, stop in items)
+            parts = [self._part(start, stop) for start, stop in items]
+            if kind is list and parts and all(isinstance(part, int | float) for part in parts):
+                self.fail("expected an array such as f32[64,1000], with its type", self._start)
+            return kind(parts)
         entries = {}
         for start, stop in items:
             if not (key := _KEY.match(self._text, start, stop)):

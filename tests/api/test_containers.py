@@ -323,6 +323,10 @@ def test_bad_containers_are_refused(make, words):
         lw.kernel(lambda tree: tree)(make())
 
 
+def test_a_list_in_arithmetic_is_stacked_as_in_numpy():
+    agree(lw.kernel(lambda xs: xs[0] + xs), [np.arange(2.0), np.ones(2)])
+
+
 def test_the_deepest_container_works():
     agree(lw.kernel(lambda tree: tree), nested(limits.CONTAINER_DEPTH))
 
@@ -330,7 +334,6 @@ def test_the_deepest_container_works():
 @pytest.mark.parametrize(
     "function, words",
     [
-        (lambda xs: xs[0] + xs, "list"),
         (lambda xs: {"a": [xs[0], "text"]}, r'result\["a"\]\[1\]'),
         (lambda xs: cyclic(), "contains itself"),
         (lambda xs: defaultdict(list), "defaultdict"),
