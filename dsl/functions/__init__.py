@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 from lanewise.dsl.functions import (
+    binning,
     creation,
     elements,
     joining,
@@ -12,4 +13,5 @@ from lanewise.dsl.functions import (
     reducing,
     signals,
     statistics,
+    taking,
 )

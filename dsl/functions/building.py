@@ -60,9 +60,11 @@ def check_cast(source: str, target: str, casting: Any) -> None:
 
 
 def require(condition: Any, message: str, error: type[Exception]) -> None:
-    """A check on what is known when the kernel is traced."""
+    """A check that may depend on data."""
     node = operand(indexed(condition, "a check").term, "bool")
-    if node.kind == "constant" and not node.detail:
+    if node.kind != "constant":
+        active().check(node, message, error)
+    elif not node.detail:
         raise error(message)
 
 
@@ -108,3 +110,8 @@ def window(array: Tensor, d: int, start: Index, length: Index) -> Tensor:
 def with_rank(array: Tensor, rank: int) -> Tensor:
     """With leading dimensions of extent 1, if it has fewer."""
     return sliced(array, [None] * (rank - array.ndim)) if array.ndim < rank else array
+
+
+def along(vector: Tensor, d: int, rank: int) -> Tensor:
+    """A view of that rank in which the vector lies along dimension `d`."""
+    return sliced(vector, [slice(None) if e == d else None for e in range(rank)])

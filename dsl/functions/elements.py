@@ -153,12 +153,16 @@ class _Reinterpreted(Storage):
     """The bytes of an array as another type. Like any view, it follows assignments to that array."""
 
     def __init__(self, source: Tensor, dtype: str) -> None:
-        self.source, self.dtype, self.buffer, self.undecided = source, dtype, None, []
-        self.axes = _reinterpreted(source, dtype).dimensions
+        self.source = source
+        super().__init__(dtype, _reinterpreted(source, dtype).dimensions)
 
     @property
-    def formula(self) -> Node | None:  # type: ignore[override]
-        return _reinterpreted(self.source, self.dtype).storage.formula
+    def formula(self) -> Node | None:
+        return None if self.buffer else _reinterpreted(self.source, self.dtype).storage.formula
+
+    @formula.setter
+    def formula(self, node: Node | None) -> None:
+        """It has none of its own."""
 
 
 def view(a: Any, dtype: Any = None) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.functions.building import (
+    along,
     as_term,
     dimension,
     generated,
@@ -134,16 +135,12 @@ def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
     return broadcast_arrays(*(shapes.broadcast_to(0, shape) for shape in args))[0].shape
 
 
-def _along(vector: Tensor, d: int, rank: int) -> Tensor:
-    return vector[tuple(slice(None) if e == d else None for e in range(rank))]
-
-
 @implements(np.meshgrid)
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
     if indexing not in ("xy", "ij"):
         raise InvalidValue(f"the indexing of np.meshgrid is 'xy' or 'ij', not {indexing!r}")
     order = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    grids: Sequence[Tensor] = [_along(whole(x, "np.meshgrid").reshape(-1), d, len(xi)) for x, d in zip(xi, order)]
+    grids: Sequence[Tensor] = [along(whole(x, "np.meshgrid").reshape(-1), d, len(xi)) for x, d in zip(xi, order)]
     grids = grids if sparse else broadcast_arrays(*grids)
     return tuple(grid.copy() if copy else grid for grid in grids)
 
@@ -151,7 +148,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     shape = shapes.broadcast_to(0, dimensions).extents
-    grids = [_along(generated([extent], as_term).astype(dtype), d, len(shape)) for d, extent in enumerate(shape)]
+    grids = [along(generated([extent], as_term).astype(dtype), d, len(shape)) for d, extent in enumerate(shape)]
     return tuple(grids) if sparse else np.stack(broadcast_arrays(*grids))
 
 

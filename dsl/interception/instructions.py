@@ -24,6 +24,7 @@ from lanewise.dsl.tracing.operands import traced
 from lanewise.dsl.tracing.values import Value
 
 _INSTALLED = tuple({sysconfig.get_path("purelib"), sysconfig.get_path("platlib")})
+_IN_PLACE = range(13, 26)  # The arguments of BINARY_OP from `+=` to `^=`.
 _CACHED = type(cache(len))
 _CALLABLES = (BuiltinFunctionType, type, type(np.sum), type(np.ones))
 
@@ -33,7 +34,7 @@ class Interceptor:
 
     def __init__(self) -> None:
         self._package: str | None = None
-        self._plain: dict[FrameType, bool] = {}
+        self._plain: dict[int, bool] = {}  # By the identity of the frame.
         self._calls_cached: FrameType | None = None
 
     def enter(self, frame: FrameType) -> None:
@@ -41,16 +42,18 @@ class Interceptor:
         self._package = self._package or package
         foreign = package != self._package and frame.f_code.co_filename.startswith(_INSTALLED)
         caller = frame.f_back
-        self._plain[frame] = foreign or caller is self._calls_cached or self._plain.get(caller, False)  # type: ignore[arg-type]
+        self._plain[id(frame)] = foreign or caller is self._calls_cached or self._plain.get(id(caller), False)
 
     def leave(self, frame: FrameType) -> None:
-        del self._plain[frame]
+        del self._plain[id(frame)]
 
     def step(self, frame: FrameType) -> None:
         self._calls_cached = None
         step = steps_of(frame.f_code).get(frame.f_lasti)
         if step is None or ACTIVE.get() is None:
             return
+        # NumPy would assign to a real array once for each tracing of a lw.range, not for each step.
+        repeats = active().body is not None and not self._plain[id(frame)]
         match step.action, step.operands:
             case "call" | "call_unpacked", count:
                 self._call(frame, Operands(frame, step.depth, count), count)
@@ -60,12 +63,16 @@ class Interceptor:
                     operands[0] = traced(operands[0])
             case ("store_item", count) | ("escape", 4 as count) if step.argument is None:  # And STORE_SLICE.
                 operands = Operands(frame, step.depth, count)
-                if type(operands[1]) is np.ndarray and _varies([operands[n] for n in range(count)]):
+                if type(operands[1]) is np.ndarray and (repeats or _varies([operands[n] for n in range(count)])):
                     operands[1] = traced(operands[1])
+            case "operator", 2 if repeats and step.argument in _IN_PLACE:
+                operands = Operands(frame, step.depth, 2)
+                if type(operands[0]) is np.ndarray:
+                    operands[0] = traced(operands[0])
 
     def _call(self, frame: FrameType, operands: Operands, count: int) -> None:
         position = int(operands[0] is NULL)
-        callee, plain = operands[position], self._plain[frame]
+        callee, plain = operands[position], self._plain[id(frame)]
         if type(callee) is _CACHED:
             self._calls_cached = frame
         elif type(callee) is MethodDescriptorType and callee.__objclass__ is np.ndarray:

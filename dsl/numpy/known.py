@@ -64,6 +64,11 @@ class KnownStorage(Storage):
         return self._described == self.owner.tobytes()
 
     @property
+    def is_outside_loop(self) -> bool:
+        """Whether it is older than the body of a `lw.range` that is being traced."""
+        return self.graph.body is not None and self.born <= self.graph.body.start
+
+    @property
     def is_index(self) -> bool:
         """Whether it is known to be an expression or a test of its indices."""
         return self._formula is not None and self._formula.kind in _INDEX_KINDS and self._is_described
@@ -177,6 +182,8 @@ def as_table(array: np.ndarray) -> Tensor:
     """A real array as a traced one, which can be assigned to only if the kernel made it."""
     if storage := _storage_of(array):
         return KnownArray(storage, array)
+    if (storage := _STORAGES.get(id(_owner(array)))) and not storage.is_known:
+        raise InvalidType("this view of another type was made before its array was assigned to; make it afterwards")
     if type(array) is not np.ndarray:
         raise InvalidType(f"a kernel cannot use this {type(array).__name__}; convert it with np.asarray")
     if array.nbytes > MAX_GUARDED_BYTES:
@@ -190,11 +197,20 @@ def as_table(array: np.ndarray) -> Tensor:
 
 
 def evaluate(function: Any, arguments: Sequence[Any], options: dict[str, Any], trace: Any = None) -> Any:
-    """Has NumPy compute it. `trace` gives the traced result, which takes the place of one too large for a table."""
-    result = function(*contents(tuple(arguments)), **contents(options))
+    """Has NumPy compute it.
+
+    `trace` takes its place if the result is too large to keep, or if a loop's body assigns to an older array.
+    """
     if ACTIVE.get() is None:
-        return result
+        return function(*contents(tuple(arguments)), **contents(options))
     given = list(leaves((arguments, tuple(options.values()))))
+    outer = {each.storage for each in given if isinstance(each, KnownArray) and each.storage.is_outside_loop}
+    before = [(storage.owner, storage.owner.copy()) for storage in outer]
+    result = function(*contents(tuple(arguments)), **contents(options))
+    if trace and any(owner.tobytes() != old.tobytes() for owner, old in before):
+        for owner, old in before:
+            owner[...] = old
+        return trace()
     if any(
         hasattr(type(each), "__array__") and not isinstance(each, np.ndarray | np.generic | Tensor) for each in given
     ):
@@ -285,7 +301,7 @@ def _method(name: str, compute: Callable[..., Any]) -> Callable[..., Any]:
 
 def _attribute(name: str) -> property:
     def get(self: KnownArray) -> Any:
-        if asked_by_user() and self.storage.is_known:
+        if asked_by_user() and self.storage.is_known and not (name == "flat" and self.storage.is_outside_loop):
             return evaluate(lambda array: getattr(array, name), (self,), {})
         return _traced_attribute(self, name)
 

@@ -78,6 +78,8 @@ class Operand:
         _method(np.trace),
         _method(np.ndarray.view),
     )
+    take, put, choose = _method(np.take), _method(np.put), _method(np.choose)
+    searchsorted = _method(np.searchsorted)
 
     def copy(self, order: Any = "C") -> Any:
         return MEANINGS.copy_method(self, order)

@@ -261,6 +261,8 @@ REFUSALS = [
     (lambda x: put(np.diagonal(x), 0, 1), ValueError, "read-only"),
     (lambda x: put(x.view("i4"), 0, 1), ValueError, "read-only"),
     (lambda x: np.linalg.norm(x, 2), ValueError, "matrix norms"),
+    (lambda x: x[x > 9].max(), ValueError, "empty selection"),
+    (lambda x: np.average(x, weights=x * 0), ZeroDivisionError, "sum to zero"),
     (lambda x: np.subtract.reduce(x), TypeError, "lw.fold"),
 ]
 

@@ -1,0 +1,122 @@
+"""Functions that read and write by indices from data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.dsl.dtypes import integer_range, kind, name_of
+from lanewise.dsl.functions import masks
+from lanewise.dsl.functions.building import along, dimension, require, with_rank
+from lanewise.dsl.functions.creation import arange
+from lanewise.dsl.numpy import lookups, reductions
+from lanewise.dsl.numpy.registry import implements
+from lanewise.dsl.tracing.operands import traced, whole
+from lanewise.dsl.tracing.tensors import Tensor
+from lanewise.dsl.tracing.values import Value, as_extent
+from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
+from lanewise.ir.index import Index, product
+
+
+def _indices(given: Any, extent: Index, mode: Any) -> Any:
+    """Integers that `mode` has brought inside the extent, or that are still to be checked."""
+    indices = traced(given)
+    dtype = name_of(indices.dtype)
+    if kind(dtype) == "f" and not (isinstance(given, list | tuple) and not given):
+        raise InvalidType(f"indices must be integers, not {dtype}; convert them with astype")
+    if mode not in ("raise", "wrap", "clip"):
+        raise InvalidValue(f"the mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if kind(dtype) in "bf" or (mode != "raise" and extent.hi > integer_range(dtype)[1]):
+        indices = indices.astype(np.int64)
+    if mode == "wrap":
+        return indices % as_extent(extent)
+    return np.clip(indices, 0, as_extent(extent - 1)) if mode == "clip" else indices
+
+
+def _unravelled(array: Tensor, flat: Any) -> tuple[Any, ...]:
+    """An index that leaves the array leaves its first dimension."""
+    if array.ndim == 1:
+        return (flat,)
+    rest, key = flat.astype(np.int64), list[Any]()
+    for extent in reversed(array.shape[1:]):
+        key.insert(0, rest % extent)
+        rest = rest // extent
+    return rest, *key
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
+    array = with_rank(whole(a, "np.take"), 1)
+    array, d = (array.ravel(), 0) if axis is None else (array, dimension(array, axis))
+    return array[(*[slice(None)] * d, _indices(indices, array.extents[d], mode))].copy()
+
+
+@implements(np.put)
+def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    array, values = with_rank(whole(a, "np.put"), 1), whole(v, "np.put").ravel()
+    indices, sizes = whole(_indices(ind, product(array.extents), mode), "np.put").ravel(), array.graph.sizes
+    if not sizes.holds(values.extents[0] - 1):
+        return
+    if values.extents[0] != 1 and not sizes.agree(values.extents[0], indices.extents[0]):
+        values = take(values, arange(indices.size), mode="wrap")
+    array[_unravelled(array, indices)] = values
+
+
+def _along_axis(arr: Any, indices: Any, axis: Any, name: str) -> tuple[Tensor, tuple[Any, ...]]:
+    array, chosen = whole(arr, name), whole(indices, name)
+    if kind(chosen.storage.dtype) not in "iu":
+        raise InvalidIndex(f"the indices of {name} must be integers, not {chosen.dtype}")
+    if chosen.ndim != (1 if axis is None else array.ndim):
+        raise InvalidValue(f"{name} cannot index {array.described_shape} with {chosen.described_shape}")
+    if axis is None:
+        return with_rank(array, 1), _unravelled(with_rank(array, 1), chosen)
+    d = dimension(array, axis)
+    return array, tuple(chosen if e == d else along(arange(n), e, array.ndim) for e, n in enumerate(array.shape))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    array, key = _along_axis(arr, indices, axis, "np.take_along_axis")
+    return array[key]
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    array, key = _along_axis(arr, indices, axis, "np.put_along_axis")
+    array[key] = values
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Any:
+    if isinstance(choices, list | tuple):
+        options = list(map(traced, choices))
+    else:
+        table = whole(choices, "np.choose")
+        options = [table[position] for position in range(table.graph.sizes.fix(with_rank(table, 1).extents[0]))]
+    if not options:
+        raise InvalidValue("np.choose needs at least one choice")
+    indices, dtype = _indices(a, Index.of(len(options)), mode), np.result_type(*options)
+    if mode == "raise":
+        require(np.all((indices >= 0) & (indices < len(options))), "an index of np.choose has no choice", InvalidValue)
+    result = options[0].astype(dtype)
+    for position, option in enumerate(options):
+        result = reductions.chosen(indices == position, option.astype(dtype), result)
+    return result
+
+
+@implements("at")
+def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
+    array = whole(a, f"np.{ufunc.__name__}.at")
+    if (b is None) != (ufunc.nin == 1):
+        raise InvalidValue(f"np.{ufunc.__name__}.at takes {'no' if b is not None else 'a'} second operand")
+    value = traced(0 if b is None else b)
+    value = value.copy() if isinstance(value, Value) else value  # A Python scalar is strong here.
+
+    def combine(old: Any, new: Any) -> Any:
+        return ufunc(*(old, new)[: ufunc.nin])
+
+    if masks.has_mask(indices):
+        array[indices] = combine(array[indices], value)
+    else:
+        lookups.scatter(array, indices, value, combine)
