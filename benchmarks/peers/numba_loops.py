@@ -176,3 +176,116 @@ def scalar_integer_power(x, scalar, out):
             power *= square if bits & 1 else 1
             square, bits = square * square, bits >> 1
         out[i] = power
+
+
+def take(table, indices, out):
+    for i in prange(indices.size):
+        out[i] = table[indices[i]]
+
+
+def take_rows(table, indices, out):
+    for i in prange(indices.size):
+        row = table[indices[i]]
+        for j in range(row.size):
+            out[i, j] = row[j]
+
+
+def embedding_gradient(gradient, indices, out):
+    out[:] = 0
+    for i in range(indices.size):
+        row = out[indices[i]]
+        for j in range(row.size):
+            row[j] += gradient[i, j]
+
+
+def warp(image, rows, columns, out):
+    for y in prange(out.shape[0]):
+        for x in range(out.shape[1]):
+            top, left = np.floor(rows[y, x]), np.floor(columns[y, x])
+            down, right = rows[y, x] - top, columns[y, x] - left
+            i, j = min(max(int(top), 0), image.shape[0] - 2), min(max(int(left), 0), image.shape[1] - 2)
+            upper = image[i, j] + right * (image[i, j + 1] - image[i, j])
+            lower = image[i + 1, j] + right * (image[i + 1, j + 1] - image[i + 1, j])
+            out[y, x] = upper + down * (lower - upper)
+
+
+def histogram(values, out):
+    out[:] = 0
+    for value in values:
+        out[value] += 1
+
+
+def sparse_product(starts, columns, values, x, out):
+    for i in prange(out.size):
+        total = float32(0)
+        for k in range(starts[i], starts[i + 1]):
+            total += values[k] * x[columns[k]]
+        out[i] = total
+
+
+def heat(start, steps, out):
+    u, v = start.copy(), start.copy()
+    rate, four = start.dtype.type(0.2), start.dtype.type(4)
+    for _ in range(steps):
+        for i in prange(1, u.shape[0] - 1):
+            above, row, below, new = u[i - 1], u[i], u[i + 1], v[i]
+            for j in range(row.size - 2):
+                new[j + 1] = row[j + 1] + rate * (above[j + 1] + below[j + 1] + row[j] + row[j + 2] - four * row[j + 1])
+        u, v = v, u
+    out[:] = u
+
+
+def triangular_solve(lower, b, x):
+    for i in range(b.size):
+        rest = b[i]
+        for k in range(i):
+            rest -= lower[i, k] * x[k]
+        x[i] = rest / lower[i, i]
+
+
+def cholesky(a, lower):
+    lower[:] = 0
+    for i in range(len(a)):
+        for j in range(i + 1):
+            rest = a[i, j]
+            for k in range(j):
+                rest -= lower[i, k] * lower[j, k]
+            lower[i, j] = np.sqrt(rest) if i == j else rest / lower[j, j]
+
+
+def tridiagonal(below, diagonal, above, b, x):
+    ratios = np.empty_like(b)
+    ratio, last = above[0] / diagonal[0], b[0] / diagonal[0]
+    ratios[0], x[0] = ratio, last
+    for i in range(1, b.size):
+        scale = 1 / (diagonal[i] - below[i] * ratio)
+        ratios[i] = ratio = above[i] * scale
+        x[i] = last = (b[i] - below[i] * last) * scale
+    for i in range(b.size - 2, -1, -1):
+        x[i] = last = x[i] - ratios[i] * last
+
+
+def tridiagonal_rows(below, diagonal, above, b, x):
+    ratios = np.empty_like(b)
+    ratios[0], x[0] = above[0] / diagonal[0], b[0] / diagonal[0]
+    for i in range(1, len(b)):
+        for j in range(b.shape[1]):
+            scale = float32(1) / (diagonal[i, j] - below[i, j] * ratios[i - 1, j])
+            ratios[i, j] = above[i, j] * scale
+            x[i, j] = (b[i, j] - below[i, j] * x[i - 1, j]) * scale
+    for i in range(len(b) - 2, -1, -1):
+        for j in range(b.shape[1]):
+            x[i, j] -= ratios[i, j] * x[i + 1, j]
+
+
+def recurrence(a, b, h):
+    h[0] = last = b[0]
+    for t in range(1, b.size):
+        h[t] = last = a[t] * last + b[t]
+
+
+def recurrence_rows(a, b, h):
+    h[0] = b[0]
+    for t in range(1, len(b)):
+        for j in range(b.shape[1]):
+            h[t, j] = a[t, j] * h[t - 1, j] + b[t, j]
