@@ -184,7 +184,7 @@ def array(
 
 
 def _nested(things: Any, dtype: Any, depth: int) -> Tensor:
-    if not any(True for _ in known.traced_in(things)):
+    if known.is_concrete(things):
         try:
             return known.as_table(np.array(known.contents(things), dtype))
         except (TypeError, ValueError, OverflowError) as error:

@@ -17,11 +17,12 @@ from lanewise.dsl.functions.building import require
 from lanewise.dsl.numpy import known, new_arrays, reductions, shapes
 from lanewise.dsl.numpy.assignment import assign
 from lanewise.dsl.numpy.indexing import sliced
+from lanewise.dsl.numpy.registry import implements
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.traced import Traced
-from lanewise.dsl.tracing.values import check_current
+from lanewise.dsl.tracing.values import Value, check_current
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
 
 
@@ -84,7 +85,12 @@ class Masked(Traced):
         raise DataDependentShape
 
     __len__ = __iter__ = __getitem__ = __setitem__ = __array__ = copy = _refuse  # type: ignore[assignment]
-    shape = size = property(_refuse)
+    shape = property(_refuse)
+
+    @property
+    def size(self) -> Value:
+        count = shapes.broadcast_to(self.where, self.values.shape).sum()
+        return Value(count.term._replace(weak=True))
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array, selected by a mask>"
@@ -147,7 +153,7 @@ def _selection(array: Tensor, key: _Key) -> Masked:
 
 def _as_integers(array: Tensor, key: _Key) -> tuple[Any, ...] | None:
     """A mask whose contents are known selects a known number of elements."""
-    if any(True for _ in known.traced_in(key.mask)):
+    if not known.is_concrete(key.mask):
         return None
     mask = np.asarray(known.contents(key.mask))
     if 8 * np.count_nonzero(mask) > MAX_GUARDED_BYTES:
@@ -181,6 +187,14 @@ def assign_where(target: Tensor, value: Any, where: Any) -> None:
     new = new_arrays.full_like(target, 0)
     assign(new, value)
     assign(target, reductions.chosen(chosen, new, target))
+
+
+@implements(np.putmask)
+def putmask(a: Any, /, mask: Any, values: Any) -> None:
+    array, source = whole(a, "np.putmask"), traced(values)
+    if source.ndim and (source.ndim != array.ndim or source.shape != array.shape):
+        raise InvalidValue("np.putmask takes a scalar, or values in the shape of the array, in a kernel")
+    assign_where(array, source, whole(mask, "np.putmask").astype(bool))
 
 
 def elementwise(function: Callable[..., Any], operands: Sequence[Any], options: dict[str, Any]) -> Any:

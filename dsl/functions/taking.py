@@ -8,9 +8,9 @@ import numpy as np
 
 from lanewise.dsl.dtypes import integer_range, kind, name_of
 from lanewise.dsl.functions import masks
-from lanewise.dsl.functions.building import along, dimension, require, with_rank
+from lanewise.dsl.functions.building import along, dimension, joined, require, window, with_rank
 from lanewise.dsl.functions.creation import arange
-from lanewise.dsl.numpy import lookups, reductions
+from lanewise.dsl.numpy import known, lookups, reductions
 from lanewise.dsl.numpy.registry import implements
 from lanewise.dsl.tracing.operands import traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
@@ -120,3 +120,17 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
         array[indices] = combine(array[indices], value)
     else:
         lookups.scatter(array, indices, value, combine)
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    array = whole(arr, "np.delete")
+    array, d = (array.ravel(), 0) if axis is None else (array, dimension(array, axis))
+    if not known.is_concrete(obj):
+        raise InvalidType("the shape that np.delete gives depends on its indices, so they must be plain numbers")
+    try:
+        kept = np.delete(np.arange(array.graph.sizes.fix(array.extents[d])), known.contents(obj))
+    except (IndexError, ValueError) as error:
+        raise InvalidIndex(f"np.delete cannot take that from {array.described_shape}: {error}") from None
+    runs = np.split(kept, np.flatnonzero(np.diff(kept) != 1) + 1)
+    return joined([window(array, d, Index.of(int(run[0]) if run.size else 0), Index.of(run.size)) for run in runs], d)

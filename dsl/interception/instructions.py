@@ -6,7 +6,7 @@ Just before such an instruction runs, its callee or its array is swapped on the 
 
 from __future__ import annotations
 
-import sysconfig
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from types import BuiltinFunctionType, FrameType, MethodDescriptorType
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.captures.bytecode import steps_of
+from lanewise.dsl.captures.libraries import is_library
 from lanewise.dsl.graph.recording import ACTIVE, active
 from lanewise.dsl.interception.stack import NULL, Operands
 from lanewise.dsl.numpy import known, protocols
@@ -23,7 +24,7 @@ from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import traced
 from lanewise.dsl.tracing.values import Value
 
-_INSTALLED = tuple({sysconfig.get_path("purelib"), sysconfig.get_path("platlib")})
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _IN_PLACE = range(13, 26)  # The arguments of BINARY_OP from `+=` to `^=`.
 _CACHED = type(cache(len))
 _CALLABLES = (BuiltinFunctionType, type, type(np.sum), type(np.ones))
@@ -40,7 +41,7 @@ class Interceptor:
     def enter(self, frame: FrameType) -> None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         self._package = self._package or package
-        foreign = package != self._package and frame.f_code.co_filename.startswith(_INSTALLED)
+        foreign = package != self._package and bool(_INSTALLED.search(frame.f_code.co_filename))
         caller = frame.f_back
         self._plain[id(frame)] = foreign or caller is self._calls_cached or self._plain.get(id(caller), False)
 
@@ -56,7 +57,7 @@ class Interceptor:
         repeats = active().body is not None and not self._plain[id(frame)]
         match step.action, step.operands:
             case "call" | "call_unpacked", count:
-                self._call(frame, Operands(frame, step.depth, count), count)
+                self._call(frame, Operands(frame, step.depth, count), count, step.action == "call_unpacked")
             case ("item", count) | ("iterate", 3 as count):  # The second is BINARY_SLICE.
                 operands = Operands(frame, step.depth, count)
                 if type(operands[0]) is np.ndarray and _varies([operands[n] for n in range(1, count)]):
@@ -70,21 +71,37 @@ class Interceptor:
                 if type(operands[0]) is np.ndarray:
                     operands[0] = traced(operands[0])
 
-    def _call(self, frame: FrameType, operands: Operands, count: int) -> None:
+    def _call(self, frame: FrameType, operands: Operands, count: int, unpacks: bool) -> None:
         position = int(operands[0] is NULL)
         callee, plain = operands[position], self._plain[id(frame)]
         if type(callee) is _CACHED:
             self._calls_cached = frame
         elif type(callee) is MethodDescriptorType and callee.__objclass__ is np.ndarray:
             operands[position] = partial(_call_method, callee, plain)
-        elif callee is map and count > 2 and _is_redirected(operands[2]):
+        elif callee is map and not unpacks and count > 2 and _is_redirected(operands[2]):
             operands[2] = partial(_call_function, operands[2], plain)
         elif _is_redirected(callee):
             operands[position] = partial(_call_function, callee, plain)
+        elif type(callee) is partial and _is_redirected(callee.func):
+            operands[position] = partial(_call_function, callee.func, plain, *callee.args, **callee.keywords)
+        elif type(callee) is np.ufunc and not unpacks:
+            for n in range(2, min(2 + callee.nin, count)):
+                if type(operands[n]) in (list, tuple) and _varies(operands[n]):
+                    operands[n] = traced(operands[n])
+        elif _is_extension(callee):
+            for n in range(2, count):
+                if operands[n] is not NULL and known.is_concrete(operands[n]):
+                    operands[n] = known.contents(operands[n])
 
 
 def _is_redirected(callee: Any) -> bool:
     return type(callee) in _CALLABLES and (callee in FUNCTIONS or _is_cast(callee))
+
+
+def _is_extension(callee: Any) -> bool:
+    """Whether it is another package's compiled function, which may insist on a real array."""
+    compiled = type(callee) is BuiltinFunctionType or "cython_function" in type(callee).__name__
+    return compiled and callee.__module__ is not None and not is_library(callee.__module__)
 
 
 def _is_cast(callee: Any) -> bool:
@@ -109,7 +126,7 @@ def _call_function(function: Callable[..., Any], plain: bool, /, *arguments: Any
             return protocols.function(np.generic, (function, *arguments), options)
         return protocols.function(function, arguments, {key: options[key] for key in options if key != "like"})
 
-    if not any(True for _ in known.traced_in(given)):
+    if known.is_concrete(given):
         if plain:
             return function(*known.contents(arguments), **known.contents(options))
         return (known.make if function in FORMULAS else known.evaluate)(function, arguments, options, trace)

@@ -77,7 +77,7 @@ class KnownStorage(Storage):
 class KnownArray(Tensor):
     """`array` is the real view. lanewise's own code sees only the traced array."""
 
-    __slots__ = ("array",)
+    __slots__ = ("_strides", "array")
     storage: KnownStorage
 
     def __init__(self, storage: KnownStorage, array: np.ndarray) -> None:
@@ -87,8 +87,16 @@ class KnownArray(Tensor):
         self.array = array
 
     @property
-    def is_left_over(self) -> bool:  # type: ignore[override]
-        return self.storage.is_known and self.graph is not ACTIVE.get()
+    def has_contents(self) -> bool:  # type: ignore[override]
+        return self.storage.is_known
+
+    @property
+    def strides(self) -> Any:
+        return self.array.strides if asked_by_user() else self._strides
+
+    @strides.setter
+    def strides(self, strides: Strides) -> None:
+        self._strides = strides
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.array, dtype, copy=copy) if self.storage.is_known else super().__array__()
@@ -159,17 +167,21 @@ def leaves(things: Any) -> Iterator[Any]:
 def traced_in(things: Any) -> Iterator[Operand]:
     """The operands, in nested lists and slices, that NumPy cannot compute with."""
     for thing in leaves(things):
-        if issubclass(type(thing), Operand) and not (isinstance(thing, KnownArray) and thing.storage.is_known):
+        if issubclass(type(thing), Operand) and not (isinstance(thing, Tensor) and thing.has_contents):
             yield thing
 
 
+def is_concrete(things: Any) -> bool:
+    return next(traced_in(things), None) is None
+
+
 def _any_traced(arguments: Sequence[Any], options: dict[str, Any]) -> bool:
-    return any(True for _ in traced_in((arguments, tuple(options.values()))))
+    return not is_concrete((arguments, tuple(options.values())))
 
 
 def contents(things: Any) -> Any:
-    """With the real array for each known one. A list that holds none stays the same list."""
-    if type(things) is dict:
+    """With the real array for each known one. A container that holds none stays the same object."""
+    if type(things) is dict and any(isinstance(thing, KnownArray) for thing in leaves(list(things.values()))):
         return {key: contents(thing) for key, thing in things.items()}
     if isinstance(things, KnownArray):
         return things.array

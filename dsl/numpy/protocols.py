@@ -241,7 +241,7 @@ def _unsupported(name: str) -> InvalidType:
 
 _ADVICE = {
     **dict.fromkeys(
-        ("nonzero", "flatnonzero", "argwhere", "compress", "extract", "unique", "trim_zeros", "delete"),
+        ("nonzero", "flatnonzero", "argwhere", "compress", "extract", "unique", "trim_zeros"),
         "its shape depends on data, so keep the shape with np.where(mask, x, 0), or reduce x[mask]",
     ),
     **dict.fromkeys(("sort", "argsort", "partition", "median"), "use lw.top_k, or NumPy outside the kernel"),

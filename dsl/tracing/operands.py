@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.dtypes import name_of
-from lanewise.dsl.graph.recording import active
+from lanewise.dsl.graph.recording import ACTIVE, active
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.layouts import declare
 from lanewise.dsl.tracing.strides import Decision, Strides
@@ -23,8 +23,8 @@ from lanewise.ir.index import ONE, Index
 
 def traced(thing: Any) -> Value | Tensor:
     if isinstance(thing, Value | Tensor):
-        if isinstance(thing, Tensor) and thing.is_left_over:
-            return MEANINGS.as_tensor(np.asarray(thing))
+        if isinstance(thing, Tensor) and thing.has_contents and thing.graph is not ACTIVE.get():
+            return MEANINGS.as_tensor(np.asarray(thing))  # An earlier trace left it behind.
         check_current(thing.graph)
         return thing
     if isinstance(thing, LoneAxis):
@@ -84,6 +84,8 @@ def indexed(thing: Any, purpose: str) -> Value:
 
 def integer(thing: Any, purpose: str) -> Index:
     """A Python integer or an expression of extents."""
+    if isinstance(thing, Tensor) and thing.has_contents:
+        thing = np.asarray(thing)
     if isinstance(thing, Value) and (extent := thing.extent_expression) is not None:
         check_current(thing.graph)
         return extent

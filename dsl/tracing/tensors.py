@@ -96,7 +96,7 @@ class Tensor(Traced):
     """
 
     __slots__ = ("dimensions", "extents", "graph", "indices", "labels", "storage", "strides", "writable")
-    is_left_over = False  # Whether an earlier trace made it, and its contents are known.
+    has_contents = False  # Whether its elements are known while it is traced.
 
     def __init__(
         self,
@@ -230,6 +230,10 @@ class Tensor(Traced):
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
 
     def __len__(self) -> int:
         if not self.extents:

@@ -222,6 +222,8 @@ MASKS = {
         np.ptp(y[y > 0]),
     ),
     "kept across a write": lambda x, y: (lambda old: (put(y, ..., 0), old.sum()))(y[y > 0]),
+    "counted": lambda x, y: (x[:, y > 0].size, y[y > 0].sum() / y[y > 0].size),
+    "putmask": lambda x, y: np.putmask(y, y > 0, x[0]),
     "known": lambda x, y: put(y, np.tri(*y.shape, dtype=bool), 0),
 }
 

@@ -36,6 +36,7 @@ FORMULAS = {
     "interp": lambda x, k: (np.interp(with_nans(x), EDGES[1:], x[0]), np.interp(x, [0], [3], left=-1, right=x.max())),
     "histogram": lambda x, k: (*np.histogram(with_nans(x), 6, (-1, 2)), *np.histogram(k, 7), *np.histogram(x * 0, 2)),
     "histogram by edges": lambda x, k: (*np.histogram(x, EDGES, weights=k), *np.histogram(x, 3, None, True, abs(x))),
+    "delete": lambda x, k: (np.delete(x, 1, 0), np.delete(x, [0, -2], 1), np.delete(x, slice(None))),
     "repeat": lambda x, k: np.repeat(x, [2, 0, 1, 3], 0),
     "roll": lambda x, k: np.roll(x, k[0, 0], 1),
     "a known mask": lambda x, k: (x[np.array([True, False, True, True])], x[:, [False, True, True, False, True]]),

@@ -77,6 +77,8 @@ FORMULAS = {
     "casts": lambda x: (np.float64(x.sum()), np.int16(x), x.dtype.type(x.shape[1]), np.bool_(x[0, 0]), float32(x)),
     "a narrow cast": lambda x: ml_dtypes.bfloat16(x[0, 0] / 3),
     "other routes": lambda x: (assigned(zeros(2), 0, x.sum()), assigned(SETTINGS.make(*[2], **{}), 0, x.sum())),
+    "through partial": lambda x: assigned(functools.partial(np.zeros, dtype="f4")(2), 0, x.sum()),
+    "a ufunc of a list": lambda x: np.exp([x[0, 0], x[1, 1]]),
     "through map": lambda x: tuple(map(np.asarray, (x, x.T))),
     "the array API": lambda x: x.__array_namespace__().ones(x.shape) + x,
     "like": lambda x: np.arange(x.shape[1], like=x) + x,
@@ -106,6 +108,7 @@ AT_TRACE_TIME = {
     "unsupported functions": lambda x: x * np.median(np.sort(np.fft.fft(np.arange(5)).real)),
     "unsupported types": lambda x: x * np.ones(2, complex).real[0] * len(np.array(["a", "b"])),
     "methods": lambda x: x * np.arange(4).cumsum().tolist()[2] * len(np.zeros(2).tobytes()) * (3 in np.arange(4)),
+    "an axis": lambda x: x.sum(np.array(1)) * np.ones((2, 3)).strides[0],
     "text": lambda x: x * len(f"{np.arange(3)} {np.ones(2)!r}"),
     "types": lambda x: x
     * all((
@@ -158,6 +161,11 @@ def test_arrays_that_outlive_their_trace():
         lw.kernel(lambda x: x * cached() * kept.setdefault(0, np.arange(4) ** 2)).reference(sample(4, dtype))
     assert type(cached()) is np.ndarray
     assert (kept[0] + 1).tolist() == [1, 2, 5, 10]
+
+
+def test_other_packages_get_real_arrays():
+    linalg = pytest.importorskip("scipy.linalg")
+    check(lambda x: x * linalg.solve(np.eye(4) * 2, np.arange(4.0)) * linalg.hilbert(4), sample(4))
 
 
 def test_other_threads_get_real_arrays():
