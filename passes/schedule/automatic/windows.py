@@ -137,8 +137,12 @@ def slide(nest: Nest, looped: int) -> None:
         return {axis for axis in nest.axes if any(_slides(window, tap, axis) for window, tap in pairs)}
 
     rows, columns = sliding(slice(looped)), sliding(slice(looped, None))
-    if free := [axis for axis in nest.free_axes if axis not in rows]:
-        axis = next((axis for axis in free if axis in columns), free[0])
+    # Copies should share the window's loads or, failing that, its weights. Tiling the rows keeps their guards.
+    accesses = [access for window in nest.children for access in window.body.accesses]
+    unguarded = [axis for axis in nest.free_axes if axis not in rows]
+    sharing_weights = [axis for axis in nest.free_axes if any(axis not in access.axes for access in accesses)]
+    if ranked := [axis for axis in unguarded if axis in columns] or sharing_weights or unguarded:
+        axis = ranked[0]
         steps, most = nest.steps(axis), copies_within(budgets.SLIDING_TILE_CODE, nest.jammed_size, nest.model.chains)
         nest.choose(axis, unroll=ceil(steps, ceil(steps, most)))
 
