@@ -173,6 +173,13 @@ COMBINING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.
 COMBINING |= {"any": np.logical_or, "all": np.logical_and, "bitwise_or": np.bitwise_or, "bitwise_and": np.bitwise_and}
 
 
+def accumulated_as(name: str, dtype: str) -> str:
+    if name in ("any", "all"):
+        return "bool"
+    widened = {"b": "int64", "i": "int64", "u": "uint64"} if name in ("sum", "prod") else {}
+    return widened.get(kind(dtype), dtype)
+
+
 def identity(name: str, dtype: str) -> Node:
     """What a reduction of no elements gives."""
     if name in ("max", "min") and dtype != "bool":
@@ -197,11 +204,7 @@ def reduce(
         total = reduce("sum", Term(operand(term, dtype), dtype), axes, labels, dtype)
         mean = average(total, Term(graph.index(product(extents)), "int64", True))
         return mean if mean.dtype == dtype else astype(mean, dtype)
-    if name in ("any", "all"):
-        dtype = "bool"
-    elif dtype is None:
-        widened = {"b": "int64", "i": "int64", "u": "uint64"} if name in ("sum", "prod") else {}
-        dtype = widened.get(kind(term.dtype), term.dtype)
+    dtype = dtype or accumulated_as(name, term.dtype)
     if name in ("max", "min") and not may_be_empty:
         for label, extent in zip(labels, extents):
             message = f"cannot take the {name} over axis `{label}`, which is empty"

@@ -63,9 +63,10 @@ def chosen(condition: Any, a: Any, b: Any) -> Value | Tensor:
 
 
 def _or_identity(name: str, dtype: str | None, term: Term, mask: Term) -> Term:
+    """The selection comes last, where the passes can turn a test of axes into loop bounds."""
     term = strong(term) if dtype in (None, term.dtype) else arithmetic.astype(term, dtype or term.dtype)
-    node, fill = operand(term, term.dtype), arithmetic.identity(name, term.dtype)
-    return Term(op("select", operand(mask, "bool"), node, fill), term.dtype)
+    dtype = dtype or arithmetic.accumulated_as(name, term.dtype)
+    return Term(op("select", operand(mask, "bool"), operand(term, dtype), arithmetic.identity(name, dtype)), dtype)
 
 
 def _reduce(
