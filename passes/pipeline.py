@@ -24,6 +24,7 @@ from lanewise.passes.memory.prefetch import Prefetch
 from lanewise.passes.memory.stream import Stream
 from lanewise.passes.schedule.apply_schedule import ApplySchedule, steps_of
 from lanewise.passes.schedule.steps import Schedule
+from lanewise.passes.stages.forward_writes import ForwardWrites
 from lanewise.passes.stages.fuse import Fuse
 from lanewise.passes.stages.hoist_statements import HoistStatements
 from lanewise.passes.stages.lift_reductions import LiftReductions
@@ -42,6 +43,7 @@ from lanewise.passes.tiling.vectorize import Vectorize
 
 CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     Canonicalize,  # First, so that no other pass need know a second spelling.
+    ForwardWrites,
     Fuse,  # This and the next two reason about logical indices, which the layouts then erase.
     SkipBorders,
     PadOperands,  # For the borders that were not worth skipping.

@@ -37,7 +37,7 @@ from lanewise.ir.instructions import INSTRUCTIONS
 from lanewise.ir.numpy_types import DTYPES
 from lanewise.ir.target import Target
 from lanewise.passes.math.expansions.narrow import is_native
-from lanewise.passes.memory.lookups.clamps import can_exceed
+from lanewise.passes.memory.lookups.clamps import can_exceed, unwrapped
 
 
 def _pairs(text: str) -> dict[str, str]:
@@ -206,10 +206,19 @@ class Emitter:
         return self.indices.resized(self.indices.scalar(index), bits)
 
     def emit_clamp(self, op: ops.ClampOp) -> LlvmValue:
-        indices, (below, above) = self.indices, can_exceed(op)
-        value = indices.resized(self.values[op.value], 64)
-        value = indices.intrinsic("smin", value, indices.scalar(op.variables[0].last)) if above else value
-        return indices.intrinsic("smax", value, indices.scalar(op.first)) if below else value
+        """An index is nearly always inside its bounds, so a branch passes it on sooner than `min` and `max` would."""
+        indices, function, (below, above) = self.indices, self.function, can_exceed(op)
+        if not (below or above):
+            return indices.resized(self.values[op.value], 64)
+        first, last = indices.scalar(op.first), indices.scalar(op.variables[0].last)
+        usual = indices.resized(self.values[unwrapped(op)], 64)
+        offset = usual if op.first == 0 else indices.binary("sub", usual, first)
+        span = indices.scalar(op.variables[0].last - op.first)
+        outside, skipped = function.emit("i1", 0, f"icmp ugt {offset}, {span.name}"), function.label
+        with function.when(outside, rare=True):
+            value = indices.resized(self.values[op.value], 64)
+            clamped, taken = indices.intrinsic("smax", indices.intrinsic("smin", value, last), first), function.label
+        return function.emit("i64", 0, f"phi i64 [{clamped.name}, %{taken}], [{usual.name}, %{skipped}]")
 
     def emit_test(self, op: ops.TestOp) -> LlvmValue:
         lanes = types.lanes(op.result.type)

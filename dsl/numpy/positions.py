@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from lanewise.dsl.dtypes import integer_range, kind
 from lanewise.dsl.graph.nodes import Node, Reduce
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.sizes import LONGEST
-from lanewise.dsl.graph.variables import AxisVar
 from lanewise.dsl.numpy.ufuncs import op
 from lanewise.dsl.tracing.operands import indexed, integer
 from lanewise.dsl.tracing.tensors import Tensor
@@ -17,7 +15,7 @@ from lanewise.dsl.tracing.terms import Term, operand
 from lanewise.dsl.tracing.values import Value, listed, unwrapped
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
-from lanewise.ir.index import ZERO, Index, minimum
+from lanewise.ir.index import ZERO, Index, minimum, product
 from lanewise.ir.index.bounds import always
 
 Bounds = tuple[int, int]
@@ -78,20 +76,23 @@ def check_inside(node: Node, array: Tensor, d: int) -> None:
     low, high = _signed_bounds(node)
     if max(high, -low - 1) < min(graph.sizes.hint(extent), 2**31) and graph.sizes.proves(extent - max(high + 1, -low)):
         return
-    axes = sorted(node.free, key=lambda axis: (axis.position or 0, axis.serial))
-    least, most = (operand(Term(_extreme(each, node, axes), node.dtype), "int64") for each in ("minsi", "maxsi"))
-    below = op("cmpi.slt", most, graph.index(extent))
-    inside = below if low >= 0 else op("andi", below, op("cmpi.sge", least, graph.index(-extent)))
     size = "" if extent.terms else f", whose size is {extent}"
     message = f"index {{}} is out of bounds for dimension {d} of {array.description}{size}"
-    graph.assertion(inside, message, InvalidIndex, op("select", below, least, most) if axes and low < 0 else most)
+    worst = _farthest(node) if node.free else node
+    culprit, limit = operand(Term(worst, node.dtype), "int64"), graph.index(extent)
+    inside = op("cmpi.ult", op("addi", culprit, limit), graph.index(extent * 2))
+    if node.free and not graph.sizes.proves(extent - 1):  # With no indices, nothing is outside.
+        inside = op("ori", inside, graph.test([-product(axis.extent for axis in node.free)]))
+    graph.assertion(inside, message, InvalidIndex, culprit)
 
 
-def _extreme(combiner: str, node: Node, axes: Sequence[AxisVar]) -> Node:
-    if not axes:
-        return node
+def _farthest(node: Node) -> Node:
+    """The index that needs the longest dimension. One reduction finds it, in the order 0, -1, 1, -2, 2 and so on."""
+    axes = tuple(sorted(node.free, key=lambda axis: (axis.position or 0, axis.serial)))
     names = tuple(axis.name if axis.position is None else "index" for axis in axes)
-    return active().node("reduce", node.dtype, Reduce(combiner, tuple(axes), names), node)
+    rank = op("xori", op("addi", node, node), op("shr.s", node, 8 * ITEMSIZE[node.dtype] - 1))
+    highest = active().node("reduce", node.dtype, Reduce("maxui", axes, names), rank)
+    return op("xori", op("shr.u", highest, 1), op("subi", 0, op("andi", highest, 1)))
 
 
 def scalar_position(node: Node, array: Tensor, d: int) -> Index:

@@ -19,6 +19,7 @@ from lanewise.passes.core.rebuild import walk
 
 # What estimates assume of a value that only the call will give.
 _NOMINAL_EXTENT, _NOMINAL_STRIDE = 1024, 65600
+_NOMINAL_SLICE = 24  # Between two bounds from data, as a row of a sparse matrix is.
 
 
 def is_size(variable: Var) -> bool:
@@ -30,8 +31,8 @@ def _nominal_value(variable: Var) -> int:
     if not is_size(variable):
         return 0
     if not isinstance(variable.value.owner, ops.SizeOp):
-        first = nominal(variable.first)
-        return first + min(max(nominal(variable.last) - first, 0) // 2, _NOMINAL_EXTENT)
+        first, last = nominal(variable.first), nominal(variable.last)
+        return (first + last) // 2 if first >= 0 and last < 2**31 - 1 else max(min(_NOMINAL_EXTENT, last), first)
     return _NOMINAL_STRIDE if variable.lo < 0 else _NOMINAL_EXTENT
 
 
@@ -40,9 +41,16 @@ def nominal(index: Index) -> int:
     return index.evaluate(_nominal_value) if index.terms else index.constant
 
 
+def follows_steps(index: Index) -> bool:
+    """Whether it holds the step of a `lw.range`, or a bound from data."""
+    return any(is_size(each) and not isinstance(each.value.owner, ops.SizeOp) for each in index.variables)
+
+
 def nominal_extent(extent: Index) -> int:
     """A difference of sizes, such as a dilated window leaves, can be negative for the typical ones."""
     value = nominal(extent)
+    if value <= 0 and follows_steps(extent):
+        return min(_NOMINAL_SLICE, extent.hi)
     return _NOMINAL_EXTENT if value < 0 and extent.terms and all(map(is_size, extent.variables)) else max(value, 0)
 
 

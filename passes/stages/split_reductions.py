@@ -24,6 +24,7 @@ from lanewise.passes.core.analysis import (
     constant_arrays,
     dependence,
     extent_of,
+    follows_steps,
     is_contraction,
     nominal,
     read_in,
@@ -71,7 +72,8 @@ class _Splitter(Staging):
             row = nominal(extent_of(axis)) * types.itemsize(load.result.type)
             tiles = row // (PAGE if is_large else _WIDEST_TILE_BYTES)
             tasks = results // max(nominal(extent_of(axis)), 1) * max(tiles, 1)
-        if not results or (static and total < 4 * _PART_ELEMENTS) or not op.variables:
+        is_estimated = static or any(map(follows_steps, op.extents))
+        if not results or (is_estimated and total < 4 * _PART_ELEMENTS) or not op.variables:
             return None
         contracts = is_contraction(op, self.axes_of)
         if contracts and read_in(op) & self.constants:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from xdsl.ir import SSAValue
 
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.dialect.functions import function_of, operands_if
+from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.index import ZERO, Index, Var, maximum, minimum
 from lanewise.ir.index.bounds import always, fits
 from lanewise.passes.canonical.ranges import Interval, signed_range
@@ -37,6 +37,16 @@ def unwidened(op: ops.ClampOp) -> Unwidened:
             break
         found = narrower
     return found
+
+
+def unwrapped(op: ops.ClampOp) -> SSAValue:
+    """A value that equals the operand wherever it lies in the bounds: the index before a negative one wraps."""
+    (value,) = operands_if(op.value, "extsi") or (op.value,)
+    if op.first.lo >= 0 and (parts := operands_if(value, "select")):
+        tested = operands_if(parts[0], "cmpi.slt")
+        if tested and tested[0] is parts[2] and constant_of(tested[1]) == 0:
+            return parts[2]
+    return op.value
 
 
 def can_exceed(op: ops.ClampOp) -> tuple[bool, bool]:
