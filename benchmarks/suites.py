@@ -10,7 +10,17 @@ from itertools import product
 
 from benchmarks import first_call, sweep
 from benchmarks.problem import Case, Problem, Suite, case, dimensions
-from benchmarks.problems import contractions, fused, overheads, spellings, streaming, windows
+from benchmarks.problems import (
+    contractions,
+    fused,
+    lookups,
+    loops,
+    overheads,
+    scalar_math,
+    spellings,
+    streaming,
+    windows,
+)
 from benchmarks.problems.contractions import Layer
 
 GATES = ("float32", "bfloat16")
@@ -100,6 +110,8 @@ CONV = [
     ]
 ]
 
+INDEXING = [*lookups.CASES, *scalar_math.CASES]
+
 CALL = [
     case("a kernel", overheads.call, compiled=False),
     case("a Compiled", overheads.call, compiled=True),
@@ -166,6 +178,8 @@ SUITES = [
     Suite("matmul", "Matrix product", MATMUL, 1.0, 0.85),
     Suite("conv", "Convolution", CONV, 0.95, 0.75),
     Suite("spellings", "Equal spellings against the best of them", spellings.cases(), least=0.9, rounds=7),
+    Suite("indexing", "Lookups, scans and run-time scalars", INDEXING, 1.3, 0.9, rounds=7),
+    Suite("loops", "Sequential loops", loops.CASES, 1.3, 0.8, rounds=5),
     Suite("call", "A call", CALL, least=1.0, threaded=False, rounds=31),
     Suite("compile-process", "A new process to its first result", PROCESS, 2, against=RELEASED, **IN_NEW_PROCESSES),
     Suite("compile-kernels", "First call of larger kernels", KERNELS, 1.4, against=RELEASED, **IN_NEW_PROCESSES),
