@@ -60,6 +60,15 @@ class MachineModel:
     #: The cost of a store that is not contiguous, relative to such a load.
     scattered_store_factor: float = 1.3
 
+    # Lookups by indices that differ from lane to lane, in cycles.
+    #: For each lane that is loaded on its own. Measured on Zen 3, where AVX2's gather instruction takes a fifth longer.
+    looked_up_lane_cycles: float = 1.1
+    #: For each lane of a gather instruction. Vendor.
+    gathered_lane_cycles: float = 0.7
+    #: For each part of a table in registers, with merging it: by words, and by bytes. Measured on Zen 3.
+    word_permute_cycles: float = 2
+    byte_permute_cycles: float = 1
+
     # Packing one vector of an operand, in cycles. All tuned.
     pack_copy_cycles: float = 8
     pack_transpose_cycles: float = 12
@@ -124,6 +133,10 @@ class MachineModel:
     prefetched_l2s: int = 16
     #: How many bytes ahead the hints run. Tuned.
     prefetch_bytes: int = 3072
+    #: The size, in multiples of L2, from which the rows of a lookup gain from hints, whatever `prefetches` says, and
+    #: how many bytes ahead those run. Measured on Zen 3.
+    prefetched_table_l2s: int = 8
+    row_prefetch_bytes: int = 1024
 
     # Threads and calls.
     #: With fewer cycles of work than this for each, waking a thread costs more than it saves. Tuned.

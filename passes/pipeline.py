@@ -17,6 +17,7 @@ from lanewise.passes.math.expand_narrow import ExpandNarrow
 from lanewise.passes.math.select_dots import SelectDots
 from lanewise.passes.math.select_fma import SelectFma
 from lanewise.passes.memory.apply_layouts import ApplyLayouts
+from lanewise.passes.memory.lookups.prefetch_rows import PrefetchRows
 from lanewise.passes.memory.lower_accesses import LowerAccesses
 from lanewise.passes.memory.lower_gathers import LowerGathers
 from lanewise.passes.memory.partial_accesses import PartialAccesses
@@ -67,6 +68,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     LowerAccesses,  # Transposes and lane shifts are shared between the copies.
     Stream,  # This and the next need to know which cache lines a tile touches.
     Prefetch,
+    PrefetchRows,
     PartialAccesses,
     Hoist,
     LowerGathers,  # Last, since each lane costs time in every later pass.

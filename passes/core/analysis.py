@@ -119,6 +119,11 @@ def follows_data(op: ops.AccessOp | ops.TestOp) -> bool:
     return bool(clamps_in(op))
 
 
+def lookup_axes(op: ops.AccessOp, axes_of: dict[SSAValue, frozenset[Var]]) -> frozenset[Var]:
+    """The axes along which its place follows data."""
+    return frozenset().union(*(axes_of[clamp.result] for clamp in clamps_in(op)))
+
+
 def only_places_loads(op: ops.ClampOp) -> bool:
     """Whether its variable is in no guard or value, only in the offsets of loads. Only then may it differ by lane."""
     users = (use.operation for use in op.result.uses)

@@ -26,6 +26,7 @@ from lanewise.ir.signature import Array
 from lanewise.ir.target import Target
 from lanewise.passes.core.editing import Editor, blocks_in, replace
 from lanewise.passes.core.rebuild import KernelPass
+from lanewise.passes.memory.lookups.neighbours import merge_gathers
 from lanewise.passes.memory.vectors.lanes import at_lane, is_contiguous, is_dynamic, itemsize, split_by_lane
 
 # A test for each of more lanes than this is long to compile, and such edges run too seldom to repay it.
@@ -43,6 +44,7 @@ class LowerGathers(KernelPass):
 
 
 def _lower_in(block: Block, target: Target) -> None:
+    merge_gathers(block)
     scattered = [op for op in block.ops if isinstance(op, ops.AccessOp) and not is_contiguous(op)]
     if scattered:
         lowering = _Lowering(Editor(scattered[0]), target)
@@ -95,13 +97,21 @@ class _Lowering:
         more = None
         for number in range(lanes):
             if isinstance(op, ops.IndirectOp):
-                more = b.extract(op.offsets, number)
+                more = self._offset_of(op.offsets, number)
             elif stride and number:
                 # One register for a run-time stride, not one for each of its multiples.
                 more = b.raw("addi", (more, stride), i64) if more else stride
             guards = simplified(at_lane(guard, number) for guard in op.guards)
             if NEVER not in guards:
                 yield number, _Place(first if stride else at_lane(op.offset, number), more, guards)
+
+    def _offset_of(self, offsets: SSAValue, number: int) -> SSAValue:
+        """Leaving a vector register is the slowest step, so 32-bit offsets leave it two at a time."""
+        b, lanes = self.b, types.lanes(offsets.type)
+        if types.bits(offsets.type) == 64 or lanes % 4:
+            return b.extract(offsets, number)
+        pair = b.extract(b.raw("bitcast", (offsets,), types.vector(i64, lanes // 2)), number // 2)
+        return b.apply("shrsi", pair if number % 2 else b.apply("shli", pair, 32), 32)
 
     def _move(self, op: ops.AccessOp, place: _Place, value_type: Attribute, value: SSAValue | None) -> SSAValue | None:
         """Loads are not shared: the editor has not seen the stores between them."""

@@ -13,7 +13,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import ZERO, Index, Var, minimum
 from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.target import Target
-from lanewise.passes.core.analysis import is_private, is_size, nominal
+from lanewise.passes.core.analysis import follows_data, is_private, is_size, nominal
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.memory.vectors.lanes import at_lane
 
@@ -71,6 +71,11 @@ def _is_large(op: ops.AccessOp, large: int) -> Index:
     return minimum(op.array.type.nbytes // large, 1)
 
 
+def _regular_accesses(loop: ops.ForOp) -> list[ops.AccessOp]:
+    """Those whose next places follow from their offsets. `prefetch-rows` looks ahead for the others."""
+    return [op for op in loop.body.ops if isinstance(op, ops.LoadOp | ops.StoreOp) and not follows_data(op)]
+
+
 def _hint(before: ops.AccessOp, offset: Index) -> None:
     hint = ops.PrefetchOp(before.buffer, offset)
     hint.location = before.location
@@ -80,7 +85,7 @@ def _hint(before: ops.AccessOp, offset: Index) -> None:
 
 def _prefetch_weights(loop: ops.ForOp, target: Target) -> None:
     block = int(target.model.l2_block_share * target.l2)
-    loads = (op for op in loop.body.ops if isinstance(op, ops.LoadOp) and op.offset.lane and op.array.constant)
+    loads = (op for op in _regular_accesses(loop) if op.results and op.offset.lane and op.array.constant)
     op = next((op for op in loads if op.array.type.nbytes.lo >= 2 * block), None)
     if op and len(loop.results) > _FEW_ACCUMULATORS and (step := op.offset.step(loop.variables[0])) and step.static:
         first = at_lane(op.offset, 0)
@@ -91,8 +96,8 @@ def _prefetch_weights(loop: ops.ForOp, target: Target) -> None:
 def _prefetch_in(loop: ops.ForOp, target: Target) -> None:
     model, large = target.model, target.model.prefetched_l2s * target.l2
     families: dict[tuple[object, Index], dict[int, ops.AccessOp]] = {}
-    for op in loop.body.ops:
-        if not isinstance(op, ops.LoadOp | ops.StoreOp) or is_private(op.buffer) or not (lane := op.offset.lane):
+    for op in _regular_accesses(loop):
+        if is_private(op.buffer) or not (lane := op.offset.lane):
             continue
         if isinstance(op, ops.StoreOp) and op.streaming:
             continue

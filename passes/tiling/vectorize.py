@@ -15,10 +15,11 @@ from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.index import Index, lane, maximum, minimum
-from lanewise.passes.core.analysis import only_places_loads, slice_of
+from lanewise.ir.index import ZERO, Index, lane, maximum, minimum
+from lanewise.passes.core.analysis import follows_data, only_places_loads, slice_of
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.memory.lookups.clamps import Unwidened, can_exceed, tightened, unwidened
+from lanewise.passes.memory.lookups.neighbours import neighbourhoods
 from lanewise.passes.memory.lookups.permutes import permutation_for, permuted
 from lanewise.passes.memory.lookups.positions import Positions
 
@@ -30,6 +31,8 @@ class _Vectorizer(Rebuilder):
         self.per_lane: set[SSAValue] = set()
         self.positions = Positions(self.b)
         self.for_indices = {source for op in walk(kernel, ops.ClampOp) for source in slice_of(op.value, kernel)}
+        bodies = {op.parent for op in walk(kernel, ops.LoadOp) if op.parent and follows_data(op)}
+        self.neighbourhoods = {op: near for body in bodies for op, near in neighbourhoods(body).items()}
 
     def visit_tile(self, op: ops.TileOp) -> Values:
         if not op.vector:
@@ -86,12 +89,12 @@ class _Vectorizer(Rebuilder):
         return loaded if op in self.for_indices else self._spread(loaded)
 
     def _lookup(self, op: ops.LoadOp, offset: Index, guards: Sequence[Index]) -> SSAValue:
-        b, buffer, value_type = self.b, self.values[op.buffer], types.vector(op.result.type, self.lanes)
+        b, buffer = self.b, self.values[op.buffer]
         shared, varying = self.positions.split(offset)
         is_masked = any(guard.lane for guard in guards)
         plan = None if is_masked else permutation_for(op, varying, self.lanes, self.target)
         if plan is None:
-            return b.gather(buffer, shared, self.positions.offsets(varying, self.lanes), value_type, guards)
+            return self._gather(op, shared, varying, guards)
 
         def load(within: Index, part_type: Attribute, inside: Sequence[Index]) -> SSAValue:
             return b.load(buffer, shared + varying.lo + within, part_type, (*guards, *inside))
@@ -99,6 +102,23 @@ class _Vectorizer(Rebuilder):
         integers = types.vector(types.INTEGER[8 * plan.size], self.lanes)
         entries = permuted(b, plan, load, self.positions.vector((varying - varying.lo) // plan.size, integers))
         return b.apply("bitcast", entries, to=op.result.type)
+
+    def _gather(self, op: ops.LoadOp, shared: Index, varying: Index, guards: Sequence[Index]) -> SSAValue:
+        b, positions, size = self.b, self.positions, op.array.type.itemsize
+
+        def at(offset: Index, varying: Index) -> SSAValue:
+            value_type = types.vector(op.result.type, self.lanes)
+            return b.gather(self.values[op.buffer], offset, positions.offsets(varying, self.lanes), value_type, guards)
+
+        near = self.neighbourhoods.get(op)
+        own, anchor = (self.indices[clamp.variables[0]] for clamp in near[:2]) if near else (ZERO, ZERO)
+        if near is None or not (positions.occur_in(own) and positions.occur_in(anchor)):
+            return at(shared, varying)
+        first, last = self.all_indices((near.own.first, near.own.last))
+        base = minimum(anchor, last - 1) if near.side > 0 else maximum(anchor - 1, first)
+        moved, varying = positions.split(varying + (base - own) * size)
+        is_upper = b.apply("cmpi.sgt", positions.offsets(own - base, self.lanes), 0)
+        return b.apply("select", is_upper, at(shared + moved + size, varying), at(shared + moved, varying))
 
     def visit_store(self, op: ops.StoreOp) -> None:
         self.b.store(self.values[op.buffer], self._offset(op), self._spread(self.values[op.value]), self.guards(op))

@@ -64,3 +64,22 @@ lw.kernel "shared_tail" version 1 {
 }
 // CHECK: lw.for %t = 2 to
 // CHECK: lw.load %x[4 * %l + 128] if %l < 8
+// -----
+lw.kernel "clamped_borders" version 1 {
+  %x = lw.argument float32[64]
+  %y = lw.result float32[64]
+  lw.for %t = 0 to 8 {
+    lw.tile %l < 8 vector {
+      %a = lw.load %x[4 * max(8 * %t + %l - 1, 0)] : f32
+      %b = lw.load %x[4 * min(8 * %t + %l + 1, 63)] : f32
+      %s = arith.addf %a, %b : f32
+      lw.store %s, %y[32 * %t + 4 * %l] : f32
+    }
+  }
+}
+// CHECK: lw.load %x[4 * max(%l - 1, 0)]
+// CHECK: lw.for %t = 1 to 7
+// CHECK-NEXT: lw.tile
+// CHECK-NEXT: lw.load %x[32 * %t + 4 * %l - 4]
+// CHECK-NEXT: lw.load %x[32 * %t + 4 * %l + 4]
+// CHECK: lw.load %x[4 * min(%l + 57, 63)]

@@ -36,3 +36,22 @@ lw.kernel "only_for_small_arrays" version 1 {
 }
 // CHECK: lw.for
 // CHECK-NOT: lw.prefetch
+// -----
+// The bytes after a row that data chose are not the next to be read.
+// SIZES: 1
+lw.kernel "lookup" version 1 {
+  %n = lw.size
+  %table = lw.argument float32[%n, 1024]
+  %rows = lw.argument int32[3]
+  %y = lw.result float32[3, 1024]
+  lw.for %i = 0 to 3 {
+    %row = lw.load %rows[4 * %i] : i32
+    %p = lw.clamp %row in 0 to %n - 1
+    lw.for %j = 0 to 64 {
+      %v = lw.load %table[4096 * %p + 64 * %j + 4 * lane] : vector<16xf32>
+      lw.store %v, %y[4096 * %i + 64 * %j + 4 * lane] : vector<16xf32>
+    }
+  }
+}
+// CHECK: lw.for
+// CHECK-NOT: lw.prefetch

@@ -37,3 +37,39 @@ lw.kernel "across_lanes" version 1 {
 // CHECK: vector.shuffle {{.*}} [2, 3]
 // CHECK: arith.addf {{.*}} : vector<2xf32>
 // CHECK: arith.addf {{.*}} : f32
+// -----
+// The lanes agree on the row, which stays an index.
+lw.kernel "rows" version 1 {
+  %table = lw.argument float32[3, 8]
+  %rows = lw.argument int32[5]
+  %y = lw.result float32[5, 8]
+  lw.for %i = 0 to 5 {
+    lw.tile %l < 8 vector {
+      %row = lw.load %rows[4 * %i] : i32
+      %p = lw.clamp %row in 0 to 2
+      %v = lw.load %table[32 * %p + 4 * %l] : f32
+      lw.store %v, %y[32 * %i + 4 * %l] : f32
+    }
+  }
+}
+// CHECK: lw.load %rows[4 * %i] : i32
+// CHECK-NEXT: lw.clamp
+// CHECK-NEXT: lw.load %table[32 * %p + 4 * lane] : vector<8xf32>
+// -----
+// No uint16 leaves the table, and 32 bits hold the offsets.
+lw.kernel "gather_without_a_clamp" version 1 {
+  %table = lw.argument float32[65536]
+  %at = lw.argument uint16[8]
+  %y = lw.result float32[8]
+  lw.tile %l < 8 vector {
+    %narrow = lw.load %at[2 * %l] : i16
+    %wide = arith.extui %narrow : i16 to i64
+    %p = lw.clamp %wide in 0 to 65535
+    %v = lw.load %table[4 * %p] : f32
+    lw.store %v, %y[4 * %l] : f32
+  }
+}
+// CHECK: lw.load %at
+// CHECK-NEXT: lw.apply extui %{{.*}} : vector<8xi32>
+// CHECK-NOT: {{min|max}}
+// CHECK: lw.gather %table[0]

@@ -17,14 +17,13 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Compound, Index, lane
 from lanewise.ir.instructions import Effect, Instruction, find
+from lanewise.ir.machine_model import MachineModel
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import clamps_in
 from lanewise.passes.memory.vectors.extent import dense_bytes
 
 _CHUNK = 16  # `SHUFFLE_BYTES` works within this many bytes.
 _BYTE_VALUES = 256
-# The cycles for each part, with the two operations that merge it, in a register. Estimate.
-_PART_CYCLES = 1
 
 
 class _Kind(NamedTuple):
@@ -61,23 +60,39 @@ class Permutation(NamedTuple):
     def parts(self) -> int:
         return -(-self.entries * self.size // self.part_bytes)
 
-    def cycles(self, lanes: int) -> float:
-        return -(-lanes * self.size // (4 * self.words)) * (self.parts * _PART_CYCLES + (self.size > self.kind.unit))
+    def cycles(self, lanes: int, model: MachineModel) -> float:
+        part = model.byte_permute_cycles if self.kind.unit == 1 else model.word_permute_cycles
+        return -(-lanes * self.size // (4 * self.words)) * (self.parts * part + (self.size > self.kind.unit))
+
+
+def gather_cycles(size: int, lanes: int, target: Target) -> float:
+    model = target.model
+    return lanes * (model.gathered_lane_cycles if target.has_gathers(size) else model.looked_up_lane_cycles)
 
 
 def permutation_for(op: ops.AccessOp, varying: Index, lanes: int, target: Target) -> Permutation | None:
-    """The quickest, if it beats a load for each lane. `varying` is the part of the offset that differs among them."""
+    """The quickest, if it beats a gather. `varying` is the part of the offset that differs among them."""
     size = types.itemsize(op.value.type)
     if not _spans_elements(op, varying, size):
         return None
-    entries, found = (varying.hi - varying.lo) // size + 1, []
+    return _quickest((varying.hi - varying.lo) // size + 1, size, lanes, target)
+
+
+def most_entries(size: int, target: Target) -> int:
+    """The longest table of a power of two that is permuted, where whole registers of indices pick from it."""
+    lanes = target.vector_bytes // size
+    return max((2**bits for bits in range(1, 12) if _quickest(2**bits, size, lanes, target)), default=0)
+
+
+def _quickest(entries: int, size: int, lanes: int, target: Target) -> Permutation | None:
+    found = []
     for kind in _KINDS:
         instruction = find(target, kind.effect)
         if instruction and kind.unit <= size and (kind.unit > 1 or entries * size <= _BYTE_VALUES):
             lengths = [words for words in instruction.lengths(target) if 4 * words <= target.vector_bytes]
             found += [Permutation(kind, instruction, words, entries, size) for words in lengths]
-    best = min(found, key=lambda each: (each.cycles(lanes), each.words), default=None)
-    return best if best and best.cycles(lanes) <= lanes else None
+    best = min(found, key=lambda each: (each.cycles(lanes, target.model), each.words), default=None)
+    return best if best and best.cycles(lanes, target.model) <= gather_cycles(size, lanes, target) else None
 
 
 def _spans_elements(op: ops.AccessOp, varying: Index, size: int) -> bool:
