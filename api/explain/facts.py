@@ -46,6 +46,7 @@ class CodeFacts:
         self.statements: list[Nest] = []
         self.scratch: list[tuple[Array, bool]] = []
         self.gathered: set[str] = set()
+        self.looked_up: set[str] = set()  # The arrays that are gathered by indices from data.
         module = build.module(build.stages[-1], self._observe)
         self.kernel = ops.kernel_of(module)
         self.listing = Listing(module)
@@ -60,7 +61,8 @@ class CodeFacts:
             self.statements = nests_of(kernel)
             self.scratch = [(op.array, op.parent_op() is not kernel) for op in walk(kernel, ops.AllocOp)]
         elif stage == _stage_before(self.build, LowerGathers.name):
-            self.gathered = _gathered(ops.kernel_of(module))
+            self.gathered = _gathered(kernel := ops.kernel_of(module))
+            self.looked_up = {op.array.name for op in walk(kernel, ops.GatherOp)}
 
     @property
     def hot(self) -> Loop:
@@ -134,7 +136,7 @@ def _gathered(kernel: ops.KernelOp) -> set[str]:
     for op in walk(kernel, ops.AccessOp):
         number = _most_runs(op)
         runs[op.array.name] += number
-        if not is_contiguous(op):
+        if not is_contiguous(op) and not isinstance(op, ops.GatherOp):
             gathers[op.array.name] += number
     return {name for name, number in gathers.items() if number > _RARE * runs[name]}
 

@@ -14,8 +14,20 @@ from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Index, Var
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
-from lanewise.passes.core.analysis import bounding_axes, extent_of, is_size, nominal, stride, volume
+from lanewise.passes.core.analysis import (
+    bounding_axes,
+    dependence,
+    enclosing_axes,
+    extent_of,
+    is_size,
+    lookup_axes,
+    nominal,
+    stride,
+    volume,
+)
+from lanewise.passes.core.operands import Dependence
 from lanewise.passes.core.rebuild import walk
+from lanewise.passes.schedule.automatic.lookups import only_for_indices
 
 Line = tuple[str, int]  # A file, and a line in it.
 _VERBS = {"add": "sum", "mul": "product", "max": "max", "min": "min", "or": "any", "and": "all"}
@@ -43,7 +55,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class AccessSummary:
-    """`gap` is the bytes from one lane's element to the next one's."""
+    """`gap` is the bytes from one lane's element to the next one's. Along `lookups`, its index comes from data."""
 
     array: Array
     writes: bool
@@ -52,6 +64,8 @@ class AccessSummary:
     bytes: int
     gap: int
     itemsize: int
+    lookups: tuple[Var, ...]
+    line: Line | None
 
     @property
     def is_strided(self) -> bool:
@@ -100,9 +114,9 @@ def _statements(owner: ops.Op) -> Iterator[Operation]:
 
 def nests_of(kernel: ops.KernelOp) -> list[Nest]:
     """One for each statement, in order."""
-    bounding = bounding_axes(kernel)
+    bounding, axes_of = bounding_axes(kernel), dependence(kernel)
     return [
-        _nest(band, None, isinstance(op, ops.OnceOp), bounding)
+        _nest(band, None, isinstance(op, ops.OnceOp), bounding, axes_of)
         for op in _statements(kernel)
         for band in (op.body.ops if isinstance(op, ops.OnceOp) else [op])
         if isinstance(band, ops.BandOp)
@@ -122,12 +136,14 @@ def traffic(nests: list[Nest]) -> tuple[int, int]:
     return moved[0], moved[1]
 
 
-def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var]) -> Nest:
+def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var], axes_of: Dependence) -> Nest:
     axes = [_axis(band, *each) for each in zip(band.plans, band.extents, band.variables)]
     vector = next((axis for axis in axes if axis.plan.lanes > 1), parent.vector if parent else None)
     combiner = band.combiner
     verb = combiner and next((verb for stem, verb in _VERBS.items() if combiner.startswith(stem)), combiner)
-    values = [result for op in band.body.ops if not isinstance(op, ops.AllocOp) for result in op.results]
+    indexing = only_for_indices(band)
+    computing = (op for op in band.body.ops if not isinstance(op, ops.AllocOp) and op not in indexing)
+    values = [result for op in computing for result in op.results]
     widest = max((types.bits(value.type) for value in values), default=0)
     uneven = bool(bounding.intersection(band.variables))
     term = (function_of(band.yielded[0].owner) if band.yielded else None) or ""
@@ -135,15 +151,16 @@ def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var])
     nest = Nest(axes, verb, line_of(band), parent, vector, once, uneven, widest, products)
     for op in band.body.ops:
         if isinstance(op, ops.BandOp):
-            nest.children.append(_nest(op, nest, once, bounding))
+            nest.children.append(_nest(op, nest, once, bounding, axes_of))
         elif isinstance(op, ops.AccessOp):
             itemsize = max(types.bits(op.value.type) // 8, 1)
-            touched = volume(extent_of(axis) for axis in op.offset.variables if not is_size(axis)) * itemsize
+            lookups = tuple(axis for axis in enclosing_axes(op) if axis in lookup_axes(op, axes_of))
+            moving = op.offset.variables.intersection(enclosing_axes(op)).union(lookups)
+            touched = volume(map(extent_of, moving)) * itemsize
             gap = stride(op.offset, vector.variable) if vector else 0
             scratch = isinstance(op.buffer.owner, ops.AllocOp)
-            nest.accesses.append(
-                AccessSummary(op.array, not op.results, scratch, bool(op.guards), touched, gap, itemsize)
-            )
+            summary = op.array, not op.results, scratch, bool(op.guards), touched, gap, itemsize, lookups, line_of(op)
+            nest.accesses.append(AccessSummary(*summary))
     return nest
 
 

@@ -12,6 +12,7 @@ from lanewise.explain import instructions
 from lanewise.explain.advice import advice
 from lanewise.explain.dot_products import missed_dot_products
 from lanewise.explain.facts import ARITHMETIC, BOTH, CALL, MEMORY, CodeFacts
+from lanewise.explain.gathers import gathered_lookups
 from lanewise.explain.nests import Axis, Nest, line_of
 from lanewise.explain.words import counted, declarations, listed, place, size
 from lanewise.ir.dialect import ops
@@ -274,6 +275,7 @@ def _scalar(facts: CodeFacts) -> Iterator[str]:
         yield f"`{function_of(op)}`{where} runs lane by lane: {facts.target.name} has no vector instruction for it."
     for name in sorted(facts.gathered):
         yield f"The elements of {name} move one at a time (a gather or a scatter): they lie apart in memory."
+    yield from gathered_lookups(facts)
     if any(root.once and not any(nest.vector for nest in root.walk()) for root in facts.statements):
         yield "The preparation of constants: it runs only once."
 

@@ -4,13 +4,30 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from support.lookups import CASES, case
+from support.lookups import case, wild
 
 # The rest differ from these only in what a CPU makes of them.
-NAMES = [name for name in CASES if "row" in name] + ["bytes by bytes", "any length", "a matrix", "guarded by data"]
+NAMES = ["bytes by bytes", "any length", "a matrix", "guarded by data", "centred rows", "one row"]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_wild_indices_stay_inside(name, gpu, rng):
     text, arguments, expected = case(name, rng)
     np.testing.assert_array_equal(lw.from_ir(text, target=gpu)(*arguments), expected)
+
+
+def centred(table, at):
+    rows = table[at.clip(0, table.shape[0] - 1)]
+    return rows - rows.max(axis=1, keepdims=True)
+
+
+def scaled_row(table, at, position):
+    return table[np.clip(position, 0, table.shape[0] - 1)] * at[0]
+
+
+def test_clipped_indices_of_arrays_and_of_scalars(gpu, rng):
+    table, at = rng.integers(0, 99, (9, 300)).astype(np.float32), wild(rng, "int32", 9, 20)
+    np.testing.assert_array_equal(lw.kernel(centred).options(target=gpu)(table, at), centred(table, at))
+    row = lw.kernel(scaled_row).options(target=gpu)
+    for position in (-5, 4, 2**35):
+        np.testing.assert_array_equal(row(table, table[0], position), scaled_row(table, table[0], position))

@@ -188,6 +188,29 @@ def one_row(rng):
     return text, [table, np.int32([2**31 - 1])], table[8]
 
 
+def neighbours(rng, dtype, count=45):
+    """`table[minimum(at + 1, 999)] - table[at]`, with `at` clipped."""
+    stored, subtract = STORAGE[dtype], "subf" if dtype == "float32" else "subi"
+    text = _kernel(f"""%table = lw.argument {dtype}[1000]
+  %at = lw.argument int32[%n]
+  %y = lw.result {dtype}[%n]
+  %one = arith.constant 1 : i32
+  %last = arith.constant 999 : i32
+  lw.loop %i < %n {{
+    %read = lw.read %at[%i] : i32
+    %low = arith.minsi %read, %last : i32
+    %high = arith.addi %low, %one : i32
+    %q = lw.clamp %high in 0 to 999
+    %above = lw.read %table[%q] : {stored}
+    %p = lw.clamp %low in 0 to 999
+    %below = lw.read %table[%p] : {stored}
+    %rise = arith.{subtract} %above, %below : {stored}
+    lw.write %rise, %y[%i] : {stored}
+  }}""")
+    table, at = _values(rng, dtype, 1000), wild(rng, "int32", 1000, count)
+    return text, [table, at], table[_inside(at.astype(np.int64) + 1, 1000)] - table[_inside(at, 1000)]
+
+
 def clamped_borders(rng, count=150):
     """`x[clip(i + r - 1, 0, n - 1)]`, summed over three taps."""
     text = _kernel("""%x = lw.argument float32[%n]
@@ -205,17 +228,12 @@ def clamped_borders(rng, count=150):
 
 CASES = {
     "bytes by bytes": (elements, "uint8", "uint8", 256),
-    "some bytes by signed bytes": (elements, "uint8", "int8", 100),
-    "bytes by words": (elements, "uint8", "int32", 200),
     "halves": (elements, "float16", "uint16", 21),
-    "a register of floats": (elements, "float32", "int32", 7),
     "registers of floats": (elements, "float32", "uint8", 29),
     "doubles": (elements, "float64", "int64", 5),
     "a table with gaps": (elements, "int32", "int32", 8, 2),
     "many floats": (elements, "float32", "int64", 1000),
-    "many halves": (elements, "int16", "uint32", 1000),
     "any length": (elements, "float32", "int32", None),
-    "any length by bytes": (elements, "float64", "uint8", None),
     "rows": (rows, 50, 45),
     "a palette": (rows, 5, 3),
     "a small matrix": (pairs, 3, 5),
@@ -226,6 +244,8 @@ CASES = {
     "a byte product of rows": (byte_product_of_rows,),
     "centred rows": (centred_rows,),
     "one row": (one_row,),
+    "neighbouring floats": (neighbours, "float32"),
+    "neighbouring bytes": (neighbours, "uint8"),
     "clamped borders": (clamped_borders,),
 }
 

@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Compound, Index, Var
+from lanewise.ir.index.bounds import unclamped
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import (
@@ -21,12 +22,14 @@ from lanewise.passes.core.analysis import (
     guarded_term,
     is_contraction,
     is_size,
+    lookup_axes,
     nominal,
     nominal_extent,
     stride,
 )
 from lanewise.passes.core.costs import arithmetic_cycles
 from lanewise.passes.core.operands import Dependence, ReductionOperand, operands_of
+from lanewise.passes.schedule.automatic.lookups import only_for_indices
 
 # The unroll factor of a loop that has no reuse to gain: enough to hide its counting.
 PLAIN_COPIES = 4
@@ -70,7 +73,8 @@ class KernelFacts:
 class AccessPattern:
     """`strides` are in bytes. An axis in `private` has its own copy of the array.
 
-    Along the axes in `uneven` the offset also jumps, between the blocks that start at `reach`.
+    Along the axes in `uneven` the offset also jumps, between the blocks that start at `reach`. Along those in
+    `lookups`, the index of `op` comes from data.
     """
 
     size: int
@@ -79,12 +83,16 @@ class AccessPattern:
     uneven: frozenset[Var] = frozenset()
     private: frozenset[Var] = frozenset()
     reach: frozenset[int] = frozenset((0,))
+    lookups: frozenset[Var] = frozenset()
+    op: ops.AccessOp | None = None
 
     @staticmethod
-    def of(op: ops.AccessOp) -> AccessPattern:
+    def of(op: ops.AccessOp, axes_of: Dependence) -> AccessPattern:
         offset, around = op.offset, enclosing_axes(op)
         assert isinstance(op.buffer.owner, Operation)
         axes = [axis for axis in around if axis in offset.variables]
+        for axis in axes:
+            offset, _ = unclamped(offset, axis)  # The borders are peeled.
         return AccessPattern(
             types.itemsize(op.value.type),
             {axis: stride(offset, axis) for axis in axes},
@@ -92,11 +100,13 @@ class AccessPattern:
             frozenset(axis for axis in axes if offset.step(axis) is None),
             frozenset(enclosing_axes(op.buffer.owner)),
             _reach(offset, [axis for axis in axes if offset.step(axis) is None]),
+            lookup_axes(op, axes_of),
+            op,
         )
 
     @cached_property
     def axes(self) -> frozenset[Var]:
-        return self.private.union(self.strides)
+        return self.private.union(self.strides, self.lookups)
 
     @cached_property
     def footprint(self) -> int:
@@ -108,12 +118,12 @@ class AccessPattern:
         """The number of distinct addresses in a tile: overlapping windows share loads."""
         offsets = set(self.reach)
         for axis, count in copies.items():
-            step = 0 if axis in self.uneven else self.strides.get(axis, 0)
+            step = 0 if axis in self.uneven or axis in self.lookups else self.strides.get(axis, 0)
             offsets = {offset + step * copy for offset in offsets for copy in range(count)}
-        return len(offsets)
+        return len(offsets) * math.prod(count for axis, count in copies.items() if axis in self.lookups)
 
     def is_contiguous(self, axis: Var) -> bool:
-        return axis in self.private or self.strides.get(axis) == self.size
+        return axis not in self.lookups and (axis in self.private or self.strides.get(axis) == self.size)
 
 
 def _reach(offset: Index, uneven: list[Var]) -> frozenset[int]:
@@ -152,7 +162,8 @@ class Nest:
         self.axes = [axis for axis in op.variables if axis.hi > 0]
         self.around: list[Var] = [*parent.around, *parent.axes] if parent else []
         self.reduces = isinstance(op, ops.ReduceOp)
-        self.accesses = {inner: AccessPattern.of(inner) for inner in op.body.ops if isinstance(inner, ops.AccessOp)}
+        accesses = (inner for inner in op.body.ops if isinstance(inner, ops.AccessOp))
+        self.accesses = {inner: AccessPattern.of(inner, facts.axes_of) for inner in accesses}
         self.sums_products = isinstance(op, ops.ReduceOp) and is_contraction(op, facts.axes_of)
         # Any reduction whose operands vary with different output axes can reuse them in a register tile.
         served = {a.axes.difference(self.axes) for a in self.accesses.values() if not a.axes.isdisjoint(self.axes)}
@@ -183,7 +194,7 @@ class Nest:
         for operand in packed:
             size = step = types.itemsize(operand.value.type)
             if places := operand.places:
-                own = AccessPattern.of(places.load)
+                own = AccessPattern.of(places.load, self.facts.axes_of)
                 strides = {axis: distance // places.step * size for axis, distance in own.strides.items()}
                 body.accesses.append(replace(own, size=size, strides=strides))
                 continue
@@ -271,11 +282,17 @@ class Nest:
         return self.code_size * math.prod(plan.unroll for outer in self.ancestors() for plan in outer.plans.values())
 
     @property
+    def looks_up(self) -> bool:
+        return any(access.lookups for nest in self.walk() for access in nest.accesses.values())
+
+    @property
     def widest(self) -> int:
         """The bytes of the widest value that comes from memory, which sets how many lanes fit a register."""
         loaded: set[SSAValue] = set()
-        widest = 1
+        widest, for_indices = 1, only_for_indices(self.op) if self.looks_up else ()
         for op in self.op.walk():
+            if op in for_indices:
+                continue
             if isinstance(op, ops.AccessOp):
                 loaded.add(op.value)
                 widest = max(widest, types.itemsize(op.value.type))

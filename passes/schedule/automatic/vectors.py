@@ -11,6 +11,7 @@ from lanewise.ir.index import Var
 from lanewise.ir.machine_model import LINE
 from lanewise.passes.core.costs import least_load_slots, outgrows_l2
 from lanewise.passes.core.operands import WORTH_COPYING, ReductionOperand
+from lanewise.passes.schedule.automatic.lookups import lookup_cycles
 from lanewise.passes.schedule.automatic.nest import AccessPattern, Body, Nest, ceil, extent, is_static
 
 _FEWEST_LANES = 4
@@ -51,6 +52,8 @@ def choose_vectors(nest: Nest) -> None:
 def crossing_axis(access: AccessPattern, vector: Var, nest: Nest) -> Var | None:
     """For an access that is not contiguous along the lanes, the axis whose copies would make it a transpose."""
     if vector not in access.strides or access.is_contiguous(vector) or abs(access.strides[vector]) <= access.size:
+        return None
+    if vector in access.lookups:
         return None
     # A copy that packs one block stands inside loops that are already planned.
     own = {axis for each in (nest, *nest.ancestors()) for axis in each.plans} - nest.facts.rigid
@@ -134,6 +137,9 @@ def _access_cycles(access: AccessPattern, vector: Var, lanes: int, nest: Nest) -
     model = nest.model
     if vector not in access.axes:
         return model.broadcast_cycles
+    if vector in access.lookups:
+        assert access.op is not None
+        return lookup_cycles(access.op, vector, lanes, nest.facts.axes_of, nest.facts.target)
     if access.is_contiguous(vector):
         return 1
     step = abs(access.strides[vector]) / access.size
