@@ -1,15 +1,22 @@
-"""Every code block of the manual runs, and every link in it leads somewhere."""
+"""Every code block of the manual runs, and its links, paths and lists match the project."""
 
+import functools
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import lanewise as lw
+from lanewise.dsl.numpy import protocols
+from lanewise.ir.dialect import ops
+from lanewise.passes import pipeline
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SHELLS = ("sh", "bash", "shell")
 
@@ -67,3 +74,46 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", FENCE.sub("", target.read_text(encoding="utf-8")), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
             assert anchor in anchors, f"{page.name} links to {path}#{anchor}"
+
+
+def quoted(text):
+    return set(re.findall(r"`([^`\n]+)`", FENCE.sub("", text)))
+
+
+def text_of(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_paths_and_names_exist(page):
+    text = page.read_text(encoding="utf-8")
+    paths = [word for word in quoted(text) if re.fullmatch(r"[\w.]+/[\w./-]*", word)]
+    assert not [path for path in paths if (ROOT / path.split("/")[0]).is_dir() and not (ROOT / path).exists()]
+    known = {*lw.__all__, *(op.name.removeprefix("lw.") for op in ops.LW.operations)}
+    assert not set(re.findall(r"\blw\.(\w+)", text)) - known
+
+
+def test_every_pass_and_op_is_described():
+    passes = pipeline.by_name().keys() - quoted(text_of("architecture.md") + text_of("gpu.md"))
+    operations = {op.name for op in ops.LW.operations} - set(re.findall(r"lw\.\w+", text_of("ir.md")))
+    assert not passes
+    assert not operations
+
+
+def test_the_list_of_numpy_functions_is_the_supported_one():
+    section = text_of("dsl.md").partition("## Supported NumPy")[2].partition("\n## ")[0]
+    found = (
+        functools.reduce(lambda at, part: getattr(at, part, None), word.split("."), np) for word in quoted(section)
+    )
+    listed = {function for function in found if callable(function)}
+    names = {function.__name__ for function in listed} | {"generic", "view"}  # Listed as casts and as `.view`.
+    assert not {function.__name__ for function in protocols.FUNCTIONS} - names
+    assert not {function for function in listed - protocols.FUNCTIONS.keys() if not isinstance(function, np.ufunc)}
+
+
+def test_the_architecture_quotes_the_real_ir():
+    page = ROOT / "docs" / "architecture.md"
+    names = {}
+    exec(blocks(page, "python")[0][1], names)
+    for stage, (_, excerpt) in zip(names["stages"], blocks(page, "mlir"), strict=True):
+        assert " ".join(excerpt.split()) in " ".join(names["compiled"].ir(after=stage).split())
