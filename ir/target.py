@@ -38,6 +38,11 @@ class Target:
         return MODELS[self.core]
 
     @property
+    def cached_bytes(self) -> int:
+        """The size past which an array is taken to come from beyond L2."""
+        return self.model.uncached_l2s * self.l2
+
+    @property
     def is_gpu(self) -> bool:
         return self.triple.startswith(("spirv", "nvptx"))
 

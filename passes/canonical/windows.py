@@ -15,10 +15,8 @@ from lanewise.ir.index import Index
 from lanewise.ir.index.bounds import simplified
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes.canonical.rule import Rule, RuleBuilder
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import follows_data
-
-# These bound the time that one match takes.
-_MOST_TERMS, _FARTHEST_READ = 128, 512
 
 
 class _Tap(NamedTuple):
@@ -56,7 +54,7 @@ def _terms(op: Operation) -> list[SSAValue]:
     pending = list(op.operands)
     while pending:
         value = pending.pop()
-        is_open = value.has_one_use() and len(terms) + len(pending) < _MOST_TERMS
+        is_open = value.has_one_use() and len(terms) + len(pending) < budgets.MOST_MATCHED_TERMS
         if parts := operands_if(value, str(function_of(op))) if is_open else ():
             pending += parts
         else:
@@ -81,7 +79,7 @@ def _by_array(terms: Sequence[SSAValue], user: Operation) -> list[list[_Tap]]:
 def _is_current(read: ops.ReadOp, user: Operation) -> bool:
     """Whether reading again at `user` gives the same."""
     between: Any = read
-    for _ in range(_FARTHEST_READ):
+    for _ in range(budgets.FARTHEST_MATCHED_READ):
         if between is None or between is user or ops.has_effects(between):
             break
         between = between.next_op

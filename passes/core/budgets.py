@@ -1,4 +1,4 @@
-"""Limits on the size of the generated code. They bound compile time, and are no facts of a processor."""
+"""Limits on the size of the generated code and on compile time. They are no facts of a processor."""
 
 # In the units of the scheduler's `Nest.code_size`, which are about instructions.
 PLAIN_CODE = 160  # An unrolled loop or window.
@@ -12,6 +12,7 @@ TILE_CODE = 1200  # The register tile of a contraction, a transpose or a sweep.
 # In terms of a reduction.
 MOST_UNROLLED_TERMS = 27
 MOST_SHIFTED_TERMS = 512  # Of a window that shifts lanes, for which a loop would gather.
+MOST_GUARDED_TERMS = 16  # Of a split reduction's part that keeps its length, so that it can be unrolled.
 
 # A statement that only prepares a constant stays scalar below this many iterations: it runs sooner than it compiles.
 SHORT_JOB = 2**23
@@ -20,3 +21,20 @@ LONG_JOB = 2**22
 
 # In IR operations.
 MOST_GPU_UNROLLED_OPS = 400
+MOST_OPERATIONS = 200_000  # Of a whole kernel, past which it is refused.
+
+# Each border is another copy of the body. Inside one, peeling stops at this depth, or sooner for a body of many ops.
+MOST_NESTED_BORDERS = 2
+MOST_NESTED_OPS = 1000
+MOST_UNROLLED_BORDER_TRIPS = 3
+
+# A test for each of more lanes than this is long to compile, and such edges run too seldom to repay it.
+MOST_TESTED_LANES = 4
+MOST_RUN_GUARDS = 8  # The run-time guards of one contiguous access that serves several strided ones.
+
+# These bound the time of a pass's own search.
+MOST_MATCHED_TERMS = 128  # Of a sum of slices that becomes a window.
+FARTHEST_MATCHED_READ = 512  # In operations from that sum.
+MOST_FUSED_STATEMENTS = 32  # In one group. Each newcomer is checked against all of them.
+MOST_FOLLOWED_BLOCKS = 64  # Of a blocked layout, across which the scheduler follows an access.
+UNCOUNTED_FUNCTIONS = 200  # Up to this many math functions are expanded without first counting their operations.

@@ -14,10 +14,6 @@ from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import is_size, nominal
 
-# A load or a store takes this many cycles at least, however few its bytes.
-_LEAST_ACCESS_CYCLES = 0.5
-# In a register tile of more copies than this, the copies share their loads.
-_SHARING_COPIES = 8
 # Work is added up in whole parts of a cycle, since an `Index` has integer coefficients.
 _PARTS = 64
 # An extent that depends on an outer loop counts as at most this many times its nominal size.
@@ -59,9 +55,9 @@ def _parts(band: ops.BandOp, model: MachineModel, lanes: int, reuse: int) -> Ind
         elif not isinstance(op, ops.AccessOp):
             cycles += arithmetic_cycles(op, model) / lanes
         elif all(variable in op.offset.variables for variable in band.variables[-1:]):
-            shared = isinstance(band, ops.ReduceOp) and reuse > _SHARING_COPIES
+            shared = isinstance(band, ops.ReduceOp) and reuse > model.load_sharing_copies
             from_l2 = op.array.type.itemsize / model.bytes_per_cycle[1]
-            cycles += max(from_l2, _LEAST_ACCESS_CYCLES / lanes) / (reuse if shared else 1)
+            cycles += max(from_l2, model.least_access_cycles / lanes) / (reuse if shared else 1)
     extents = (
         e if all(map(is_size, e.variables)) else Index.of(min(e.hi, _MOST_GROWTH * nominal(e))) for e in band.extents
     )

@@ -13,6 +13,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.function_types import PARTIAL
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.index import Index, Var, maximum
+from lanewise.ir.machine_model import MachineModel
 from lanewise.passes.core.analysis import (
     clamps_in,
     enclosing_axes,
@@ -28,9 +29,7 @@ from lanewise.passes.core.staging import can_stage, statement_of
 from lanewise.passes.memory.vectors.extent import dense_bytes
 
 Dependence = dict[SSAValue, frozenset[Var]]
-# An operand that is used fewer times than this costs more to copy than to read where it is.
-WORTH_COPYING = 8
-# A copy this many times as large as it need be is not made.
+# A copy this many times as large as it need be is not made. It decides which packs are legal, on every CPU alike.
 _WASTEFUL = 1.4
 
 
@@ -75,12 +74,12 @@ def reuse_of(op: Operation, axes: frozenset[Var]) -> int:
     return volume(extent_of(axis) for axis in enclosing_axes(op) if axis not in axes)
 
 
-def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[ReductionOperand]:
+def operands_of(reduction: ops.ReduceOp, axes_of: Dependence, model: MachineModel) -> list[ReductionOperand]:
     source: dict[SSAValue, SSAValue] = {}
     for op in reduction.body.ops:
         if isinstance(op, ops.LoadOp) and not follows_data(op):
             source[op.result] = op.buffer
-        elif _is_function(op, axes_of):
+        elif _is_function(op, axes_of, model):
             loaded = [value for value in _arguments(op) if not _is_fixed(value)]
             buffers = {source.get(value) for value in loaded}
             buffer = buffers.pop() if len(buffers) == 1 else None
@@ -93,7 +92,7 @@ def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[ReductionO
         assert isinstance(value.owner, Operation)
         reuse = reuse_of(value.owner, axes_of[value])
         narrow = operands_if(value, "extf", "extsi", "extui")
-        if reuse < WORTH_COPYING and narrow and narrow[0] in source and types.bits(narrow[0].type) > 1:
+        if reuse < model.reuse_to_copy and narrow and narrow[0] in source and types.bits(narrow[0].type) > 1:
             value = narrow[0]  # Read once, it is bound by memory, so it stays small.
         places = _places(value, reduction)
         overlap = volume(map(extent_of, axes_of[value])) / max(nominal(places.count), 1) if places else 0
@@ -107,10 +106,10 @@ def operands_of(reduction: ops.ReduceOp, axes_of: Dependence) -> list[ReductionO
     return operands
 
 
-def _is_function(op: Operation, axes_of: Dependence) -> bool:
+def _is_function(op: Operation, axes_of: Dependence, model: MachineModel) -> bool:
     """A lookup counts as a function of its indices, where its uses repay a copy that may be wider than they are."""
     if isinstance(op, ops.LoadOp):
-        return reuse_of(op, axes_of[op.result]) >= WORTH_COPYING
+        return reuse_of(op, axes_of[op.result]) >= model.reuse_to_copy
     return bool(function_of(op)) and op.results[0].type != i1
 
 
@@ -123,10 +122,12 @@ def _users(value: SSAValue) -> list[Operation]:
     return [user for op in direct for user in (_users(op.result) if isinstance(op, ops.ClampOp) else [op])]
 
 
-def packable_by_blocks(loop: ops.LoopOp, axes_of: Dependence) -> list[tuple[ops.ReduceOp, ReductionOperand]]:
+def packable_by_blocks(
+    loop: ops.LoopOp, axes_of: Dependence, model: MachineModel
+) -> list[tuple[ops.ReduceOp, ReductionOperand]]:
     """Those that an outermost nest can pack a part of at a time. A copy in the array's own order is made whole."""
     reductions = [] if isinstance(loop.parent_op(), ops.BandOp) else within(loop, ops.ReduceOp)
-    found = ((reduction, operand) for reduction in reductions for operand in operands_of(reduction, axes_of))
+    found = ((reduction, operand) for reduction in reductions for operand in operands_of(reduction, axes_of, model))
     return [(reduction, operand) for reduction, operand in found if operand.can_pack and not operand.places]
 
 

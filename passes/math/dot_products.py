@@ -27,7 +27,7 @@ from lanewise.passes.core.analysis import (
     stride,
     volume,
 )
-from lanewise.passes.core.operands import WORTH_COPYING, is_windowed, reuse_of
+from lanewise.passes.core.operands import is_windowed, reuse_of
 
 # Two products of an unsigned byte and a weight this small cannot leave 16 bits.
 SMALL_WEIGHT = 64
@@ -174,7 +174,7 @@ class DotMatcher:
 
     def _gives_words(self, op: ops.ReduceOp, factor: DotFactor, axis: Var) -> bool:
         """Whether the factor's words along this axis are cheap: in memory already, or worth packing."""
-        load, shared = factor.load, reuse_of(op, self.axes_of[factor.value]) >= WORTH_COPYING
+        load, shared = factor.load, reuse_of(op, self.axes_of[factor.value]) >= self.target.model.reuse_to_copy
         if load is None or axis not in load.offset.variables:
             return False
         if load.offset.step(axis) == types.itemsize(load.result.type):

@@ -14,14 +14,13 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.target import Target
+from lanewise.passes.core import budgets
 from lanewise.passes.core.editing import Editor, replace_each
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.size_limit import check_size
 from lanewise.passes.math.expansions.casts import lacks_long_casts
 from lanewise.passes.math.expansions.table import CASTS, EXPANSIONS
 from lanewise.passes.math.expansions.value import Expr
-
-_FEW_FUNCTIONS = 200
 
 
 def needs_expansion(op: Operation, target: Target) -> bool:
@@ -58,7 +57,7 @@ def _refuse_if_too_large(kernel: ops.KernelOp, expanded: Sequence[Operation]) ->
     """Building the code only to count it would take most of a minute."""
     sizes: dict[Hashable, int] = {}
     total = 0
-    for op in expanded if len(expanded) > _FEW_FUNCTIONS else ():
+    for op in expanded if len(expanded) > budgets.UNCOUNTED_FUNCTIONS else ():
         key = function_of(op), op.results[0].type, *map(constant_of, op.operands)
         if key not in sizes:
             sizes[key] = _expanded_size(op, kernel.target)

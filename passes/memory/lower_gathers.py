@@ -24,13 +24,11 @@ from lanewise.ir.index import Index, lane
 from lanewise.ir.index.bounds import NEVER, fits, simplified
 from lanewise.ir.signature import Array
 from lanewise.ir.target import Target
+from lanewise.passes.core import budgets
 from lanewise.passes.core.editing import Editor, blocks_in, replace
 from lanewise.passes.core.rebuild import KernelPass
 from lanewise.passes.memory.lookups.neighbours import merge_gathers
 from lanewise.passes.memory.vectors.lanes import at_lane, is_contiguous, is_dynamic, itemsize, split_by_lane
-
-# A test for each of more lanes than this is long to compile, and such edges run too seldom to repay it.
-_MOST_TESTED_LANES = 4
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class _Lowering:
             uniform, pattern, mixed = split_by_lane(op.offset)
             offsets = b.index(pattern + mixed, types.vector(i32 if fits(pattern + mixed, 32) else i64, lanes))
             return self._move(op, _Place(uniform, offsets, op.guards), op.value.type, op.value)
-        if lanes > _MOST_TESTED_LANES and any(guard.lane and is_dynamic(guard) for guard in op.guards):
+        if lanes > budgets.MOST_TESTED_LANES and any(guard.lane and is_dynamic(guard) for guard in op.guards):
             return self._in_a_loop(op)
         element, loaded = types.element(op.value.type), {}
         for number, place in self._places(op):

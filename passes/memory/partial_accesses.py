@@ -33,9 +33,6 @@ from lanewise.passes.memory.vectors.lanes import (
 )
 from lanewise.passes.memory.vectors.shuffles import lanes_from
 
-FEW_LANES = 4  # Up to this many are cheaper moved one by one than through scratch.
-MOST_PIECES = 3  # Two overlapping pieces cover any length, but a later load cannot be forwarded from both.
-
 Piece = tuple[int, int, Sequence[Index]]  # The first lane, the number of lanes, and guards without the lane.
 
 
@@ -70,18 +67,18 @@ class _PartialAccess:
             whole = b.load(op.buffer, op.offset, op.value.type)
             replace(op, b.apply("select", b.test(op.guards), whole, b.constant(0, whole.type)))
         elif is_static:
-            replace(op, self._in_pieces(list(self._static_pieces())))
-        elif self.lanes <= FEW_LANES:
+            replace(op, self._in_pieces(list(self._static_pieces(target.model.most_tail_pieces))))
+        elif self.lanes <= target.model.separately_moved_lanes:
             replace(op, self._in_pieces([(n, 1, [at_lane(g, n) for g in op.guards]) for n in range(self.lanes)]))
         else:
             replace(op, self._through_scratch())
 
-    def _static_pieces(self) -> Iterator[Piece]:
+    def _static_pieces(self, most: int) -> Iterator[Piece]:
         first = 0
         for is_on, stretch in itertools.groupby(static_mask(self.op.guards, self.lanes)):
             count = len(list(stretch))
             lengths = [1 << bit for bit in reversed(range(count.bit_length())) if is_on and count >> bit & 1]
-            if len(lengths) > MOST_PIECES:
+            if len(lengths) > most:
                 yield from ((start, lengths[0], self.uniform) for start in (first, first + count - lengths[0]))
             else:
                 starts = itertools.accumulate(lengths, initial=first)

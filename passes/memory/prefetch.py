@@ -17,9 +17,6 @@ from lanewise.passes.core.analysis import follows_data, is_private, is_size, nom
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.memory.vectors.lanes import at_lane
 
-_FEW_TRIPS = 64
-_FEW_ACCUMULATORS = 8
-_MOST_SWEEPS = 256
 _VAST = 2**40  # An extent that outgrows every cache.
 
 
@@ -40,7 +37,7 @@ def _ahead(offset: Index, loops: list[ops.ForOp], covered: int, streams: int, mo
             return None
         if step == ZERO:
             continue
-        if abs(nominal(step)) > 2 * covered and trips <= _FEW_TRIPS and loop is not loops[-1]:
+        if abs(nominal(step)) > 2 * covered and trips <= model.stream_loop_trips and loop is not loops[-1]:
             streams *= trips  # Each iteration is a stream of its own, which an outer loop moves along.
             continue
         if abs(nominal(step)) * trips < model.prefetch_bytes and loop is not loops[-1]:
@@ -50,7 +47,7 @@ def _ahead(offset: Index, loops: list[ops.ForOp], covered: int, streams: int, mo
     return None
 
 
-def _next_panel(offset: Index, loops: list[ops.ForOp], lines: int, block: int) -> list[Index]:
+def _next_panel(offset: Index, loops: list[ops.ForOp], lines: int, block: int, model: MachineModel) -> list[Index]:
     """Steps into the next panel. Each sweep over this one asks for other lines among the `lines` of an iteration."""
     axes = [loop.variables[0] for loop in loops if loop.variables[0].hi > loop.variables[0].lo]
     moving = [axis for axis in axes if axis in offset.variables]
@@ -59,7 +56,7 @@ def _next_panel(offset: Index, loops: list[ops.ForOp], lines: int, block: int) -
     # With no such loop inside the last that moves, the panels are the cache blocks.
     distance = offset.step(moving[-1]) if repeating else Index.of(block)
     repeating = repeating or [axis for axis in axes[len(within_panel) : -1] if axis not in moving]
-    if not repeating or distance is None or repeating[-1].hi >= _MOST_SWEEPS:
+    if not repeating or distance is None or repeating[-1].hi >= model.most_panel_sweeps:
         return []
     sweep = repeating[-1]
     each = -(-lines // (sweep.hi + 1))
@@ -84,12 +81,18 @@ def _hint(before: ops.AccessOp, offset: Index) -> None:
 
 
 def _prefetch_weights(loop: ops.ForOp, target: Target) -> None:
-    block = int(target.model.l2_block_share * target.l2)
+    model = target.model
+    block = int(model.l2_block_share * target.l2)
     loads = (op for op in _regular_accesses(loop) if op.results and op.offset.lane and op.array.constant)
     op = next((op for op in loads if op.array.type.nbytes.lo >= 2 * block), None)
-    if op and len(loop.results) > _FEW_ACCUMULATORS and (step := op.offset.step(loop.variables[0])) and step.static:
+    if (
+        op
+        and len(loop.results) > model.few_accumulators
+        and (step := op.offset.step(loop.variables[0]))
+        and step.static
+    ):
         first = at_lane(op.offset, 0)
-        for ahead in _next_panel(first, [loop, *_loops_around(loop)], -(-step.static // LINE), block):
+        for ahead in _next_panel(first, [loop, *_loops_around(loop)], -(-step.static // LINE), block, model):
             _hint(op, first + ahead)
 
 
@@ -113,7 +116,7 @@ def _prefetch_in(loop: ops.ForOp, target: Target) -> None:
         if (
             ahead is None
             or streams >= model.saturating_streams
-            or (wanted.terms and (ahead.terms or len(loop.results) > _FEW_ACCUMULATORS))
+            or (wanted.terms and (ahead.terms or len(loop.results) > model.few_accumulators))
         ):
             continue
         for line, op in lines.items():

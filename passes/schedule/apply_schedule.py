@@ -207,12 +207,12 @@ class _Steps:
         self._set(self._axis(name), sweep=self.names[self._axis(outside)])
 
     def pack(self, array: str, name: str) -> None:
-        axis, axes_of = self._axis(name), dependence(self.kernel)
+        axis, axes_of, model = self._axis(name), dependence(self.kernel), self.kernel.target.model
         band = self.band[axis]
         if isinstance(band, ops.ReduceOp):
-            legal = sorted({operand.name for operand in operands_of(band, axes_of) if operand.can_pack})
+            legal = sorted({operand.name for operand in operands_of(band, axes_of, model) if operand.can_pack})
         elif isinstance(band, ops.LoopOp) and ops.is_statement(band):
-            legal = sorted({operand.name for _, operand in packable_by_blocks(band, axes_of)})
+            legal = sorted({operand.name for _, operand in packable_by_blocks(band, axes_of, model)})
         else:
             raise InvalidValue(f"{name!r} is neither reduced nor in an outermost loop nest")
         if array not in legal:

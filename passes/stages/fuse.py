@@ -15,7 +15,9 @@ from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, Var
+from lanewise.ir.machine_model import MachineModel
 from lanewise.ir.plan import AxisPlan
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import (
     bounding_axes,
     constant_arrays,
@@ -34,11 +36,6 @@ from lanewise.passes.core.analysis import (
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 
 Accesses = dict[Hashable, list[ops.AccessOp]]
-_ENOUGH_TASKS = 8
-_SMALL_JOB = 2**15
-_COLUMNS_IN_A_TASK = 32
-_RUN_BYTES = 2048
-_MOST_STATEMENTS = 32  # In one group. Each newcomer is checked against all of them.
 
 
 def _accesses(operations: Sequence[Operation]) -> Accesses:
@@ -99,7 +96,7 @@ class Group:
     accesses: Accesses
 
     def preceded_by(self, loop: ops.LoopOp, wholly: bool) -> Group | None:
-        if len(self.loops) >= _MOST_STATEMENTS:
+        if len(self.loops) >= budgets.MOST_FUSED_STATEMENTS:
             return None
         own = _accesses([loop])
         conflicts = _conflicts(own, self.accesses)
@@ -118,31 +115,32 @@ class Group:
             return group if shared and len(shared) == len(self.shared) and all(a.hi == 0 for a in free) else None
         return group if shared else None
 
-    def in_runs(self) -> Group:
+    def in_runs(self, model: MachineModel) -> Group:
         """Leaves a short axis to the inner loops if they step across it, so that they touch memory in runs."""
-        every = set().union(*self.shared)
+        every, run = set().union(*self.shared), model.fused_run_bytes
         for access in (access for same in self.accesses.values() for access in same if _is_outside(access)):
             steps = {axis: abs(stride(access.offset, axis)) for axis in enclosing_axes(access) if axis.hi > 0}
             shortest = min(every.intersection(steps), key=steps.__getitem__, default=None)
-            if shortest is None or not access.array.type.itemsize < steps[shortest] <= _RUN_BYTES // 4:
+            if shortest is None or not access.array.type.itemsize < steps[shortest] <= run // 4:
                 continue
-            is_crossed = any(abs(nominal(step)) > _RUN_BYTES for step in _unshared_strides(access, every))
-            if is_crossed and steps[shortest] * nominal(extent_of(shortest)) <= _RUN_BYTES * 4:
+            is_crossed = any(abs(nominal(step)) > run for step in _unshared_strides(access, every))
+            if is_crossed and steps[shortest] * nominal(extent_of(shortest)) <= run * 4:
                 group = Group(self.loops, [axes for axes in self.shared if shortest not in axes], self.accesses)
-                return group if group.shared and group.keeps_threads_busy() else self
+                return group if group.shared and group.keeps_threads_busy(model) else self
         return self
 
-    def keeps_threads_busy(self) -> bool:
+    def keeps_threads_busy(self, model: MachineModel) -> bool:
         every = set().union(*self.shared)
         tasks = volume(extent_of(next(iter(axes))) for axes in self.shared)
         accesses = [access for same in self.accesses.values() for access in same]
         for access in accesses:
             used = {axis for index in access.position for axis in index.variables}
             if used - every and any(stride(access.offset, a) == access.array.type.itemsize for a in used & every):
-                tasks //= _COLUMNS_IN_A_TASK
+                tasks //= model.columns_per_task
                 break
-        small = all(volume(a.array.type.shape) <= _SMALL_JOB and not a.array.type.nbytes.terms for a in accesses)
-        return tasks >= _ENOUGH_TASKS or small
+        arrays = (access.array.type for access in accesses)
+        small = all(volume(array.shape) <= model.unthreaded_elements and not array.nbytes.terms for array in arrays)
+        return tasks >= model.fewest_tasks or small
 
 
 def groups_in(kernel: ops.KernelOp, wholly: bool, pays: Callable[[Group], bool]) -> list[Group]:
@@ -300,8 +298,9 @@ def fused(kernel: ops.KernelOp, groups_of: Callable[[ops.KernelOp, bool], list[G
 
 
 def _groups_for_threads(kernel: ops.KernelOp, wholly: bool) -> list[Group]:
-    groups = groups_in(kernel, wholly, lambda group: wholly or group.keeps_threads_busy())
-    return [group if wholly else group.in_runs() for group in groups]
+    model = kernel.target.model
+    groups = groups_in(kernel, wholly, lambda group: wholly or group.keeps_threads_busy(model))
+    return [group if wholly else group.in_runs(model) for group in groups]
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,6 @@ from lanewise.passes.core.operands import reuse_of
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.staging import Staging, can_stage, statement_of
 
-_FEW_TERMS = 16
-
 
 class _Lifter(Staging):
     def __init__(self, kernel: ops.KernelOp) -> None:
@@ -35,7 +33,8 @@ class _Lifter(Staging):
         # A short sum that only the outermost loops repeat would need a table as large as a slice of the result.
         looping = [axis in axes for axis in _in_memory_order(op) if axis.hi > 0]
         is_direct = op.parent_op() is statement_of(op)
-        if is_direct and volume(op.extents) <= _FEW_TERMS and sum(looping) > 1 and looping == sorted(looping):
+        is_short = volume(op.extents) <= self.target.model.repeated_terms
+        if is_direct and is_short and sum(looping) > 1 and looping == sorted(looping):
             return False
         return can_stage(op.result, axes)
 

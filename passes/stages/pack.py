@@ -38,7 +38,7 @@ class _Packer(Staging):
     def prepare(self, statement: ops.BandOp) -> None:
         for reduction in within(statement, ops.ReduceOp):
             if wanted := {name for plan in reduction.plans for name in plan.packs}:
-                for operand in operands_of(reduction, self.axes_of):
+                for operand in operands_of(reduction, self.axes_of, self.target.model):
                     if operand.name in wanted and operand.can_pack:
                         self._pack(reduction, operand)
 
@@ -61,7 +61,7 @@ class _Packer(Staging):
         def one_block(steps: list[Index]) -> None:
             for (axis, _, extent), span, step in zip(leading, spans, steps):
                 self.windows[axis] = Window(step * span, minimum(span, extent - step * span), minimum(span, extent))
-            for reduction, operand in packable_by_blocks(op, self.axes_of):
+            for reduction, operand in packable_by_blocks(op, self.axes_of, self.target.model):
                 if any(operand.name in plan.packs for plan in op.plans):
                     self._pack(reduction, operand)
             windows = [self.window(axis) for axis in op.variables]

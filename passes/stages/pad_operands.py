@@ -19,6 +19,7 @@ from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import operands_if
 from lanewise.ir.index import Compound, Index, Var, maximum
 from lanewise.ir.index.bounds import greatest, least
+from lanewise.ir.machine_model import MachineModel
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.core.analysis import (
@@ -33,12 +34,10 @@ from lanewise.passes.core.analysis import (
     volume,
     written_in,
 )
-from lanewise.passes.core.operands import WORTH_COPYING, Dependence, is_windowed
+from lanewise.passes.core.operands import Dependence, is_windowed
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.staging import Staging, can_stage, statement_of
 
-# A copy may have this many times the elements of the operand and the results, or any number up to a small one.
-_MOST_GROWTH, _SMALL_COPY = 8, 2**18
 # A border is largest in proportion where a dynamic extent is small.
 _SMALL_EXTENT = 32
 
@@ -80,7 +79,7 @@ def _bounding_box(read: ops.ReadOp) -> tuple[list[Index], list[Index]]:
     return corner, [maximum(greatest(index, _is_axis) - low + 1, 0) for index, low in zip(read.position, corner)]
 
 
-def _is_in_proportion(read: ops.ReadOp) -> bool:
+def _is_in_proportion(read: ops.ReadOp, model: MachineModel) -> bool:
     """Whether the copy is near the size of the data. A widely dilated window would make it almost all border."""
 
     def elements(shape: Sequence[Index]) -> int:
@@ -88,7 +87,7 @@ def _is_in_proportion(read: ops.ReadOp) -> bool:
 
     arrays = [read.array, *map(ops.array_of, written_in(statement_of(read)))]
     data = sum(elements(array.type.shape) for array in arrays)
-    return elements(_bounding_box(read)[1]) <= max(_MOST_GROWTH * data, _SMALL_COPY)
+    return elements(_bounding_box(read)[1]) <= max(model.most_padded_growth * data, model.small_padded_elements)
 
 
 def filled(read: ops.ReadOp, axes_of: Dependence) -> tuple[SSAValue, SSAValue | None]:
@@ -128,11 +127,11 @@ class _Padder(Staging):
         scattered = summed is not None and layout.strides[summed] != layout.itemsize
         return (
             (bool(read.guards) or (scattered and is_windowed(read.buffer, self.axes_of[read.result])))
-            and reuse_of_read(read) >= WORTH_COPYING
+            and reuse_of_read(read) >= self.target.model.reuse_to_copy
             and not follows_data(read)
             and _border_guards(read) is not None
             and can_stage(read.result, self.axes_of[read.result])
-            and _is_in_proportion(read)
+            and _is_in_proportion(read, self.target.model)
         )
 
     def prepare(self, statement: ops.BandOp) -> None:

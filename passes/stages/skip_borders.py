@@ -28,13 +28,10 @@ from lanewise.passes.core.analysis import (
     volume,
 )
 from lanewise.passes.core.border_sums import BorderSums
-from lanewise.passes.core.operands import WORTH_COPYING, reuse_of
+from lanewise.passes.core.operands import reuse_of
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.staging import Staging, can_stage
 from lanewise.passes.stages.pad_operands import filled, reuse_of_read
-
-_SHORTEST_ROW = 16
-_MOST_TAPS = 7
 
 
 class _Skipper(Staging):
@@ -57,7 +54,7 @@ class _Skipper(Staging):
     def _pays(self, op: ops.ReduceOp, read: ops.ReadOp, padded: SSAValue, other: SSAValue) -> bool:
         guarded = {axis for guard in read.guards for axis in guard.variables}
         taps, rows = guarded.intersection(op.variables), [a for a in op.variables if a not in guarded and a.hi > 0]
-        value = filled(read, self.axes_of)[0]
+        model, value = self.target.model, filled(read, self.axes_of)[0]
         users = set(slice_of(padded, op)) - set(slice_of(value, op))
         others = [x for user in users for x in user.operands if x is not value and x.owner not in users]
         return (
@@ -65,15 +62,15 @@ class _Skipper(Staging):
             and guarded <= {*enclosing_axes(op), *op.variables}
             and not any(axis.last.terms for axis in guarded)
             and read.parent is op.body
-            and all(axis.hi < _MOST_TAPS for axis in taps)
-            and volume(map(extent_of, rows)) >= _SHORTEST_ROW
+            and all(axis.hi < model.most_skipped_taps for axis in taps)
+            and volume(map(extent_of, rows)) >= model.fewest_skipped_terms
             # Masks along the lanes would stay in the hot loop, and there a padded copy is better.
             and any(stride(read.offset, axis) == read.array.type.itemsize for axis in rows)
-            and reuse_of_read(read) >= WORTH_COPYING
+            and reuse_of_read(read) >= model.reuse_to_copy
             and self.axes_of[other].isdisjoint(guarded - taps)
             and can_stage(other, self.axes_of[other])
             and not any(self.axes_of.get(x, True) for x in others)
-            and (self._is_constant(other, op) or reuse_of(op, self.axes_of[other]) >= 32 * WORTH_COPYING)
+            and (self._is_constant(other, op) or reuse_of(op, self.axes_of[other]) >= model.reuse_to_skip)
         )
 
     def _is_constant(self, factor: SSAValue, op: ops.ReduceOp) -> bool:

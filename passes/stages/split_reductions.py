@@ -19,6 +19,7 @@ from lanewise.ir.index import Index, Var, ceil_divide, minimum
 from lanewise.ir.machine_model import PAGE
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import (
     bounding_axes,
     constant_arrays,
@@ -34,14 +35,6 @@ from lanewise.passes.core.analysis import (
 )
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.staging import Staging, can_stage
-
-_PART_ELEMENTS = 2**14
-_MOST_PARTS = 64
-_ENOUGH_TASKS = 8
-_WIDEST_TILE_BYTES = 512
-_TALL = 512
-_SHORT_PART = 16
-_SHORTEST_BLOCK = 128
 
 
 class _Splitter(Staging):
@@ -59,6 +52,7 @@ class _Splitter(Staging):
 
     def _cut(self, op: ops.ReduceOp) -> tuple[Var, int] | None:
         """The axis to cut and the length of a part."""
+        model = self.target.model
         around, loads = self.axes_of[op.result], list(walk(op, ops.LoadOp))
         results = tasks = volume(map(extent_of, around))
         inner = max((volume(band.extents) for band in walk(op, ops.ReduceOp)), default=1)
@@ -68,51 +62,55 @@ class _Splitter(Staging):
         if across:
             load, axis = max(across, key=lambda each: nominal(each[0].array.type.nbytes))
             # A large array is read by rows, which are worth cutting no finer than pages.
-            is_large = nominal(load.array.type.nbytes) > 2 * self.target.l2 and self._is_tall_and_alone(op)
+            is_large = nominal(load.array.type.nbytes) > self.target.cached_bytes and self._is_tall_and_alone(op)
             row = nominal(extent_of(axis)) * types.itemsize(load.result.type)
-            tiles = row // (PAGE if is_large else _WIDEST_TILE_BYTES)
+            tiles = row // (PAGE if is_large else model.widest_tile_bytes)
             tasks = results // max(nominal(extent_of(axis)), 1) * max(tiles, 1)
         is_estimated = static or any(map(follows_steps, op.extents))
-        if not results or (is_estimated and total < 4 * _PART_ELEMENTS) or not op.variables:
+        if not results or (is_estimated and total < 4 * model.part_terms) or not op.variables:
             return None
         contracts = is_contraction(op, self.axes_of)
         if contracts and read_in(op) & self.constants:
             return None
-        has_tasks = tasks >= _ENOUGH_TASKS or (contracts and results > 64)
+        has_tasks = tasks >= model.fewest_tasks or (contracts and results > model.few_contraction_results)
         if has_tasks and not (contracts and static and self._outgrows_the_cache(op, results)):
             return None
         if bounding_axes(op) or not can_stage(op.result, around):
             return None
-        parts = min(max(total // _PART_ELEMENTS, 2), _MOST_PARTS)
+        parts = min(max(total // model.part_terms, 2), model.most_parts)
 
         def suitability(axis: Var) -> tuple[int, int]:
-            return min(nominal(extent_of(axis)), 8), max((abs(stride(load.offset, axis)) for load in loads), default=0)
+            step = max((abs(stride(load.offset, axis)) for load in loads), default=0)
+            return min(nominal(extent_of(axis)), model.cuttable_extent), step
 
         axis = max(op.variables, key=suitability)
         extent = extent_of(axis)
         per_step = max(volume(op.extents) * inner // max(nominal(extent), 1), 1)
         # A part is whole tiles long, and long enough that its partial result is a small share of the work.
-        unit = -(-64 // per_step) if across else -(-256 // per_step)
-        length = -(-extent.constant // parts) if not extent.terms else _PART_ELEMENTS // (per_step * results)
+        unit = -(-(model.column_part_terms if across else model.row_part_terms) // per_step)
+        length = -(-extent.constant // parts) if not extent.terms else model.part_terms // (per_step * results)
         length = max(-(-length // unit), 1) * unit
         return (axis, length) if length < extent.hi else None
 
     def _outgrows_the_cache(self, op: ops.ReduceOp, results: int) -> bool:
         """Whether it goes down long columns, where parts serve as cache blocks and their results are few."""
-        loads = list(walk(op, ops.LoadOp))
+        model, loads = self.target.model, list(walk(op, ops.LoadOp))
         if op.combiner != "addf":
             return False  # Integers go through packed dot products, which are faster whole.
         if any(abs(stride(load.offset, axis)) == load.array.type.itemsize for load in loads for axis in op.variables):
             return False
         arrays = [load.array.type for load in loads]
         largest = max((volume(array.shape) for array in arrays), default=0)
-        is_long = volume(op.extents) >= _MOST_PARTS * _SHORTEST_BLOCK and 4 * _MOST_PARTS * results <= largest
-        return is_long and sum(nominal(array.nbytes) for array in arrays) > 2 * self.target.l2
+        is_long = volume(op.extents) >= model.most_parts * model.shortest_block_rows
+        has_few_results = 4 * model.most_parts * results <= largest
+        size = sum(nominal(array.nbytes) for array in arrays)
+        return is_long and has_few_results and size > self.target.cached_bytes
 
     def _is_tall_and_alone(self, op: ops.ReduceOp) -> bool:
         """Whether it has rows for several parts, and no neighbour that would lose the loads that they share."""
         assert op.parent is not None
-        return volume(op.extents) >= _TALL and sum(isinstance(each, ops.ReduceOp) for each in op.parent.ops) == 1
+        is_tall = volume(op.extents) >= self.target.model.tall_rows
+        return is_tall and sum(isinstance(each, ops.ReduceOp) for each in op.parent.ops) == 1
 
     def prepare(self, statement: ops.BandOp) -> None:
         for op, (axis, length) in self.cuts.items():
@@ -134,7 +132,7 @@ class _Splitter(Staging):
                 self.visit(source)
 
             # A short part keeps its length, so that it can be unrolled, and the last one is guarded instead.
-            own = Index.of(length) if length <= _SHORT_PART else minimum(length, whole - start)
+            own = Index.of(length) if length <= budgets.MOST_GUARDED_TERMS else minimum(length, whole - start)
 
             def term(axes: list[Index]) -> SSAValue:
                 indices = {axis: at + start if axis is cut else at for axis, at in zip(op.variables, axes)}

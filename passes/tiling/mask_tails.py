@@ -15,16 +15,10 @@ from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, Var, maximum, minimum
 from lanewise.ir.index.bounds import always, decided, greatest, larger, least, smaller, solve, unclamped
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import unrolled_size
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.memory.vectors.lanes import itemsize
-
-# Each border is another copy of the body. Inside one, peeling stops at this depth, or sooner for a large body.
-_MOST_NESTED_BORDERS = 2
-_MOST_NESTED_OPS = 1000
-_SHORT_BORDER = 3
-# The tail of a loop this short is much of the work, so the outermost such tail does not count as a border.
-_FEW_TRIPS = 10
 
 
 @dataclass(frozen=True)
@@ -124,8 +118,8 @@ class _Peeler(Rebuilder):
         )
 
     def visit_for(self, op: ops.ForOp) -> Values:
-        too_large = self.borders and unrolled_size(op) << self.borders > _MOST_NESTED_OPS
-        is_deep = too_large or self.borders > _MOST_NESTED_BORDERS
+        too_large = self.borders and unrolled_size(op) << self.borders > budgets.MOST_NESTED_OPS
+        is_deep = too_large or self.borders > budgets.MOST_NESTED_BORDERS
         keep = op.unroll or (is_deep and not self._ends_in_slow_mask(op))
         interior = None if keep else self._interior(op)
         if interior is None:
@@ -139,7 +133,9 @@ class _Peeler(Rebuilder):
 
         # A window has two borders and few iterations in them, so they count double.
         is_tail = interior.start == first
-        has_large_tail = is_tail and end.hi - first.lo <= _FEW_TRIPS and not (borders or in_large_tail or carried)
+        # The tail of a short loop is much of the work, so the outermost such tail does not count as a border.
+        is_short = end.hi - first.lo <= self.target.model.short_loop_trips
+        has_large_tail = is_tail and is_short and not (borders or in_large_tail or carried)
         weight = 0 if has_large_tail else 1 if is_tail else 2
         for start, stop, inside in (
             (*_pinned(first, interior.start, interior.before), False),
@@ -151,7 +147,8 @@ class _Peeler(Rebuilder):
                 self.borders = borders if inside else borders + weight
                 self.in_large_tail = in_large_tail or (has_large_tail and not inside)
                 # In a short border of a reduction, each copy's guards become constants and cost nothing.
-                unroll = not inside and bool(carried) and 0 < ((stop - start).static or 0) <= _SHORT_BORDER
+                trips = (stop - start).static or 0
+                unroll = not inside and bool(carried) and 0 < trips <= budgets.MOST_UNROLLED_BORDER_TRIPS
                 carried = self.b.iterate(op.label, start, stop, body, carried, unroll)
         self.holding, self.borders, self.in_large_tail = holding, borders, in_large_tail
         return carried

@@ -14,8 +14,6 @@ from lanewise.ir.plan import AxisPlan
 from lanewise.passes.core.analysis import constant_arrays, extent_of
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 
-_SHORT = 16
-
 
 def _steps_as_one(index: Index, outer: Var, inner: Var) -> bool:
     outer_step, inner_step = index.step(outer), index.step(inner)
@@ -27,7 +25,7 @@ def _steps_as_one(index: Index, outer: Var, inner: Var) -> bool:
 class _Merger(Rebuilder):
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
-        self.constants = set() if kernel.target and kernel.target.is_gpu else constant_arrays(kernel)
+        self.constants = set() if kernel.target.is_gpu else constant_arrays(kernel)
         self.loose: set[Var] = set()  # The last axes of the runs that some constant does not step through as one.
 
     def _is_constant_load(self, op: Operation) -> bool:
@@ -47,7 +45,7 @@ class _Merger(Rebuilder):
             tail = next((chain for chain in chains if chain[0] is inner), None)
             if head is None or tail is None or head is tail:
                 continue
-            short = isinstance(op, ops.ReduceOp) and inner.hi < _SHORT
+            short = isinstance(op, ops.ReduceOp) and inner.hi < self.target.model.short_merged_extent
             loose = short and any(index.step(inner) not in (None, ZERO) for index in binding)
             exact = all(_steps_as_one(index, outer, inner) for index in every)
             static = not any(axis.last.terms for axis in (*head, *tail))

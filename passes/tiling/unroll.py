@@ -23,9 +23,6 @@ from lanewise.passes.core.size_limit import check_size
 from lanewise.passes.math.expansions.table import EXPANSIONS
 from lanewise.passes.math.expansions.value import Expr
 
-# Copies are woven together this many at a time: enough to hide latency, few enough to stay in registers.
-_WOVEN = 4
-
 
 class _Values(dict[SSAValue, SSAValue]):
     """One copy's values, which fall back on those of the code around its tile."""
@@ -59,8 +56,9 @@ class _Unroller(Rebuilder):
                 for op in run:
                     self._nested(op, copies)
                 continue
-            for start in range(0, len(copies), _WOVEN):
-                for op, copy in itertools.product(run, copies[start : start + _WOVEN]):
+            woven = self.target.model.woven_copies
+            for start in range(0, len(copies), woven):
+                for op, copy in itertools.product(run, copies[start : start + woven]):
                     self.values, self.indices = copy.values, copy.indices
                     self.visit(op)
         yielded = last.inputs if isinstance(last, ops.YieldOp) else ()
@@ -107,7 +105,7 @@ class _Unroller(Rebuilder):
             return parts[0]
         half = len(parts) // 2
         halves = self._combine(combiner, parts[:half]), self._combine(combiner, parts[half:])
-        if self.target and combiner in EXPANSIONS:  # `expand-math` has already run.
+        if combiner in EXPANSIONS:  # `expand-math` has already run.
             return EXPANSIONS[combiner](*(Expr(self.b, self.target, part) for part in halves)).ssa
         return self.b.apply(combiner, *halves)
 

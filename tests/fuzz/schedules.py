@@ -24,6 +24,7 @@ def _scheduled(kernel, args, kwargs, steps=()):
 def legal_schedule(choices, kernel, args, kwargs):
     scheduled = _scheduled(kernel, args, kwargs)
     ragged, axes_of, steps = bounding_axes(scheduled), dependence(scheduled), []
+    model = scheduled.target.model
 
     def plan(band, has_vector, copies):
         names = [axis.name for axis in band.variables]
@@ -44,7 +45,8 @@ def legal_schedule(choices, kernel, args, kwargs):
                 steps.append(lw.schedule.block(name, *sorted(sizes, reverse=True)))
             if not reduced and band.parent is scheduled.body and choices.rarely(2):
                 steps.append(lw.schedule.parallel(name))
-        packable = {operand.name for operand in operands_of(band, axes_of) if operand.can_pack} if reduced else ()
+        operands = operands_of(band, axes_of, model) if reduced else ()
+        packable = {operand.name for operand in operands if operand.can_pack}
         steps.extend(lw.schedule.pack(array, names[0]) for array in sorted(packable) if choices.rarely(3))
         for inner in band.body.ops:
             if isinstance(inner, ops.BandOp):
@@ -54,17 +56,17 @@ def legal_schedule(choices, kernel, args, kwargs):
         if isinstance(statement, ops.BandOp) and not written_in(statement) & constant_arrays(scheduled):
             plan(statement, has_vector=False, copies=1)
             steps += _across_loops(
-                choices, statement, axes_of, steps, lambda each: _follows(kernel, args, kwargs, each)
+                choices, statement, axes_of, model, steps, lambda each: _follows(kernel, args, kwargs, each)
             )
     return steps
 
 
-def _across_loops(choices, statement, axes_of, steps, is_legal):
+def _across_loops(choices, statement, axes_of, model, steps, is_legal):
     """Sweeps, or a pack by blocks. Whether they are legal depends on all the other steps."""
     if not isinstance(statement, ops.LoopOp) or not statement.variables:
         return []
     outer = choices.pick([axis.name for axis in statement.variables])
-    arrays = sorted({operand.name for _, operand in packable_by_blocks(statement, axes_of)})
+    arrays = sorted({operand.name for _, operand in packable_by_blocks(statement, axes_of, model)})
     if arrays and choices.rarely(4):
         return [lw.schedule.pack(choices.pick(arrays), outer)]
     found = []

@@ -14,6 +14,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, lane
 from lanewise.ir.index.bounds import simplified
 from lanewise.ir.target import Target
+from lanewise.passes.core import budgets
 from lanewise.passes.memory.vectors.extent import dense_bytes, lies_inside
 from lanewise.passes.memory.vectors.lanes import (
     LaneTables,
@@ -25,7 +26,6 @@ from lanewise.passes.memory.vectors.lanes import (
 
 CHUNK_BYTES = 16  # Shuffles are cheapest within this many bytes, and no register is narrower.
 NEAR = 4  # Lanes at most this many elements apart share a run.
-_MOST_GUARDS = 8
 _SMALL = 2**20
 
 Row = tuple[Index, int]  # A run-time part and a number: the byte offset from which positions count, in elements.
@@ -185,7 +185,7 @@ class _Masker:
 
 def _dynamic_guards(wanted: dict[int, Bounds], lanes: int) -> list[Index] | None:
     rests = dict.fromkeys(rest for bounds in wanted.values() for rest in bounds)
-    if len(rests) > _MOST_GUARDS:
+    if len(rests) > budgets.MOST_RUN_GUARDS:
         return None
     guards = []
     for rest in rests:

@@ -8,20 +8,13 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Var
 from lanewise.passes.schedule.automatic.nest import Nest, ceil, extent, is_static
 
-# Enough pieces for the cores of a large machine to get even shares.
-_TASKS = 256
-# Packing by blocks must leave threads this many tasks, and one for each so many uses of an element.
-_FEWEST_TASKS = _REUSE_PER_TASK = 8
-# A store's stride counts this much more than a load's, since its line is read and then written back.
-_STORE_WEIGHT = 1.5
-# Any iteration costs this many cycles.
-_LEAST_CYCLES = 2
-
 
 def order_by_strides(nest: Nest) -> None:
     """The axis with the shortest strides goes innermost. Busy accesses count most, and stores more than loads."""
     weighted = [
-        (each.iterations * (_STORE_WEIGHT if a.stores else 1), a) for each in nest.walk() for a in each.body.accesses
+        (each.iterations * (nest.model.store_stride_weight if a.stores else 1), a)
+        for each in nest.walk()
+        for a in each.body.accesses
     ]
 
     def distance(axis: Var) -> float:
@@ -74,7 +67,7 @@ def pack_by_blocks(nest: Nest) -> bool:
     ]
     if nest.reduces or vector is None or len(panels) != 1:
         return False
-    ((hot, operand),), l2, tile = panels, nest.facts.target.l2, nest.plans[vector].tile
+    ((hot, operand),), tile = panels, nest.plans[vector].tile
     batch = [axis for axis in nest.axes if axis in operand.axes and axis is not vector]
     is_alone = sum(each.name == operand.name for _, each in packable) == 1
     if operand.places or not is_alone or any(nest.plans[axis].tile > 1 for axis in batch):
@@ -85,7 +78,8 @@ def pack_by_blocks(nest: Nest) -> bool:
     batches = math.prod(map(extent, batch))
     # Threads can share only whole blocks, which costs more than it saves where each has much work.
     tasks = batches * ceil(nest.steps(vector), tiles)
-    if batches * nest.steps(vector) * panel <= 2 * l2 or tasks < max(_FEWEST_TASKS, operand.reuse // _REUSE_PER_TASK):
+    needed = max(nest.model.fewest_tasks, operand.reuse // nest.model.reuse_per_task)
+    if batches * nest.steps(vector) * panel <= nest.facts.target.cached_bytes or tasks < needed:
         return False
     for axis, plan in hot.plans.items():
         hot.choose(axis, packs=tuple(name for name in plan.packs if name != operand.name))
@@ -101,7 +95,7 @@ def cross_in_blocks(nest: Nest) -> None:
     if nest.reduces or nest.children or vector is None or vector in moving or len(moving) < 2:
         return
     outer, inner = moving[-2:]
-    large = [access for access in nest.body.accesses if access.footprint > 2 * nest.facts.target.l2]
+    large = [access for access in nest.body.accesses if access.footprint > nest.facts.target.cached_bytes]
     if extent(inner) <= 2 * nest.model.streams or not all(access.is_contiguous(vector) for access in large):
         return
     if any(a.strides.get(outer) == a.size * extent(vector) < abs(a.strides.get(inner, 0)) for a in large):
@@ -113,14 +107,14 @@ def cross_in_blocks(nest: Nest) -> None:
 
 def share_among_threads(nest: Nest) -> None:
     every = [axis for each in nest.walk() for axis in each.axes]
-    cycles = sum(each.iterations * max(each.body.cycles, _LEAST_CYCLES) for each in nest.walk())
+    cycles = sum(each.iterations * max(each.body.cycles, nest.model.least_iteration_cycles) for each in nest.walk())
     lanes = max(plan.lanes for each in nest.walk() for plan in each.plans.values())
     is_nested = isinstance(nest.op.parent_op(), ops.BandOp)
     if nest.reduces or is_nested or (all(map(is_static, every)) and cycles / lanes < nest.model.cycles_per_thread):
         return
     tasks, last = 1, None
     for axis in nest.plans:
-        if tasks < _TASKS and (axis in nest.axes and (nest.steps(axis) > 1 or not is_static(axis))):
+        if tasks < nest.model.ample_tasks and (axis in nest.axes and (nest.steps(axis) > 1 or not is_static(axis))):
             tasks, last = tasks * (nest.steps(axis) if is_static(axis) else 1), axis
     if last is not None:
         nest.choose(last, parallel=True)

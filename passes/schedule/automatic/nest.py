@@ -16,6 +16,7 @@ from lanewise.ir.index import Compound, Index, Var
 from lanewise.ir.index.bounds import unclamped
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.target import Target
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import (
     enclosing_axes,
     extent_of,
@@ -30,15 +31,6 @@ from lanewise.passes.core.analysis import (
 from lanewise.passes.core.costs import arithmetic_cycles
 from lanewise.passes.core.operands import Dependence, ReductionOperand, operands_of
 from lanewise.passes.schedule.automatic.lookups import only_for_indices
-
-# The unroll factor of a loop that has no reuse to gain: enough to hide its counting.
-PLAIN_COPIES = 4
-# A nest that runs at least this share as often as the busiest in its statement may shape the tiles.
-_BUSY_SHARE = 1 / 8
-# An access that costs more cycles than this has about one shuffle for each further cycle.
-_UNSHUFFLED_CYCLES = 1.5
-# The most blocks of a blocked layout that an access is followed across.
-_MOST_BLOCKS = 64
 
 
 def copies_within(budget: float, size: float, most: int) -> int:
@@ -134,7 +126,7 @@ def _reach(offset: Index, uneven: list[Var]) -> frozenset[int]:
             isinstance(atom, Compound)
             and atom.kind == "//"
             and atom.variables <= {*uneven}
-            and atom.hi - atom.lo < _MOST_BLOCKS
+            and atom.hi - atom.lo < budgets.MOST_FOLLOWED_BLOCKS
         ):
             return frozenset(factor * block for block in range(atom.lo, atom.hi + 1))
     return frozenset((0,))
@@ -168,7 +160,7 @@ class Nest:
         # Any reduction whose operands vary with different output axes can reuse them in a register tile.
         served = {a.axes.difference(self.axes) for a in self.accesses.values() if not a.axes.isdisjoint(self.axes)}
         self.contracts = self.sums_products or (self.reduces and len(served) > 1 and not ops.has_effects(op))
-        operands = operands_of(op, facts.axes_of) if isinstance(op, ops.ReduceOp) and self.contracts else []
+        operands = operands_of(op, facts.axes_of, self.model) if self.contracts and isinstance(op, ops.ReduceOp) else []
         self.packable = [operand for operand in operands if operand.can_pack]
         self.children = [Nest(inner, facts, self) for inner in op.body.ops if isinstance(inner, ops.BandOp)]
         self.body = self.body_with([], None)
@@ -267,13 +259,13 @@ class Nest:
     def is_busy(self) -> bool:
         """Whether it is hot enough to shape the tiles of its whole statement."""
         root = [self, *self.ancestors()][-1]
-        return self.iterations >= _BUSY_SHARE * max(nest.iterations for nest in root.walk())
+        return self.iterations >= self.model.busy_share * max(nest.iterations for nest in root.walk())
 
     @property
     def code_size(self) -> float:
         """A measure of the instructions in one tile of this nest."""
         copies = math.prod(plan.unroll * plan.interleave for plan in self.plans.values())
-        shuffling = sum(max(cycles - _UNSHUFFLED_CYCLES, 0) for cycles in self.access_cycles)
+        shuffling = sum(max(cycles - self.model.unshuffled_cycles, 0) for cycles in self.access_cycles)
         return copies * (self.body.cycles + shuffling + sum(child.code_size for child in self.children))
 
     @property

@@ -22,23 +22,6 @@ from lanewise.passes.schedule.automatic.nest import (
     is_static,
 )
 
-_LONG_REDUCTION = 32
-# LLVM hoists the loads of an unrolled loop's second step, or of later rows in a tall tile, and needs registers for it.
-_LOOKAHEAD_REGISTERS, _TALL_TILE = 3, 12
-# Only a register file larger than this has room to unroll the reduction.
-_FEW_REGISTERS = 16
-# The temporaries of a term that is no plain product, and of byte products made from pair sums.
-_TERM_REGISTERS, _PAIR_SUM_REGISTERS = 4, 2
-# The ways of L1 that the other operand and the results take: in all, and in the sets where the rows collide.
-_OTHER_WAYS, _OTHER_CONFLICTING_WAYS = 2, 6
-
-# Tie-breaks, as shares of a tile's cost. A later candidate must win by a margin, and shorter code is preferred.
-_MARGIN, _PER_VERSION, _PER_ACCUMULATOR = 0.001, 0.004, 0.001
-# Each row of a tile that shares no loads is one more stream to fetch.
-_PER_STREAM = 0.02
-# What a tile loses by leaving no room to unroll the reduction.
-_NOT_UNROLLED = 0.04
-
 
 class _Tile(NamedTuple):
     """`row` is the axis of `copies` along which the vectors are shared."""
@@ -57,28 +40,29 @@ class _Tile(NamedTuple):
 
 def choose_register_tile(nest: Nest, hot: Nest, vector: Var) -> None:
     """The tile of `nest` for which the loop of `hot` is fastest and its values fit the registers."""
-    model = _Model(nest, hot, vector)
+    costs = _TileCosts(nest, hot, vector)
     fastest, best = math.inf, _Tile({}, None)
-    for tile in model.tiles():
-        if (cycles := model.cycles_per_result(tile)) < (1 - _MARGIN) * fastest:
+    for tile in costs.tiles():
+        if (cycles := costs.cycles_per_result(tile)) < (1 - nest.model.tile_margin) * fastest:
             fastest, best = cycles, tile
     for axis, number in best.copies.items():
         nest.choose(axis, unroll=number)
     if vector not in hot.axes and 2 * best.size * _joined_with(hot) <= nest.model.chains:
         _interleave_steps(hot, nest.model.chains // 2 // best.size)
-    elif model.wants_pairs and model.free_registers(best) >= _LOOKAHEAD_REGISTERS:
+    elif costs.wants_pairs and costs.free_registers(best) >= nest.model.lookahead_registers:
         _pair_steps(hot)
 
 
-class _Model:
+class _TileCosts:
     """The register tile's cost model, in FMA issue slots."""
 
     def __init__(self, nest: Nest, hot: Nest, vector: Var) -> None:
         self.nest, self.hot, self.vector, self.target = nest, hot, vector, nest.facts.target
-        self.machine = nest.model
+        self.model = nest.model
         self.registers = self.target.registers - _spare_registers(hot)
         self.terms = math.prod(hot.steps(axis) for axis in hot.axes)
-        self.wants_pairs = hot.sums_products and vector not in hot.axes and self.target.registers > _FEW_REGISTERS
+        has_room = self.target.registers > self.model.few_registers
+        self.wants_pairs = hot.sums_products and vector not in hot.axes and has_room
         epilogue = nest.body.cycles
         self.epilogue_share = hot.contracts * epilogue / (epilogue + self.terms * sum(hot.body.arithmetic.values()) + 1)
 
@@ -90,7 +74,7 @@ class _Model:
         for pair in pairs or [[axis] for axis in free]:
             row = pair[0] if pair[0] is not vector else None
             # Along one axis alone, more copies than chains gain nothing, and leave threads fewer tasks.
-            most = self.registers if len(pair) > 1 else 2 * self.machine.chains if row else self.machine.chains
+            most = self.registers if len(pair) > 1 else 2 * self.model.chains if row else self.model.chains
             for sizes in itertools.product(*(range(1, min(self.nest.steps(axis), most) + 1) for axis in pair)):
                 tile = _Tile(dict(zip(pair, sizes)), row)
                 if tile.size <= most_copies and self.free_registers(tile) >= 0:
@@ -99,7 +83,7 @@ class _Model:
     def _most_copies(self) -> float:
         if self.hot.contracts:
             return max(budgets.TILE_CODE // self.nest.jammed_size, 1)
-        most = copies_within(budgets.REDUCTION_TILE_CODE, self.nest.jammed_size, self.machine.chains)
+        most = copies_within(budgets.REDUCTION_TILE_CODE, self.nest.jammed_size, self.model.chains)
         if (joined := _joined_with(self.hot)) == 1:
             return most
         return min(most, max(most_accumulators(self.target) // joined, LINE // self.target.vector_bytes))
@@ -108,8 +92,8 @@ class _Model:
         """Those left after the accumulators, the operands that the rows share, and the operand being broadcast."""
         has_rows = tile.row and tile.copies[tile.row] > 1
         shared = sum(tile.count(a.axes) for a in self.hot.body.accesses if has_rows and tile.row not in a.axes)
-        is_tall = tile.row is not None and tile.copies[tile.row] > _TALL_TILE
-        return self.registers - tile.size - shared - (_LOOKAHEAD_REGISTERS if is_tall else 1)
+        is_tall = tile.row is not None and tile.copies[tile.row] > self.model.tall_tile_rows
+        return self.registers - tile.size - shared - (self.model.lookahead_registers if is_tall else 1)
 
     def cycles_per_result(self, tile: _Tile) -> float:
         versions = list(itertools.product(*(self._versions(*each) for each in tile.copies.items())))
@@ -117,14 +101,14 @@ class _Model:
         for version in versions:
             runs, sizes = zip(*version)
             cycles += math.prod(runs) * self._cycles(_Tile(dict(zip(tile.copies, sizes)), tile.row))
-        cycles *= 1 + _PER_VERSION * len(versions) + _PER_ACCUMULATOR * tile.size
-        cycles *= 1 + self.machine.epilogue_penalty * self.epilogue_share * tile.size / self.registers
+        cycles *= 1 + self.model.version_penalty * len(versions) + self.model.accumulator_penalty * tile.size
+        cycles *= 1 + self.model.epilogue_penalty * self.epilogue_share * tile.size / self.registers
         if self._thrashes(tile):
-            cycles *= self.machine.conflict_factor
+            cycles *= self.model.conflict_factor
         if tile.row and not self.hot.contracts:
-            cycles *= 1 + _PER_STREAM * tile.copies[tile.row]
-        if self.wants_pairs and self.free_registers(tile) < _LOOKAHEAD_REGISTERS:
-            cycles *= 1 + _NOT_UNROLLED
+            cycles *= 1 + self.model.stream_penalty * tile.copies[tile.row]
+        if self.wants_pairs and self.free_registers(tile) < self.model.lookahead_registers:
+            cycles *= 1 + self.model.rolled_penalty
         return cycles / math.prod(map(self.nest.steps, tile.copies))
 
     def _versions(self, axis: Var, copies: int) -> list[tuple[float, int]]:
@@ -140,19 +124,19 @@ class _Model:
         arithmetic = sum(cost * tile.count(axes) for axes, cost in body.arithmetic.items())
         loads = sum(each * tile.count(access.axes) for access, each in zip(body.accesses, self.hot.access_cycles))
         issuing = least_load_slots(self.target) * sum(tile.count(access.axes) for access in body.accesses)
-        bottleneck = max(arithmetic, loads, issuing, self._fetching(tile), self.machine.chains)
-        overhead = self.machine.load_overhead_slots * loads + self.machine.iteration_slots
-        return self.terms * (bottleneck + overhead) + self.machine.tile_slots
+        bottleneck = max(arithmetic, loads, issuing, self._fetching(tile), self.model.chains)
+        overhead = self.model.load_overhead_slots * loads + self.model.iteration_slots
+        return self.terms * (bottleneck + overhead) + self.model.tile_slots
 
     def _fetching(self, tile: _Tile) -> float:
         """The slots in which one iteration's share of the reused panel arrives from L2 or L3."""
         shared = (a for a in self.hot.body.accesses if tile.row and self.vector in a.axes and tile.row not in a.axes)
         step = sum(tile.count(access.axes) for access in shared) * self.target.vector_bytes
-        panel, machine = self.terms * step, self.machine
-        if panel > machine.l2_panel_share * self.target.l2:
-            return step / LINE * machine.l3_line_slots
-        reuse_distance = panel * (self._panels_in_turn(tile) if machine.panels_share_l1 else 1)
-        return step / LINE * machine.l2_line_slots if reuse_distance > self.target.l1 else 0
+        panel, model = self.terms * step, self.model
+        if panel > model.l2_panel_share * self.target.l2:
+            return step / LINE * model.l3_line_slots
+        reuse_distance = panel * (self._panels_in_turn(tile) if model.panels_share_l1 else 1)
+        return step / LINE * model.l2_line_slots if reuse_distance > self.target.l1 else 0
 
     def _panels_in_turn(self, tile: _Tile) -> int:
         """With the rows outermost, all the other panels are read before this one is again."""
@@ -164,9 +148,10 @@ class _Model:
     def _thrashes(self, tile: _Tile) -> bool:
         """Whether the rows cause conflict misses in L1."""
         steps = [abs(access.strides[tile.row]) for access in self.hot.body.accesses if tile.row in access.strides]
-        rows, ways = tile.copies[tile.row] if tile.row else 1, max(self.target.l1 // PAGE, self.machine.least_l1_ways)
-        room = (ways - _OTHER_CONFLICTING_WAYS) * PAGE
-        return rows > ways - _OTHER_WAYS and any(step and rows * math.gcd(step, PAGE) > room for step in steps)
+        rows, ways = tile.copies[tile.row] if tile.row else 1, max(self.target.l1 // PAGE, self.model.least_l1_ways)
+        room = (ways - self.model.other_conflicting_ways) * PAGE
+        collides = any(step and rows * math.gcd(step, PAGE) > room for step in steps)
+        return collides and rows > ways - self.model.other_ways
 
 
 def _spare_registers(hot: Nest) -> int:
@@ -174,9 +159,9 @@ def _spare_registers(hot: Nest) -> int:
     target = hot.facts.target
     function = function_of(hot.term.owner) or ""
     if function == "dot.u8s8.small":
-        return _PAIR_SUM_REGISTERS
+        return hot.model.pair_sum_registers
     fused = has_instruction(target, Effect.DOT_U8S8) if "dot.s" in function else target.has_fma
-    return _TERM_REGISTERS if not hot.sums_products else 0 if fused and function != "muli" else 1
+    return hot.model.term_registers if not hot.sums_products else 0 if fused and function != "muli" else 1
 
 
 def _joined_with(hot: Nest) -> int:
@@ -190,7 +175,7 @@ def _joined_with(hot: Nest) -> int:
 def _long_axis(hot: Nest) -> Var | None:
     """The innermost axis, if it is long and has no copies yet."""
     axis = [axis for axis in hot.plans if axis in hot.axes][-1]
-    return axis if axis in hot.free_axes and extent(axis) >= _LONG_REDUCTION else None
+    return axis if axis in hot.free_axes and extent(axis) >= hot.model.long_reduction_terms else None
 
 
 def _interleave_steps(hot: Nest, most: int) -> None:

@@ -9,22 +9,15 @@ from lanewise.ir.index import Var
 from lanewise.ir.machine_model import LINE, PAGE
 from lanewise.passes.core import budgets
 from lanewise.passes.schedule.automatic.nest import (
-    PLAIN_COPIES,
     Nest,
     copies_within,
     extent,
     is_static,
 )
 from lanewise.passes.schedule.automatic.registers import choose_register_tile
-from lanewise.passes.schedule.automatic.vectors import TRANSPOSED_COPIES, crossing_axis
+from lanewise.passes.schedule.automatic.vectors import crossing_axis
 from lanewise.passes.schedule.automatic.windows import loop_depths, overlap_windows, slide, unroll_whole, window_cycles
 
-# In tiles: a row that is unrolled whole, a reduction that is worth every chain, and an axis that is worth jamming.
-_SHORT_ROW, _LONG_ROW, _MANY_ROWS = 8, 128, 16
-# The code size of a term so cheap that the accumulator's latency is the limit.
-_CHEAP_TERM = 4
-# An accumulator is worth its part in the final sum from this many terms.
-_TERMS_PER_CHAIN = 4
 # A transposed tile of smaller elements reads only part of each cache line, so its loop goes innermost.
 _WORD = 4
 
@@ -51,7 +44,7 @@ def _tile(nest: Nest, vector: Var) -> None:
         _interleave(nest, vector)
     elif looping:
         choose_register_tile(nest, max(looping, key=lambda inner: inner.iterations * inner.body.cycles), vector)
-    elif overlap_windows(nest, vector) < PLAIN_COPIES:
+    elif overlap_windows(nest, vector) < nest.model.plain_copies:
         _unroll_plain(nest)
 
 
@@ -60,7 +53,7 @@ def _loops(nest: Nest) -> bool:
 
 
 def _transpose(nest: Nest, vector: Var) -> bool:
-    lanes = min(nest.plans[vector].lanes, TRANSPOSED_COPIES)
+    lanes = min(nest.plans[vector].lanes, nest.model.transposed_copies)
     for inner in sorted(nest.walk(), key=lambda inner: -inner.iterations):
         for access in inner.body.accesses:
             crossing = crossing_axis(access, vector, inner)
@@ -73,7 +66,7 @@ def _transpose(nest: Nest, vector: Var) -> bool:
                 if crossing in nest.plans and access.size < _WORD:
                     nest.plans[crossing] = nest.plans.pop(crossing)
                 _transpose_other_sweeps(nest, vector, lanes)
-                return crossing.hi >= PLAIN_COPIES
+                return crossing.hi >= nest.model.plain_copies
     return False
 
 
@@ -102,30 +95,28 @@ def _unroll_plain(nest: Nest) -> None:
         # An outer loop that steps within a cache line would come back to every line.
         step = min((abs(a.strides[axis]) for a in nest.body.accesses if a.strides.get(axis)), default=LINE)
         if step * nest.plans[axis].lanes < LINE:
-            copies = LINE // (step * nest.plans[axis].lanes)
-            nest.choose(
-                axis,
-                unroll=copies_within(budgets.PLAIN_CODE, nest.jammed_size, min(copies, PLAIN_COPIES, nest.steps(axis))),
-            )
+            most = min(LINE // (step * nest.plans[axis].lanes), nest.model.plain_copies, nest.steps(axis))
+            nest.choose(axis, unroll=copies_within(budgets.PLAIN_CODE, nest.jammed_size, most))
     axis, size = free[0], nest.jammed_size
     steps = nest.steps(axis)
-    if is_static(axis) and steps <= _SHORT_ROW and steps * size <= budgets.WHOLE_ROW_CODE:
+    if is_static(axis) and steps <= nest.model.short_row_tiles and steps * size <= budgets.WHOLE_ROW_CODE:
         nest.choose(axis, unroll=steps)
     else:
-        nest.choose(axis, unroll=copies_within(budgets.PLAIN_CODE, size, min(PLAIN_COPIES, steps)))
+        nest.choose(axis, unroll=copies_within(budgets.PLAIN_CODE, size, min(nest.model.plain_copies, steps)))
 
 
 def _interleave(nest: Nest, vector: Var) -> None:
-    steps, size = nest.steps(vector), nest.jammed_size
+    model, steps, size = nest.model, nest.steps(vector), nest.jammed_size
     if nest.contracts and steps > 1 and nest.parent and not nest.parent.reduces and nest.parent.free_axes:
         choose_register_tile(nest.parent, nest, vector)
         copies = math.prod(plan.unroll for plan in nest.parent.plans.values())
-        nest.choose(vector, interleave=copies_within(nest.model.chains, copies, max(steps // _TERMS_PER_CHAIN, 1)))
-    elif is_static(vector) and steps <= _SHORT_ROW and steps * size <= budgets.WHOLE_ROW_CODE:
+        nest.choose(vector, interleave=copies_within(model.chains, copies, max(steps // model.terms_per_chain, 1)))
+    elif is_static(vector) and steps <= model.short_row_tiles and steps * size <= budgets.WHOLE_ROW_CODE:
         rounds = math.prod(nest.steps(axis) for axis in nest.axes if axis is not vector)
         nest.choose(vector, **{"interleave" if rounds > 1 else "unroll": steps})
     else:
-        most = nest.model.chains if steps >= _LONG_ROW and size <= _CHEAP_TERM and is_static(vector) else PLAIN_COPIES
+        is_latency_bound = steps >= model.long_row_tiles and size <= model.cheap_term_size and is_static(vector)
+        most = model.chains if is_latency_bound else model.plain_copies
         nest.choose(vector, interleave=copies_within(budgets.PLAIN_CODE, size, min(most, steps)))
 
 
@@ -135,5 +126,6 @@ def _jam_rows(nest: Nest) -> None:
     if not rows or len(nest.children) > len(rows) or any(plan.unroll > 1 for plan in nest.plans.values()):
         return
     longest = max(math.prod(map(extent, row.axes)) // row.plans[row.vector].lanes for row in rows if row.vector)
-    if longest <= 2 * _SHORT_ROW and (free := nest.free_axes) and nest.steps(free[0]) >= _MANY_ROWS:
-        nest.choose(free[0], unroll=copies_within(budgets.JAMMED_ROWS_CODE, nest.code_size, PLAIN_COPIES))
+    model, free = nest.model, nest.free_axes
+    if longest <= 2 * model.short_row_tiles and free and nest.steps(free[0]) >= model.jammed_axis_tiles:
+        nest.choose(free[0], unroll=copies_within(budgets.JAMMED_ROWS_CODE, nest.code_size, model.plain_copies))

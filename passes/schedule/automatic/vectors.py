@@ -10,24 +10,10 @@ from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Var
 from lanewise.ir.machine_model import LINE
 from lanewise.passes.core.costs import least_load_slots, outgrows_l2
-from lanewise.passes.core.operands import WORTH_COPYING, ReductionOperand
+from lanewise.passes.core.operands import ReductionOperand
 from lanewise.passes.schedule.automatic.lookups import lookup_cycles
 from lanewise.passes.schedule.automatic.nest import AccessPattern, Body, Nest, ceil, extent, is_static
 
-_FEWEST_LANES = 4
-TRANSPOSED_COPIES = 16
-_LONGEST_SHUFFLED_STRIDE = 4
-# The share of its cost that is left to a value that a tile reuses, along an axis of more than `_FEW_COPIES`.
-_SHARED, _FEW_COPIES = 0.3, 3
-# A tie-break: an outer axis must cost less than this share of an inner one of the same nest.
-_OVER_INNER_AXIS = 0.97
-# A square tile of n products makes 2√n loads, and few tiles are square. It leaves some registers to its operands.
-_TILE_LOADS, _OPERAND_REGISTERS = 2.5, 4
-# The rows that such a tile reads at once.
-_TILE_ROWS = 8
-# The uses of each element that pay for a copy that gains less than a transpose does.
-_REUSE_TO_COMPACT, _REUSE_TO_CONVERT = 3 * WORTH_COPYING, 4 * WORTH_COPYING
-_READ_ONCE = 2
 # Rows of a multiple of this many elements need no mask on any target.
 _WHOLE_VECTORS = 16
 
@@ -73,39 +59,42 @@ def _best(nest: Nest) -> _Choice:
             continue
         lanes = native
         crossings = [crossing_axis(access, axis, each) for each in nest.walk() for access in each.body.accesses]
-        if any(crossing and extent(crossing) > _LONGEST_SHUFFLED_STRIDE for crossing in crossings):
-            lanes = min(lanes, 2 * TRANSPOSED_COPIES)
-        while lanes > _FEWEST_LANES and lanes // 2 > axis.hi:
+        if any(crossing and extent(crossing) > model.longest_shuffled_stride for crossing in crossings):
+            lanes = min(lanes, 2 * model.transposed_copies)
+        while lanes > model.fewest_lanes and lanes // 2 > axis.hi:
             lanes //= 2
         cycles = _cycles(nest, axis, lanes) * (1 if lanes == native else model.short_vector_share)
-        if cycles < (_OVER_INNER_AXIS if best.vectors[:1] and best.vectors[0][0] is nest else 1) * best.cycles:
+        if cycles < (model.outer_axis_share if best.vectors[:1] and best.vectors[0][0] is nest else 1) * best.cycles:
             best = _Choice(cycles, ((nest, axis, lanes),))
     return best
 
 
 def _cycles(nest: Nest, vector: Var, lanes: int) -> float:
     """The cost of one run of the whole nest, vectorized along this axis."""
-    packed = _worth_packing(nest, vector)
+    model, packed = nest.model, _worth_packing(nest, vector)
     body = nest.body_with(packed, vector) if packed else nest.body
-    sharing = {axis for axis in (*nest.around, *nest.axes) if extent(axis) > (lanes if axis is vector else _FEW_COPIES)}
-    arithmetic = sum(cycles * (1 if sharing <= axes else _SHARED) for axes, cycles in body.arithmetic.items())
+    sharing = {
+        axis for axis in (*nest.around, *nest.axes) if extent(axis) > (lanes if axis is vector else model.few_copies)
+    }
+    arithmetic = sum(cost * (1 if sharing <= axes else model.reused_share) for axes, cost in body.arithmetic.items())
     memory = 0.0
     for access in body.accesses:
         is_plain = vector not in access.axes or access.is_contiguous(vector)
-        memory += _access_cycles(access, vector, lanes, nest) * (_SHARED if is_plain and sharing - access.axes else 1)
-    once = max(arithmetic, memory) + nest.model.unoverlapped_share * min(arithmetic, memory)
+        share = model.reused_share if is_plain and sharing - access.axes else 1
+        memory += _access_cycles(access, vector, lanes, nest) * share
+    once = max(arithmetic, memory) + model.unoverlapped_share * min(arithmetic, memory)
     if nest.sums_products and (vector not in nest.axes or all(sharing - access.axes for access in body.accesses)):
         once = max(once, _feeding_cycles(nest, body, vector, lanes))
     for operand in nest.packable:
         if operand in packed and operand.buffer in nest.facts.constants:
             continue
         if vector not in operand.axes and _is_read_by_columns(nest, operand):
-            once += nest.model.merged_load_cycles * lanes / max(operand.reuse, 1)  # It moves an element at a time.
+            once += model.merged_load_cycles * lanes / max(operand.reuse, 1)  # It moves an element at a time.
         elif operand in packed:
             once += _packing_cycles(nest, operand, vector) / operand.reuse
     once += sum(_cycles(child, vector, lanes) for child in nest.children)
     trips = math.prod(ceil(extent(axis), lanes) if axis is vector else extent(axis) for axis in nest.axes)
-    across_lanes = nest.model.halving_cycles * math.log2(lanes) if nest.reduces and vector in nest.axes else 0
+    across_lanes = model.halving_cycles * math.log2(lanes) if nest.reduces and vector in nest.axes else 0
     return trips * once + across_lanes
 
 
@@ -115,9 +104,9 @@ def _feeding_cycles(nest: Nest, body: Body, vector: Var, lanes: int) -> float:
     if vector not in nest.axes:
         return least_load_slots(target) if extent(vector) <= lanes else 0
     # Along the sum, both operands are whole vectors: from the second cache if a tile's rows overflow the first.
-    loads = _TILE_LOADS / math.sqrt(target.registers - _OPERAND_REGISTERS)
+    loads = nest.model.tile_load_factor / math.sqrt(target.registers - nest.model.operand_registers)
     row = _span(nest, body.accesses)
-    fetching = nest.model.l2_line_slots * target.vector_bytes / LINE if _TILE_ROWS * row > target.l1 else 0
+    fetching = nest.model.l2_line_slots * target.vector_bytes / LINE if nest.model.tile_rows * row > target.l1 else 0
     straddles = any(step % LINE for a in body.accesses for axis, step in a.strides.items() if axis is not vector)
     return loads * max(fetching, least_load_slots(target) * (1 + straddles))
 
@@ -146,11 +135,11 @@ def _access_cycles(access: AccessPattern, vector: Var, lanes: int, nest: Nest) -
     crossing = crossing_axis(access, vector, nest)
     if step <= 1:
         cycles = model.permuted_cycles
-    elif step <= _LONGEST_SHUFFLED_STRIDE and step.is_integer():
+    elif step <= model.longest_shuffled_stride and step.is_integer():
         cycles = model.deinterleaved_cycles if crossing else model.merged_load_cycles * step
-    elif crossing and extent(crossing) >= _FEWEST_LANES:
+    elif crossing and extent(crossing) >= model.fewest_lanes:
         # A load and a shuffle for each halving; a block that is narrower than half the lanes wastes some.
-        cycles = (1 + math.log2(min(lanes, TRANSPOSED_COPIES))) * max(1, lanes / 2 / extent(crossing))
+        cycles = (1 + math.log2(min(lanes, model.transposed_copies))) * max(1, lanes / 2 / extent(crossing))
     else:
         cycles = model.merged_load_cycles * lanes
     return cycles * (model.scattered_store_factor if access.stores else 1)
@@ -179,25 +168,25 @@ def _is_read_by_columns(nest: Nest, operand: ReductionOperand) -> bool:
 
 def _pays(nest: Nest, operand: ReductionOperand, vector: Var) -> bool:
     constant = operand.buffer in nest.facts.constants
-    if not constant and operand.reuse < WORTH_COPYING:
+    if not constant and operand.reuse < nest.model.reuse_to_copy:
         return False
     accesses = _loads(nest, operand)
     if operand.places:
-        return vector not in operand.axes and operand.reuse >= _REUSE_TO_CONVERT
+        return vector not in operand.axes and operand.reuse >= nest.model.reuse_to_convert
     computed = any(function_of(op) for op in operand.sources)
-    if computed and (constant or operand.reuse >= _REUSE_TO_CONVERT or len(accesses) > 1):
+    if computed and (constant or operand.reuse >= nest.model.reuse_to_convert or len(accesses) > 1):
         return True
     if constant and any(access.uneven for access in accesses):
         return True
     footprint, target = max(access.footprint for access in accesses), nest.facts.target
-    if operand.reuse <= _READ_ONCE and outgrows_l2(target, footprint, nest.model.unpacked_l2s):
+    if operand.reuse <= nest.model.read_once_reuse and outgrows_l2(target, footprint, nest.model.unpacked_l2s):
         return False
     if vector not in operand.axes:
-        return _is_read_by_columns(nest, operand) and operand.reuse > _REUSE_TO_CONVERT
+        return _is_read_by_columns(nest, operand) and operand.reuse > nest.model.reuse_to_convert
     if not all(access.is_contiguous(vector) for access in accesses):
         return True
     if vector in nest.axes:
         return False
     ragged = not is_static(vector) or extent(vector) % _WHOLE_VECTORS
     crowded = _span(nest, accesses) > target.l1 or (ragged and not target.has_opmasks)
-    return constant or (bool(crowded) and operand.reuse >= _REUSE_TO_COMPACT)
+    return constant or (bool(crowded) and operand.reuse >= nest.model.reuse_to_compact)

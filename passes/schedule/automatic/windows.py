@@ -9,7 +9,6 @@ from lanewise.ir.dialect import types
 from lanewise.ir.index import Var
 from lanewise.passes.core import budgets
 from lanewise.passes.schedule.automatic.nest import (
-    PLAIN_COPIES,
     AccessPattern,
     Nest,
     ceil,
@@ -17,14 +16,6 @@ from lanewise.passes.schedule.automatic.nest import (
     extent,
     is_static,
 )
-
-# Tie-breaks, as shares of a tile's cost, for each axis with a tail and for each copy.
-_PER_TAIL, _PER_COPY = 0.05, 0.01
-# A tile must cut the loads to this share.
-_WORTH_TILING = 0.8
-# Each result of a tile keeps shared loads and partial results live beside its accumulator.
-_REGISTERS_PER_RESULT = 4
-_MOST_COPIES = 8
 
 
 def _taps(window: Nest) -> list[Var]:
@@ -75,24 +66,26 @@ def overlap_windows(nest: Nest, vector: Var) -> int:
         for child in nest.children
         for access in child.body.accesses
     ]
-    sliding = [axis for axis in nest.free_axes if axis is not vector][:2]
+    model, sliding = nest.model, [axis for axis in nest.free_axes if axis is not vector][:2]
 
     def loads(copies: dict[Var, int]) -> float:
         return sum(access.distinct(copies | taps) for taps, access in windows) / math.prod(copies.values())
 
     def cycles(copies: dict[Var, int]) -> float:
         tails = sum(bool(nest.steps(axis) % count) for axis, count in copies.items())
-        return loads(copies) * (1 + _PER_TAIL * tails + _PER_COPY * math.prod(copies.values()))
+        size = math.prod(copies.values())
+        return loads(copies) * (1 + model.window_tail_penalty * tails + model.window_copy_penalty * size)
 
     # In a loop over the few vectors of a block, each would work out at run time which blocks its window reaches.
     crosses_blocks = is_static(vector) and any(vector in access.uneven for _, access in windows)
-    vectors = nest.steps(vector) if crosses_blocks and nest.steps(vector) <= PLAIN_COPIES else 1
+    vectors = nest.steps(vector) if crosses_blocks and nest.steps(vector) <= model.plain_copies else 1
     most = (
-        min(nest.facts.target.registers // _REGISTERS_PER_RESULT, budgets.WINDOW_TILE_CODE / nest.jammed_size) / vectors
+        min(nest.facts.target.registers // model.window_result_registers, budgets.WINDOW_TILE_CODE / nest.jammed_size)
+        / vectors
     )
-    sizes = itertools.product(*(range(1, min(nest.steps(axis), _MOST_COPIES) + 1) for axis in sliding))
+    sizes = itertools.product(*(range(1, min(nest.steps(axis), model.most_window_copies) + 1) for axis in sliding))
     best = min((dict(zip(sliding, each)) for each in sizes if math.prod(each) <= most), key=cycles, default={})
-    if not windows or loads(best) > _WORTH_TILING * loads({}):
+    if not windows or loads(best) > model.window_load_share * loads({}):
         return 1
     for axis, count in (best | {vector: vectors}).items():
         nest.choose(axis, unroll=count)

@@ -1,13 +1,4 @@
-"""Every cost, size and threshold that depends on the processor, and the cores that differ from the defaults.
-
-A cycle here is a rough unit of a core's throughput, which only ranks choices. A slot is the issue slot of one
-vector FMA. Each field says how it was found:
-
-- measured: by timing the effect alone, on the core named;
-- tuned: adjusted until the scheduler chose well on the benchmarks;
-- vendor: from the processor's published figures;
-- estimate: counted from the instructions, and never timed.
-"""
+"""What a core's instructions, caches and threads cost."""
 
 from __future__ import annotations
 
@@ -29,7 +20,7 @@ _FUNCTION_CYCLES = MappingProxyType(
 
 
 @dataclass(frozen=True)
-class MachineModel:
+class HardwareCosts:
     # Arithmetic.
     #: Cycles for one vector. A costly function has its own in `math_functions`, and any other takes 1. Estimate.
     function_cycles: Mapping[str, float] = field(default_factory=lambda: _FUNCTION_CYCLES)
@@ -46,6 +37,8 @@ class MachineModel:
     unoverlapped_share: float = 0.3
     #: Cycles to enter and leave a loop. Estimate.
     loop_cycles: float = 2
+    #: The fewest cycles that any iteration takes. Estimate.
+    least_iteration_cycles: float = 2
     #: Cycles for each halving in a horizontal reduction: a shuffle and an operation. Estimate.
     halving_cycles: float = 2
 
@@ -57,6 +50,8 @@ class MachineModel:
     deinterleaved_cycles: float = 2.2
     #: Each separate load, with the shuffle that merges it, of a strided access or a gather.
     merged_load_cycles: float = 1.5
+    #: The longest stride, in elements, at which whole loads and shuffles beat a load for each lane.
+    longest_shuffled_stride: int = 4
     #: The cost of a store that is not contiguous, relative to such a load.
     scattered_store_factor: float = 1.3
 
@@ -111,6 +106,8 @@ class MachineModel:
     #: The share of L2 that a cache block may fill, and that past which a panel comes from L3. Tuned.
     l2_block_share: float = 0.25
     l2_panel_share: float = 0.6
+    #: The size, in multiples of L2, past which an array is taken to come from beyond it. Estimate.
+    uncached_l2s: int = 2
     #: Bytes that a core moves in a cycle, from L1, from L2 and from beyond. Estimate.
     bytes_per_cycle: tuple[int, int, int] = (64, 24, 12)
     #: Bytes of output from which stores bypass the caches: with its inputs it overflows a core's L3. Estimate.
@@ -141,25 +138,13 @@ class MachineModel:
     # Threads and calls.
     #: With fewer cycles of work than this for each, waking a thread costs more than it saves. Tuned.
     cycles_per_thread: int = 12_000
+    #: The fewest tasks that keep the threads of a small machine busy. Estimate.
+    fewest_tasks: int = 8
+    #: In a nest's work: the fewest cycles of a load or store, and the copies past which a tile shares loads. Estimate.
+    least_access_cycles: float = 0.5
+    load_sharing_copies: int = 8
     #: Cycles for a call from Python. Estimate.
     call_cycles: int = 500
 
     def cycles_of(self, function: str) -> float:
         return self.function_cycles.get(function, 1)
-
-
-# Hints slowed loops down by up to 1.6 times on Zen 1 and Zen 3, and those that only read on Zen 4.
-_EARLY_ZEN = MachineModel(prefetches="none", unpacked_l2s=32)
-
-MODELS = {
-    "generic": MachineModel(),
-    "skylake-server": MachineModel(l2_line_slots=6.5, l3_line_slots=12),
-    # Among FMAs it makes one 512-bit load a cycle. Panels that evict each other slow a tile of four rows by a tenth.
-    # It reads main memory 10% to 20% faster in eight streams than in one, and even its L3 needs hints.
-    "icelake": MachineModel(wide_load_slots=2, panels_share_l1=True, multistream_l2s=8, prefetched_l2s=1),
-    "zen1": _EARLY_ZEN,
-    "zen2": MachineModel(),  # Not measured.
-    "zen3": _EARLY_ZEN,
-    "zen4": MachineModel(prefetches="stores"),
-    "zen5": MachineModel(),
-}

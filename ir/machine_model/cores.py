@@ -1,0 +1,31 @@
+"""The model of each core, as its differences from the defaults."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewise.ir.machine_model.hardware import HardwareCosts
+from lanewise.ir.machine_model.rewriting import RewritingThresholds
+from lanewise.ir.machine_model.scheduling import SchedulingThresholds
+
+
+@dataclass(frozen=True)
+class MachineModel(HardwareCosts, SchedulingThresholds, RewritingThresholds):
+    """A core may override any field of the three groups."""
+
+
+# Hints slowed loops down by up to 1.6 times on Zen 1 and Zen 3, and those that only read on Zen 4.
+_EARLY_ZEN = MachineModel(prefetches="none", unpacked_l2s=32)
+
+MODELS = {
+    "generic": MachineModel(),
+    "skylake-server": MachineModel(l2_line_slots=6.5, l3_line_slots=12),
+    # Among FMAs it makes one 512-bit load a cycle. Panels that evict each other slow a tile of four rows by a tenth.
+    # It reads main memory 10% to 20% faster in eight streams than in one, and even its L3 needs hints.
+    "icelake": MachineModel(wide_load_slots=2, panels_share_l1=True, multistream_l2s=8, prefetched_l2s=1),
+    "zen1": _EARLY_ZEN,
+    "zen2": MachineModel(),  # Not measured.
+    "zen3": _EARLY_ZEN,
+    "zen4": MachineModel(prefetches="stores"),
+    "zen5": MachineModel(),
+}

@@ -1,0 +1,81 @@
+"""The thresholds by which the passes outside the scheduler judge whether a rewrite pays, in the pipeline's order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RewritingThresholds:
+    # `fuse`. All tuned.
+    #: The elements of an array that is too small to need threads.
+    unthreaded_elements: int = 2**15
+    #: The neighbouring columns that make one task, where the shared loops go along a row.
+    columns_per_task: int = 32
+    #: The bytes of a step past which an inner loop no longer touches memory in runs.
+    fused_run_bytes: int = 2048
+
+    # Copies of a contraction's operands, by any pass.
+    #: An operand with fewer uses of each element costs more to copy than to read where it is. Tuned.
+    reuse_to_copy: int = 8
+
+    # `skip-borders`. All tuned.
+    #: The fewest terms under each tap, and the most taps along an axis, for which skipping beats a padded copy.
+    fewest_skipped_terms: int = 16
+    most_skipped_taps: int = 7
+    #: The uses of each element that pay for preparing the other factor, if it is no constant.
+    reuse_to_skip: int = 256
+
+    # `pad-operands`.
+    #: A copy may have this many times the elements of the operand and the results, or be this small. Estimate.
+    most_padded_growth: int = 8
+    small_padded_elements: int = 2**18
+
+    # `merge-axes`.
+    #: The extent up to which a reduced axis is merged even though a constant must be packed again for it. Tuned.
+    short_merged_extent: int = 16
+
+    # `lift-reductions`.
+    #: The terms of a sum that is cheaper to repeat than to read from a large table. Tuned.
+    repeated_terms: int = 16
+
+    # `split-reductions`.
+    #: The terms of one part, over all its results, and the most parts. A job of under four parts stays whole. Tuned.
+    part_terms: int = 2**14
+    most_parts: int = 64
+    #: The terms of one result to a multiple of which a part is rounded, so that it is whole tiles long: where the lanes
+    #: run across the results, and where they run along the terms. Estimate.
+    column_part_terms: int = 64
+    row_part_terms: int = 256
+    #: The extent from which an axis is long enough to cut, so that its stride decides. Estimate.
+    cuttable_extent: int = 8
+    #: The bytes of a row that the widest register tile covers. Estimate.
+    widest_tile_bytes: int = 512
+    #: The results past which a contraction has enough tasks of its own. Tuned.
+    few_contraction_results: int = 64
+    #: The rows of a large array that are enough for several parts, and those of the shortest cache block. Tuned.
+    tall_rows: int = 512
+    shortest_block_rows: int = 128
+
+    # `mask-tails`.
+    #: The tail of a loop of up to this many iterations is much of its work. Tuned.
+    short_loop_trips: int = 10
+
+    # `unroll`.
+    #: The copies that are woven together: enough to hide latency, few enough to stay in registers. Tuned.
+    woven_copies: int = 4
+
+    # `prefetch`. All tuned.
+    #: Up to this many far-apart iterations of an inner loop each count as a stream.
+    stream_loop_trips: int = 64
+    #: A loop with more accumulators is a register tile, which has no slots to spare for a guess.
+    few_accumulators: int = 8
+    #: The most sweeps over a panel of weights among which the hints for the next are spread.
+    most_panel_sweeps: int = 256
+
+    # `partial-accesses`.
+    #: Up to this many lanes are cheaper moved one by one than through scratch. Estimate.
+    separately_moved_lanes: int = 4
+    #: The most disjoint pieces of a tail. Two overlapping ones cover any length, but a later load cannot be forwarded
+    #: from both. Estimate.
+    most_tail_pieces: int = 3
