@@ -1,4 +1,4 @@
-"""Replaces the functions that LLVM would turn into calls or scalar code. `math/table.py` lists them.
+"""Replaces the functions that LLVM would turn into calls or scalar code. `expansions/table.py` lists them.
 
 %y = math.exp %x    ->    a clamp, a range reduction, a polynomial and a scaling
 """

@@ -224,7 +224,7 @@ class Expr:
         return where(self.like(bound) < self, bound, self)
 
     def _is_plain_bound(self, bound: Operand) -> bool:
-        """Only a `Expr` can be NaN, which a bound must not pass on."""
+        """Only an `Expr` can be NaN, which a bound must not pass on."""
         return not isinstance(bound, Expr) and self.target.has_extrema(self.width)
 
 
@@ -232,7 +232,7 @@ Operand = Expr | float
 
 
 def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
-    """At least one of the two choices is a `Expr`."""
+    """At least one of the two choices is an `Expr`."""
     return condition.apply("select", chosen, otherwise)
 
 
