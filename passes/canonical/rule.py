@@ -14,7 +14,7 @@ from lanewise.ir.builder import erase_unused
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.dialect.shortcuts import AnyOp
-from lanewise.passes.core.editing import Editor
+from lanewise.passes.core.editing import Editor, Unchanged
 from lanewise.passes.core.rebuild import Rebuilder
 
 WIDENING = ("extsi", "extui")
@@ -66,7 +66,7 @@ class RuleBuilder(Editor):
     ) -> SSAValue:
         """One reduction of `convert(term)` over the axes of `nest`, each of which stands in the one before it."""
         copier = Rebuilder(ops.kernel_of(nest[0].get_toplevel_object()))  # type: ignore[arg-type]
-        copier.b, copier.values = self, _Unchanged()
+        copier.b, copier.values = self, Unchanged()
 
         def body(axes: list[Any]) -> SSAValue:
             copier.indices.update(zip((axis for op in nest for axis in op.variables), axes))
@@ -79,11 +79,6 @@ class RuleBuilder(Editor):
         total = self.reduce(nest[0].combiner, plans, extents, body)
         erase_unused(total.owner.regions[0].block)  # type: ignore[union-attr]
         return total
-
-
-class _Unchanged(dict[SSAValue, SSAValue]):
-    def __missing__(self, value: SSAValue) -> SSAValue:
-        return value
 
 
 def _home(value: SSAValue) -> Any:

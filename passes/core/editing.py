@@ -11,6 +11,13 @@ from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.shortcuts import AnyOp, ops_of
 
 
+class Unchanged(dict[SSAValue, SSAValue]):
+    """The `values` of a `Rebuilder` that copies ops within their own kernel: any other value stands for itself."""
+
+    def __missing__(self, value: SSAValue) -> SSAValue:
+        return value
+
+
 class Editor(Builder):
     """Builds in front of an existing op. It shares what it builds, so it may only move forwards in one block."""
 

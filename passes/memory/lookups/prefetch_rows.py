@@ -16,7 +16,7 @@ from lanewise.ir.index.bounds import always
 from lanewise.ir.machine_model import LINE
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import clamps_in, nominal_extent, slice_of
-from lanewise.passes.core.editing import Editor
+from lanewise.passes.core.editing import Editor, Unchanged
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.memory.vectors.extent import dense_bytes
 from lanewise.passes.memory.vectors.lanes import at_lane, is_contiguous
@@ -24,17 +24,12 @@ from lanewise.passes.memory.vectors.lanes import at_lane, is_contiguous
 _MOST_INDEX_OPS = 16
 
 
-class _Unchanged(dict[SSAValue, SSAValue]):
-    def __missing__(self, value: SSAValue) -> SSAValue:
-        return value
-
-
 class _LookAhead(Rebuilder):
     """Computes indices for a later iteration of `loop`, in front of an op."""
 
     def __init__(self, kernel: ops.KernelOp, before: Operation, loop: ops.ForOp, trips: int) -> None:
         super().__init__(kernel)
-        self.b, self.values = Editor(before), _Unchanged()
+        self.b, self.values = Editor(before), Unchanged()
         self.indices[loop.variables[0]] = minimum(loop.variables[0].index + trips, loop.stop - 1)
 
     def visit_load(self, op: ops.LoadOp) -> SSAValue:
