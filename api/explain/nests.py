@@ -19,10 +19,10 @@ from lanewise.passes.core.analysis import (
     dependence,
     enclosing_axes,
     extent_of,
-    is_size,
     lookup_axes,
     nominal,
     stride,
+    varying_in,
     volume,
 )
 from lanewise.passes.core.operands import Dependence
@@ -165,7 +165,7 @@ def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var],
 
 
 def _axis(band: ops.BandOp, plan: AxisPlan, extent: Index, variable: Var) -> Axis:
-    size = max(nominal(extent) if all(map(is_size, extent.variables)) else min(extent.hi, 2**20), 0)
+    size = max(min(extent.hi, 2**20) if varying_in(extent) else nominal(extent), 0)
     # A partly filled last block shows as the guard `size * outer + variable < total`.
     for guard in (guard for op in walk(band, ops.AccessOp) for guard in op.guards) if plan.lanes > 1 else ():
         factors = dict(guard.terms)

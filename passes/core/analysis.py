@@ -22,13 +22,13 @@ _NOMINAL_EXTENT, _NOMINAL_STRIDE = 1024, 65600
 _NOMINAL_SLICE = 24  # Between two bounds from data, as a row of a sparse matrix is.
 
 
-def is_size(variable: Var) -> bool:
-    """Whether it is the same throughout a statement."""
-    return is_uniform(variable.value)
+def varying_in(index: Index) -> list[Var]:
+    """Its variables that change within a statement."""
+    return [variable for variable in index.variables if not is_uniform(variable.value)]
 
 
 def _nominal_value(variable: Var) -> int:
-    if not is_size(variable):
+    if not is_uniform(variable.value):
         return 0
     if not isinstance(variable.value.owner, ops.SizeOp):
         first, last = nominal(variable.first), nominal(variable.last)
@@ -43,7 +43,7 @@ def nominal(index: Index) -> int:
 
 def follows_steps(index: Index) -> bool:
     """Whether it holds the step of a `lw.range`, or a bound from data."""
-    return any(is_size(each) and not isinstance(each.value.owner, ops.SizeOp) for each in index.variables)
+    return any(is_uniform(each.value) and not isinstance(each.value.owner, ops.SizeOp) for each in index.variables)
 
 
 def nominal_extent(extent: Index) -> int:
@@ -51,7 +51,7 @@ def nominal_extent(extent: Index) -> int:
     value = nominal(extent)
     if value <= 0 and follows_steps(extent):
         return min(_NOMINAL_SLICE, extent.hi)
-    return _NOMINAL_EXTENT if value < 0 and extent.terms and all(map(is_size, extent.variables)) else max(value, 0)
+    return _NOMINAL_EXTENT if value < 0 and extent.terms and not varying_in(extent) else max(value, 0)
 
 
 def volume(extents: Iterable[Index]) -> int:
@@ -136,7 +136,7 @@ def only_places_loads(op: ops.ClampOp) -> bool:
 def bounding_axes(op: Operation) -> set[Var]:
     """The axes on which an extent depends. Their iterations differ in length, so they cannot run in lockstep."""
     extents = [extent for band in within(op, ops.BandOp) for extent in band.extents]
-    return {variable for extent in extents for variable in extent.variables if not is_size(variable)}
+    return {variable for extent in extents for variable in varying_in(extent)}
 
 
 def rigid_axes(kernel: ops.KernelOp) -> set[Var]:
@@ -173,7 +173,7 @@ def dependence(kernel: ops.KernelOp) -> dict[SSAValue, frozenset[Var]]:
             if isinstance(op, ops.RangeOp):
                 result = none
             elif isinstance(op, ops.Op):
-                varying = (v for index in op.expressions for v in index.variables if not is_size(v))
+                varying = (v for index in op.expressions for v in varying_in(index))
                 axes = {axis for v in varying for axis in found.get(v.value, (v,))}
                 axes.update(*(found.get(value, none) for value in (*op.inputs, *(op.yielded if op.regions else ()))))
                 axes.update(enclosing_axes(op) if isinstance(op, ops.AllocOp) else ())

@@ -12,7 +12,7 @@ from lanewise.ir.dialect.math_functions import DEAR
 from lanewise.ir.index import Index, combine, product
 from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.target import Target
-from lanewise.passes.core.analysis import is_size, nominal
+from lanewise.passes.core.analysis import nominal, varying_in
 
 # Work is added up in whole parts of a cycle, since an `Index` has integer coefficients.
 _PARTS = 64
@@ -58,7 +58,5 @@ def _parts(band: ops.BandOp, model: MachineModel, lanes: int, reuse: int) -> Ind
             shared = isinstance(band, ops.ReduceOp) and reuse > model.load_sharing_copies
             from_l2 = op.array.type.itemsize / model.bytes_per_cycle[1]
             cycles += max(from_l2, model.least_access_cycles / lanes) / (reuse if shared else 1)
-    extents = (
-        e if all(map(is_size, e.variables)) else Index.of(min(e.hi, _MOST_GROWTH * nominal(e))) for e in band.extents
-    )
+    extents = (Index.of(min(e.hi, _MOST_GROWTH * nominal(e))) if varying_in(e) else e for e in band.extents)
     return combine(parts, math.ceil(_PARTS * cycles)) * product(extents)

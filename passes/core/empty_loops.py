@@ -12,12 +12,12 @@ from collections.abc import Iterable
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, Var, maximum
 from lanewise.ir.index.proofs import follows
-from lanewise.passes.core.analysis import enclosing_axes, extent_of, is_size
+from lanewise.passes.core.analysis import enclosing_axes, extent_of, varying_in
 
 
 def _axes_behind(indices: Iterable[Index]) -> set[Var]:
     """The axes in these indices, and those on which their extents depend."""
-    axes = {variable for index in indices for variable in index.variables if not is_size(variable)}
+    axes = {variable for index in indices for variable in varying_in(index)}
     return axes | _axes_behind(axis.last for axis in axes) if axes else axes
 
 

@@ -12,7 +12,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import ZERO, Index, Var, ceil_divide
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
-from lanewise.passes.core.analysis import extent_of, is_private, is_size, read_in, slice_of, written_in
+from lanewise.passes.core.analysis import extent_of, is_private, read_in, slice_of, varying_in, written_in
 from lanewise.passes.core.edges import EdgeGuarding
 
 
@@ -30,7 +30,7 @@ def can_stage(value: SSAValue, axes: Sequence[Var] | frozenset[Var]) -> bool:
     return (
         not any(ops.has_effects(op) for op in sources)
         and not any(buffer in changing or is_private(buffer) for op in sources for buffer in read_in(op))
-        and all(is_size(variable) for axis in axes for variable in axis.last.variables)
+        and not any(varying_in(axis.last) for axis in axes)
     )
 
 

@@ -14,7 +14,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import ZERO, Index
 from lanewise.ir.signature import Array
-from lanewise.passes.core.analysis import is_size, memory_of, within
+from lanewise.passes.core.analysis import memory_of, varying_in, within
 from lanewise.passes.core.rebuild import Rebuilder, walk
 
 
@@ -171,6 +171,6 @@ class StatementRebuilder(Rebuilder):
 
     def in_sizes(self, value: Index) -> Index:
         """`value` without derived variables, as a `lw.alloc` needs it."""
-        while derived := {v: v.value.owner.index for v in value.variables if not is_size(v)}:
+        while derived := {v: v.value.owner.index for v in varying_in(value)}:
             value = value.substitute(derived)
         return value

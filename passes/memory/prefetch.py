@@ -10,10 +10,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.traits import is_uniform
 from lanewise.ir.index import ZERO, Index, Var, minimum
 from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.target import Target
-from lanewise.passes.core.analysis import follows_data, is_private, is_size, nominal
+from lanewise.passes.core.analysis import follows_data, is_private, nominal
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.memory.vectors.lanes import at_lane
 
@@ -127,7 +128,8 @@ def _prefetch_in(loop: ops.ForOp, target: Target) -> None:
 def _serves_only_small_arrays(loop: ops.ForOp) -> bool:
     """Whether it has no iteration once the sizes are large."""
     trips = loop.stop - loop.start
-    return trips.substitute({size: Var(size.name, _VAST).index for size in trips.variables if is_size(size)}).hi <= 0
+    vast = {size: Var(size.name, _VAST).index for size in trips.variables if is_uniform(size.value)}
+    return trips.substitute(vast).hi <= 0
 
 
 def _writes_an_array(loop: ops.ForOp) -> bool:

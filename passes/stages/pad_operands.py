@@ -17,6 +17,7 @@ from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import operands_if
+from lanewise.ir.dialect.traits import is_uniform
 from lanewise.ir.index import Compound, Index, Var, maximum
 from lanewise.ir.index.bounds import greatest, least
 from lanewise.ir.machine_model import MachineModel
@@ -29,8 +30,8 @@ from lanewise.passes.core.analysis import (
     follows_data,
     guarded_term,
     is_contraction,
-    is_size,
     nominal,
+    varying_in,
     volume,
     written_in,
 )
@@ -43,7 +44,7 @@ _SMALL_EXTENT = 32
 
 
 def _is_axis(variable: Var) -> bool:
-    return not is_size(variable)
+    return not is_uniform(variable.value)
 
 
 def reuse_of_read(read: ops.ReadOp) -> int:
@@ -66,7 +67,7 @@ def _border_guards(read: ops.ReadOp) -> list[tuple[int, int, Index]] | None:
     found = []
     for guard in read.guards:
         rests = ((at, sign, guard - index * sign) for at, index in enumerate(read.position) for sign in (1, -1))
-        match = next((each for each in rests if all(map(is_size, each[2].variables))), None)
+        match = next((each for each in rests if not varying_in(each[2])), None)
         if match is None:
             return None
         found.append(match)

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import function_of
+from lanewise.ir.dialect.traits import is_uniform
 from lanewise.ir.index import Compound, Index, Var
 from lanewise.ir.index.bounds import unclamped
 from lanewise.ir.plan import AxisPlan
@@ -22,7 +23,6 @@ from lanewise.passes.core.analysis import (
     extent_of,
     guarded_term,
     is_contraction,
-    is_size,
     lookup_axes,
     nominal,
     nominal_extent,
@@ -120,7 +120,8 @@ class AccessPattern:
 
 def _reach(offset: Index, uneven: list[Var]) -> frozenset[int]:
     """The start of each block of a blocked layout that the offset can reach."""
-    typical = offset.substitute({size: Index.of(nominal(size.index)) for size in offset.variables if is_size(size)})
+    uniform = (variable for variable in offset.variables if is_uniform(variable.value))
+    typical = offset.substitute({variable: Index.of(nominal(variable.index)) for variable in uniform})
     for atom, factor in typical.terms.items():
         if (
             isinstance(atom, Compound)
