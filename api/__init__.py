@@ -6,6 +6,8 @@ from typing import Any as _Any
 from lanewise import schedule
 from lanewise.arrays import blocked, constant, spec
 from lanewise.compiled import Compiled, from_ir
+from lanewise.dsl.folds.folding import fold
+from lanewise.dsl.folds.top_k import top_k
 from lanewise.dsl.language import array, axis, erf, fma, require, rsqrt, sigmoid
 from lanewise.dsl.loops.ranges import range
 from lanewise.ir.errors import Error
@@ -29,6 +31,7 @@ __all__ = [
     "constant",
     "erf",
     "fma",
+    "fold",
     "from_ir",
     "kernel",
     "range",
@@ -37,6 +40,7 @@ __all__ = [
     "schedule",
     "sigmoid",
     "spec",
+    "top_k",
 ]
 
 

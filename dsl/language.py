@@ -73,7 +73,7 @@ def require(condition: Any, message: str) -> None:
 
 
 def _reads_elements(node: Node) -> bool:
-    return node.kind in ("reduce", "substitute") or (node.kind == "read" and bool(node.detail.indices))
+    return node.kind in ("reduce", "fold", "substitute") or (node.kind == "read" and bool(node.detail.indices))
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:

@@ -300,6 +300,37 @@ class Builder:
             lambda axes, _: (body(axes),),
         )[0]
 
+    def fold(
+        self,
+        plans: Sequence[AxisPlan],
+        extents: Sequence[Index],
+        body: Callable[[list[Index]], Values],
+        combine: Callable[[Values], Values],
+        initial: Values,
+        commutative: bool = False,
+    ) -> Values:
+        """`combine` takes the left tuple and the right one, end to end."""
+
+        def make(block: Block, _: object) -> ops.FoldOp:
+            with self.inside(combining := new_body(0, [*initial, *initial])):
+                self.add(ops.YieldOp(combine(combining.args)))
+            return ops.FoldOp(plans, extents, initial, block, combining, commutative)
+
+        ranges = [(plan.name, 0, extent) for plan, extent in zip(plans, extents, strict=True)]
+        return self.region(make, ranges, lambda axes, _: body(axes))
+
+    def recur(
+        self, plan: AxisPlan, extent: Index, body: Callable[[Index, Values], Values | None], carried: Values = ()
+    ) -> Values:
+        if extent.hi <= 0:
+            return carried
+        return self.region(
+            lambda block, _: ops.RecurOp(plan, extent, carried, block),
+            [(plan.name, 0, extent)],
+            lambda axes, values: body(axes[0], values),
+            carried,
+        )
+
     def iterate(
         self,
         name: str,

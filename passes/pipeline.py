@@ -29,9 +29,11 @@ from lanewise.passes.stages.forward_writes import ForwardWrites
 from lanewise.passes.stages.fuse import Fuse
 from lanewise.passes.stages.hoist_statements import HoistStatements
 from lanewise.passes.stages.lift_reductions import LiftReductions
+from lanewise.passes.stages.lower_folds import LowerFolds
 from lanewise.passes.stages.pack import Pack
 from lanewise.passes.stages.pad_operands import PadOperands
 from lanewise.passes.stages.precompute import Precompute
+from lanewise.passes.stages.sink_ranges import SinkRanges
 from lanewise.passes.stages.skip_borders import SkipBorders
 from lanewise.passes.stages.split_reductions import SplitReductions
 from lanewise.passes.tiling.block import Block
@@ -43,9 +45,11 @@ from lanewise.passes.tiling.unroll import Unroll
 from lanewise.passes.tiling.vectorize import Vectorize
 
 CPU_PIPELINE: tuple[type[KernelPass], ...] = (
-    Canonicalize,  # First, so that no other pass need know a second spelling.
+    LowerFolds,  # First, so that no other pass need know a second region.
+    Canonicalize,  # Early, so that no other pass need know a second spelling.
+    Fuse,  # This and the next four reason about logical indices, which the layouts then erase.
+    SinkRanges,  # A step's statements must have become one.
     ForwardWrites,
-    Fuse,  # This and the next two reason about logical indices, which the layouts then erase.
     SkipBorders,
     PadOperands,  # For the borders that were not worth skipping.
     ApplyLayouts,

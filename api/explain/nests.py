@@ -86,6 +86,7 @@ class Nest:
     widest: int
     products: int  # How many of them one step of a dot product sums in each lane.
     accesses: list[AccessSummary] = field(default_factory=list)
+    recurs: bool = False
     children: list[Nest] = field(default_factory=list)
 
     @property
@@ -149,6 +150,7 @@ def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var],
     term = (function_of(band.yielded[0].owner) if band.yielded else None) or ""
     products = 4 if term.startswith("dot.u8") else 2 if term.startswith("dot.") else 1
     nest = Nest(axes, verb, line_of(band), parent, vector, once, uneven, widest, products)
+    nest.recurs = isinstance(band, ops.RecurOp)
     for op in band.body.ops:
         if isinstance(op, ops.BandOp):
             nest.children.append(_nest(op, nest, once, bounding, axes_of))

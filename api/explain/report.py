@@ -158,7 +158,7 @@ def _loop_table(facts: CodeFacts) -> Iterator[tuple[str, str]]:
                 notes.append(f"each step sums {nest.products} products in every lane")
             if nest is facts.hot_nest and facts.hot.op and facts.hot.op.label == axis.name:
                 notes.append("the hot loop")
-            head = f"{nest.verb} over" if nest.verb else "for"
+            head = f"{nest.verb} over" if nest.verb else "in order, for" if nest.recurs else "for"
             yield f"{'  ' * (depth + number)}{head} {axis.name} < {axis.extent!r}", "; ".join(notes)
         for child in nest.children:
             yield from rows(child, depth + len(axes))

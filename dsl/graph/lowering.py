@@ -50,6 +50,7 @@ class _Lowering:
         self.arrays: dict[Buffer, SSAValue] = {}
         self.scalars: dict[str, SSAValue] = {}
         self.values: dict[Operation, SSAValue] = {}
+        self.folds: dict[Operation, Values] = {}
         for slot, buffer in zip(program.signature.slots, program.buffers):
             if isinstance(slot, Size):
                 self.variables[slot.variable] = builder.size(slot.name, slot.signed)
@@ -108,7 +109,10 @@ class _Lowering:
         self.variables.update(zip(scope.axes, places))
         for operation in scope.operations:
             self.builder.location = _location(operation.line)
-            self.values[operation] = self._value(operation)
+            if operation.kind == "fold":
+                self.folds[operation] = self._fold(operation)
+            else:
+                self.values[operation] = self._value(operation)
 
     def _statement(self, statement: Statement) -> None:
         builder = self.builder
@@ -138,6 +142,23 @@ class _Lowering:
                 bounds = self._indices((step.variable.first, step.variable.last))
                 self.variables[step.variable] = builder.clamp(values[0], *bounds)
 
+    def _fold(self, operation: Operation) -> Values:
+        builder, (combiner, scope) = self.builder, operation.detail
+        count = len(combiner.results)
+        outside = [self.values[operand] for operand in operation.operands[count:]]
+
+        def body(places: Sequence[Index]) -> Values:
+            self._operations(scope, places)
+            return [self.values[operand] for operand in operation.operands[:count]]
+
+        def combine(both: Values) -> Values:
+            values = [*both, *outside[count:]]
+            for function, dtype, operands in combiner.steps:
+                values.append(builder.apply(function, *(values[number] for number in operands), to=_type(dtype)))
+            return [values[number] for number in combiner.results]
+
+        return builder.fold(*self._band(scope), body, combine, outside[:count], combiner.commutative)
+
     def _value(self, operation: Operation) -> SSAValue:
         builder, detail, value_type = self.builder, operation.detail, _type(operation.dtype)
         match operation.kind:
@@ -156,6 +177,8 @@ class _Lowering:
                     return self.values[operation.operands[0]]
 
                 return builder.reduce(detail[0], *self._band(detail[1]), body)
+            case "part":
+                return self.folds[operation.operands[0]][detail]
             case "scalar":
                 value = self.scalars[detail]
             case _ if detail.buffer in self.registers:

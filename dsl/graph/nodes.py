@@ -11,7 +11,7 @@ from lanewise.dsl.graph.variables import AxisVar, Body, Position, axes_in, inner
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.index import Index
 
-Kind = Literal["constant", "scalar", "index", "test", "apply", "read", "reduce", "substitute"]
+Kind = Literal["constant", "scalar", "index", "test", "apply", "read", "reduce", "substitute", "fold", "part", "parameter"]
 
 
 @dataclass(eq=False)
@@ -53,6 +53,28 @@ class Reduce(NamedTuple):
     names: tuple[str, ...]
 
 
+class Combiner(NamedTuple):
+    """A fold's function. Each step is a function, its dtype and the numbers of its operands.
+
+    The left tuple is numbered first, then the right one, the values from outside, and the steps.
+    """
+
+    steps: tuple[tuple[str, str, tuple[int, ...]], ...]
+    results: tuple[int, ...]
+    commutative: bool
+
+
+class Fold(NamedTuple):
+    """The operands are the terms, as many initial values, and what the combiner takes from outside.
+
+    Only "part" nodes use a fold, each for one of its results. A "parameter" stands in while the combiner is traced.
+    """
+
+    combiner: Combiner
+    axes: tuple[AxisVar, ...]
+    names: tuple[str, ...]
+
+
 class Substitute(NamedTuple):
     """The operand with other indices for its axes. If `padded`, they may leave their ranges."""
 
@@ -78,7 +100,7 @@ class Node:
         self.serial, self.line = serial, line
         self.free: frozenset[AxisVar] = self._free_axes()
         self.invariant: bool = (
-            not self.free and kind not in ("read", "reduce") and all(operand.invariant for operand in operands)
+            not self.free and kind not in ("read", "reduce", "fold", "parameter") and all(operand.invariant for operand in operands)
         )
         self.since = 0
         self.body: Body | None = None
@@ -95,7 +117,7 @@ class Node:
                 own = [*detail.indices, *detail.guards, *(position.extent for position in detail.positions)]
             case "substitute":
                 own = [*detail.indices, *(axis.extent for axis in detail.axes)]
-            case "reduce":
+            case "reduce" | "fold":
                 return [axis.extent for axis in detail.axes]
             case _:
                 return []
@@ -121,8 +143,8 @@ class Node:
                 return axes_in(*self.detail)
             case "read":
                 return axes_in(*self.detail.indices, *self.detail.guards).union(*(each.free for each in self.operands))
-            case "reduce":
-                return self.operands[0].free.difference(self.detail.axes)
+            case "reduce" | "fold":
+                return frozenset().union(*(operand.free for operand in self.operands)).difference(self.detail.axes)
             case "substitute":
                 used = self.operands[0].free
                 return axes_in(*(index for axis, index in zip(self.detail.axes, self.detail.indices) if axis in used))

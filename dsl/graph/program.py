@@ -172,7 +172,7 @@ class _Fingerprint:
                     detail = self._indices(detail)
                 case "read":
                     detail = self._access(detail)
-                case "reduce":
+                case "reduce" | "fold":
                     self._scope(detail[1])
                     detail = detail[0]
             operands = [self._number(operand) for operand in operation.operands]

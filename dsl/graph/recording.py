@@ -240,7 +240,7 @@ def is_known_at_entry(node: Node) -> bool:
     def is_known(each: Node) -> bool:
         if each.kind == "read":
             return not each.detail.indices and not each.detail.time
-        return each.kind not in ("reduce", "substitute")
+        return each.kind not in ("reduce", "fold", "substitute")
 
     return node.invariant or (not node.since and not node.free and all(map(is_known, reachable([node]))))
 

@@ -42,7 +42,7 @@ class Scope:
     def walk(self) -> Iterator[Operation]:
         """Every operation inside, operands first."""
         for operation in self.operations:
-            if operation.kind == "reduce":
+            if operation.kind in ("reduce", "fold"):
                 yield from operation.detail[1].walk()
             yield operation
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, casts_same_kind, common_type, kind, name_of
+from lanewise.dsl.folds import scans, searches  # noqa: F401 - Importing them registers their functions.
 from lanewise.dsl.functions import masks
 from lanewise.dsl.functions.building import check_cast
 from lanewise.dsl.graph.recording import ACTIVE

@@ -72,11 +72,11 @@ def _or_identity(name: str, dtype: str | None, term: Term, mask: Term) -> Term:
 def _reduce(
     name: str, value: Value | Tensor, axis: Any, target: str | None, keepdims: bool, may_be_empty: bool
 ) -> Value | Tensor:
-    if _is_named(value, axis):
+    if is_named(value, axis):
         value = indexed(value, name)
         if keepdims:
             raise InvalidValue("keepdims means nothing for an indexed value, which broadcasts by axis name")
-        axes = _named_axes(value, axis)
+        axes = named_axes(value, axis)
         term = arithmetic.reduce(name, value.term, axes, [axis.name for axis in axes], target, may_be_empty)
         return Value(term, value.free.difference(axes))
     array = whole(value, name)
@@ -97,13 +97,13 @@ def _reduce(
     return scalar_if_empty(Tensor.of_formula(term, dimensions, labels, strides))
 
 
-def _is_named(value: Value | Tensor, axis: Any) -> bool:
+def is_named(value: Value | Tensor, axis: Any) -> bool:
     if isinstance(value, Tensor) and value.extents:
         return False
     return (isinstance(value, Value) and bool(value.free)) or any(isinstance(each, Axis) for each in several(axis))
 
 
-def _named_axes(value: Value, axis: Any) -> list[AxisVar]:
+def named_axes(value: Value, axis: Any) -> list[AxisVar]:
     if axis is None:
         return sorted(value.free, key=lambda variable: variable.serial)
     axes: list[AxisVar] = []
@@ -124,8 +124,8 @@ def _count(value: Value | Tensor, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is not True:
         mask = elementwise(lambda _, term: Term(operand(term, "bool"), "bool"), value, where)
         return reduce("sum", mask, axis, None, keepdims)
-    if _is_named(value, axis):
-        return as_extent(product(variable.extent for variable in _named_axes(indexed(value, "np.var"), axis)))
+    if is_named(value, axis):
+        return as_extent(product(variable.extent for variable in named_axes(indexed(value, "np.var"), axis)))
     array = whole(value, "np.var")
     reduced = dimension_numbers(array, range(array.ndim) if axis is None else axis)
     return as_extent(product(array.extents[d] for d in reduced))
@@ -152,7 +152,7 @@ def variance(
     if dtype is not None and kind(name_of(dtype)) != "f":
         raise InvalidType(f"a variance needs a float dtype in a kernel, not {name_of(dtype)}")
     value = traced(a) if dtype is None else traced(a).astype(dtype)
-    named = _is_named(value, axis)
+    named = is_named(value, axis)
     value = indexed(value, "np.var") if named else whole(value, "np.var")
     deviation = value - (mean(value, axis, None, not named, where) if centre is None else centre)
     count = _count(value, axis, keepdims, where)

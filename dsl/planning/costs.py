@@ -50,13 +50,13 @@ def is_approximate(node: Node) -> bool:
     """Whether its bits depend on how its loop is compiled: on the vector's length, or on the order of a sum."""
     if node.kind == "reduce":
         return node.detail.combiner in ("addf", "mulf")
-    return node.kind == "apply" and node.detail in APPROXIMATE
+    return node.kind in ("fold", "part") or (node.kind == "apply" and node.detail in APPROXIMATE)
 
 
 def _cost(node: Node, facts: dict[Node, NodeFacts]) -> float:
     if not node.operands:
         return int(node.kind == "read")
-    if node.kind == "reduce":
+    if node.kind in ("reduce", "fold", "part"):
         return math.inf
     if node.kind == "substitute":
         # If repeating this is too dear it is stored, so its users see a read. But whole-array arithmetic on

@@ -94,6 +94,10 @@ class Planner:
         self.homes: dict[Node, tuple[Loop, Buffer, tuple[AxisVar, ...]]] = {}
         self.work: dict[Write, set[Node]] = {}
         self.size = 0
+        self.parts: dict[Node, list[Node]] = {}  # Of each fold.
+        for node in reversed(self.nodes):
+            if node.kind == "part":
+                self.parts.setdefault(node.operands[0], []).append(node)
 
     def plan(self) -> Plan:
         for check in self.graph.checks:
@@ -230,10 +234,17 @@ class Planner:
         return self.contexts[key]
 
     def _place(self, node: Node) -> None:
+        if node.kind == "parameter":
+            raise InvalidValue("the function of a lw.fold can only return its values: not keep, assign or check them")
+        together = self.parts[node.operands[0]] if node.kind == "part" else [node]
+        if node is together[0] and node.kind != "fold":
+            wanted = dict.fromkeys(context for each in together for context in self.wanted[each])
+            in_loops = [context for context in wanted if context is not self.entry]
+            if in_loops and self._should_store(node, in_loops):
+                self._store(together, in_loops)
         contexts = list(self.wanted[node])
-        in_loops = [context for context in contexts if context is not self.entry]
-        if in_loops and self._should_store(node, in_loops):
-            contexts = [self._store(node, in_loops), *([self.entry] * (len(in_loops) < len(contexts)))]
+        if node in self.stored:
+            contexts = [self.stored[node][2], *([self.entry] * (self.entry in self.wanted[node]))]
         self.size += len(contexts)
         if self.size > limits.OPERATIONS:
             raise InvalidValue(f"a kernel may have at most {limits.OPERATIONS:,} operations once its views are inlined")
@@ -268,6 +279,8 @@ class Planner:
         nests = [self.nests[context.scope] for context in contexts]
         if node.kind == "reduce" and max(map(len, nests)) > _DEEPEST_REDUCTION:
             return True
+        if node.kind == "part" and max(map(len, nests)) > 1:
+            return True  # Only a fold at the top of its statement can be cut into parts and lanes.
         evaluations = sum(points(axis for scope in nest for axis in scope.axes) for nest in nests)
         return evaluations > points(node.free) or (is_approximate(node) and self._may_recompute(node, contexts))
 
@@ -279,8 +292,9 @@ class Planner:
                 return True
         return any(may_meet(*pair) for pair in itertools.combinations(elements, 2))
 
-    def _store(self, node: Node, contexts: list[Context]) -> Context:
-        """Has the node written to memory, and returns the one context that computes it."""
+    def _store(self, nodes: list[Node], contexts: list[Context]) -> None:
+        """Has a node, or the parts of a fold, computed in one context and written to memory."""
+        node = nodes[0]
         _, earliest, latest = self.facts[node]
         first = min(contexts, key=lambda context: self._loop_of(context).order)
         host = self._loop_of(first)
@@ -288,20 +302,21 @@ class Planner:
         alone = sum(self._loop_of(context) is host for context in contexts) == 1
         hosted = _spanning_axes(first) if alone and time == host.time and first.scope in self.loops else None
         if node in self.homes:
-            owner, buffer, axes = self.homes[node]
+            owner, _, axes = self.homes[node]
             names = [axis.name for axis in owner.statement.body.axes]
         else:
-            owner, buffer = None, Buffer("scratch", "scratch", node.dtype)
             axes = self._ordered_axes(node, first) if hosted is None else hosted
             names = [_loop_name(axis, first) for axis in axes if hosted is None]
         if hosted is None:
             host = self._loop(names, [axis.extent for axis in axes], time, node.serial)
             body = host.statement.body
             first = self._context(body, {axis: Binding(own.place) for axis, own in zip(axes, body.axes)}, node)
-        if host is not owner:
-            host.outputs.append((Access(buffer, first.resolve(axis.place for axis in axes)), node, first, node.line))
-        self.stored[node] = (buffer, axes, first)
-        return first
+        for each in nodes:
+            scratch = None, Buffer("scratch", "scratch", each.dtype), axes if hosted is None else hosted
+            writer, buffer, order = self.homes.get(each, scratch)
+            if host is not writer:
+                host.outputs.append((Access(buffer, first.resolve(a.place for a in order)), each, first, each.line))
+            self.stored[each] = (buffer, order, first)
 
     def _ordered_axes(self, node: Node, context: Context) -> tuple[AxisVar, ...]:
         if node in self.orders:
@@ -318,10 +333,11 @@ class Planner:
     def _operand_contexts(self, node: Node, context: Context) -> tuple[list[Context], Scope | None]:
         """Where the node's operands are needed and, for a reduction, its body."""
         scope, bindings, detail = context.scope, context.bindings, node.detail
-        if node.kind == "reduce":
+        if node.kind in ("reduce", "fold"):
             inner = self._scope(detail.names, [axis.extent for axis in detail.axes], scope)
             bindings = bindings | {axis: Binding(own.place) for axis, own in zip(detail.axes, inner.axes)}
-            return [self._context(inner, bindings, node.operands[0])], inner
+            # What does not use the axes, such as an initial value, moves out by itself.
+            return [self._context(inner, bindings, operand) for operand in node.operands], inner
         if node.kind == "substitute":
             body, bindings = node.operands[0], {}
             self.orders.setdefault(body, detail.axes)
@@ -373,7 +389,7 @@ def _resolved(node: Node, context: Context, inner: Scope | None) -> Any:
         case "read":
             guards = simplified((*context.resolve(detail.guards), *context.guards(node.free)))
             return Access(detail.buffer, context.resolve(detail.indices), guards, detail.positions)
-        case "reduce":
+        case "reduce" | "fold":
             return detail.combiner, inner
     return detail
 

@@ -68,6 +68,8 @@ class Operand:
 
     sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
     max, min = _method(np.max), _method(np.min)
+    argmax, argmin = _method(np.argmax), _method(np.argmin)
+    cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
     any, all = _method(np.any), _method(np.all)
     var, std = _method(np.var), _method(np.std)
     clip, round, dot = _method(np.clip), _method(np.round), _method(np.dot)

@@ -90,9 +90,9 @@ class RegionOp(IndexedOp):
         super().verify_()
         taken, given = [value.type for value in self.body.args], [value.type for value in self.yielded]
         wanted = [*[types.INDEX] * variables, *(value.type for value in carried)]
-        self.check(taken == wanted, f"its body must take {_listed(wanted)}, not {_listed(taken)}")
+        self.check(taken == wanted, f"its body must take {listed(wanted)}, not {listed(taken)}")
         results = list(self.result_types)
-        self.check(given == results, f"its body must yield {_listed(results)}, not {_listed(given)}")
+        self.check(given == results, f"its body must yield {listed(results)}, not {listed(given)}")
 
     def verify_combiner(self, combiner: str | None) -> None:
         self.check(combiner in IDENTITIES, f"its combiner must be one of {', '.join(IDENTITIES)}")
@@ -105,7 +105,7 @@ class RegionOp(IndexedOp):
         return self
 
 
-def _listed(value_types: Sequence[Attribute]) -> str:
+def listed(value_types: Sequence[Attribute]) -> str:
     return f"({', '.join(map(str, value_types))})"
 
 
@@ -124,21 +124,27 @@ class BandOp(RegionOp):
         return [Var.ranging(plan.name, 0, extent, value) for plan, extent, value in axes]
 
     def verify_(self) -> None:
-        self.verify_body(len(self.extents))
+        self.verify_band()
+
+    def verify_band(self, carried: Sequence[SSAValue] = ()) -> None:
+        self.verify_body(len(self.extents), carried)
         self.check(len(self.plans) == len(self.extents), "it has a plan for each extent")
         for plan in self.plans:
             counts = plan.lanes, plan.unroll, plan.interleave, *plan.blocks
             self.check(min(counts) >= 1, f"the lanes, copies and blocks of the axis {plan.name} must be positive")
 
     def print(self, printer: Printer) -> None:
+        self.print_axes(printer)
+        print_body(printer, self)
+
+    def print_axes(self, printer: Printer) -> None:
         for number, (plan, extent, value) in enumerate(zip(self.plans, self.extents, self.body.args)):
             emit(printer, ", " if number else " ")
             print_variable(printer, value, plan.name)
             emit(printer, " < ", extent, "" if plan == AxisPlan(plan.name) else f" {record_text(plan, terse=True)}")
-        print_body(printer, self)
 
 
-def _parse_axes(parser: Parser) -> tuple[list[Name], list[AxisPlan], list[Index]]:
+def parse_axes(parser: Parser) -> tuple[list[Name], list[AxisPlan], list[Index]]:
     def axis(parser: Any) -> tuple[Name, AxisPlan, Index]:
         name, label = parse_variable(parser)
         expect(parser, "<")
@@ -160,7 +166,7 @@ class LoopOp(BandOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        names, plans, extents = _parse_axes(parser)
+        names, plans, extents = parse_axes(parser)
         if peek(parser) == ":":
             parser.raise_error("lw.loop has no result; use lw.reduce")
         return cls(plans, extents, new_body(len(names))).with_body(parser, *names)
@@ -189,11 +195,48 @@ class ReduceOp(BandOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        combiner, (names, plans, extents) = parse_word(parser, "a combiner such as addf"), _parse_axes(parser)
+        combiner, (names, plans, extents) = parse_word(parser, "a combiner such as addf"), parse_axes(parser)
         return cls(combiner, plans, extents, new_body(len(names)), parse_type(parser)).with_body(parser, *names)
 
 
-class SequentialOp(RegionOp):
+class CarryingOp(RegionOp):
+    """Its operands start with an initial value for each result."""
+
+    def _build(self, inputs: Sequence[SSAValue] = (), /, *arguments: Any, **values: Any) -> None:
+        super()._build(inputs, *arguments, **values)
+        self.properties["operandSegmentSizes"] = _segments(len(inputs), len(self.operands) - len(inputs))
+
+    def verify_carried(self) -> None:
+        carried = [value.type for value in self.operands[: len(self.operands) - len(self.symbols)]]
+        self.check(all(map(types.is_number, carried)), "it can carry only numbers and vectors")
+        self.check(carried == list(self.result_types), f"its results must be what it carries, {listed(carried)}")
+
+    def parse_result_types(self, parser: Parser) -> None:
+        position = parser.pos
+        if parse_types(parser) != list(self.result_types):
+            parser.raise_error(f"its results must be what it carries, {listed(self.result_types)}", position)
+
+
+def print_carried(printer: Printer, arguments: Sequence[SSAValue], initial: Sequence[SSAValue]) -> None:
+    for number, (inner, outer) in enumerate(zip(arguments, initial)):
+        emit(printer, ", " if number else " carry(", inner, " = ", outer)
+    emit(printer, ")" * bool(initial))
+
+
+def parse_carried(parser: Parser) -> tuple[list[Name], list[SSAValue]]:
+    names, initial = [], []
+
+    def carried() -> None:
+        names.append(parse_name(parser))
+        expect(parser, "=")
+        initial.append(parse_value(parser))
+
+    if accept(parser, "carry"):
+        parser.parse_comma_separated_list(parser.Delimiter.PAREN, carried)
+    return names, initial
+
+
+class SequentialOp(CarryingOp):
     """A loop of step one, in order, which carries values from `initial` to its results."""
 
     initial = var_operand_def()
@@ -208,10 +251,6 @@ class SequentialOp(RegionOp):
     ) -> None:
         self._build(initial, [value.type for value in initial], body, label=label, start=start, stop=stop, **flags)
 
-    def _build(self, inputs: Sequence[SSAValue] = (), /, *arguments: Any, **values: Any) -> None:
-        super()._build(inputs, *arguments, **values)
-        self.properties["operandSegmentSizes"] = _segments(len(inputs), len(self.operands) - len(inputs))
-
     @property
     def bounds(self) -> tuple[Index, Index]:
         return self.start, self.stop
@@ -220,40 +259,27 @@ class SequentialOp(RegionOp):
         return [Var.ranging(self.label, self.start, self.stop, value) for value in self.body.args[:1]]
 
     def verify_(self) -> None:
-        carried = [value.type for value in self.initial]
-        self.check(all(map(types.is_number, carried)), "it can carry only numbers and vectors")
-        self.check(carried == list(self.result_types), f"its results must be what it carries, {_listed(carried)}")
+        self.verify_carried()
         self.verify_body(1, self.initial)
 
     def print(self, printer: Printer) -> None:
         emit(printer, " ")
         print_variable(printer, self.body.args[0], self.label)
         emit(printer, " = ", self.start, " to ", self.stop, " unroll" * (isinstance(self, ForOp) and self.unroll))
-        for number, (inner, outer) in enumerate(zip(self.body.args[1:], self.initial)):
-            emit(printer, ", " if number else " carry(", inner, " = ", outer)
-        emit(printer, ")" * bool(self.results))
+        print_carried(printer, self.body.args[1:], self.initial)
         print_body(printer, self)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         name, label = parse_variable(parser)
-        names, initial = [name], []
-
-        def carried() -> None:
-            names.append(parse_name(parser))
-            expect(parser, "=")
-            initial.append(parse_value(parser))
-
         expect(parser, "=")
         start = parse_index(parser)
         expect(parser, "to")
         stop, flags = parse_index(parser), {"unroll": accept(parser, "unroll")} if issubclass(cls, ForOp) else {}
-        if accept(parser, "carry"):
-            parser.parse_comma_separated_list(parser.Delimiter.PAREN, carried)
-        op, position = cls(label, start, stop, initial, new_body(1, initial), **flags), parser.pos
-        if parse_types(parser) != list(op.result_types):
-            parser.raise_error(f"its results must be what it carries, {_listed(op.result_types)}", position)
-        return op.with_body(parser, *names)
+        names, initial = parse_carried(parser)
+        op = cls(label, start, stop, initial, new_body(1, initial), **flags)
+        op.parse_result_types(parser)
+        return op.with_body(parser, name, *names)
 
 
 @definition

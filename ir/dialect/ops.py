@@ -30,6 +30,7 @@ from lanewise.ir.dialect.base import Op, variable_of
 from lanewise.ir.dialect.branches import WhereOp
 from lanewise.ir.dialect.data_indices import CheckOp, ClampOp
 from lanewise.ir.dialect.declarations import AllocOp, ArgumentOp, ArrayOp, ResultOp, ScalarOp, SizeOp, array_of
+from lanewise.ir.dialect.folds import FoldOp, RecurOp
 from lanewise.ir.dialect.gpu import DeriveOp, ItemsOp, LaunchOp, SpreadOp
 from lanewise.ir.dialect.kernel import KernelOp, RequireOp, kernel_of
 from lanewise.ir.dialect.loops import (
@@ -55,10 +56,10 @@ __all__ += ["IndirectOp", "array_of", "is_statement", "kernel_of", "variable_of"
 TRACED: tuple[type[Op], ...] = (
     *(KernelOp, SizeOp, ScalarOp, ArgumentOp, ResultOp, AllocOp, RequireOp),
     *(LoopOp, ReduceOp, YieldOp, ReadOp, WriteOp, IndexOp, TestOp, ApplyOp),
-    *(RangeOp, ClampOp, CheckOp),
+    *(RangeOp, FoldOp, ClampOp, CheckOp),
 )
 LOWERED: tuple[type[Op], ...] = (
-    *(ForOp, WhereOp, TileOp, ParallelOp, OnceOp, LoadOp, StoreOp, PrefetchOp),
+    *(RecurOp, ForOp, WhereOp, TileOp, ParallelOp, OnceOp, LoadOp, StoreOp, PrefetchOp),
     *(GatherOp, ScatterOp, AssembleOp),
     *(DeriveOp, LaunchOp, ItemsOp),
 )

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.function_types import IDENTITIES
 from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_of, shuffle_mask, table_of
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.index import Index, Lane, Var
+from lanewise.ir.index import ZERO, Index, Lane, Var
 from lanewise.ir.interpreter.memory import Memory
 from lanewise.ir.interpreter.semantics import evaluate, numpy_dtype
 from lanewise.ir.verify.rules import InvalidOp
@@ -268,24 +269,45 @@ class Machine:
             self.indices[begin], self.indices[end] = 2 * position, np.minimum(2 * position + 2, total)
             self.execute(op.body)
 
-    def _for(self, op: ops.SequentialOp) -> list[Any]:
-        start, stop = map(self.index, op.bounds)
-        trips, active = stop - start, self.active
-        carried = [self.values[value] for value in op.initial]
-        for trip in range(self._largest(trips)):
+    def _for(self, op: ops.SequentialOp | ops.RecurOp) -> list[Any]:
+        start, stop = map(self.index, op.bounds if isinstance(op, ops.SequentialOp) else (ZERO, *op.extents))
+
+        def step(trip: int, carried: list[Any]) -> list[Any]:
             self.indices[op.variables[0]] = start + trip
             self.values.update(zip(op.body.args[1:], carried))
+            return self.execute(op.body)
+
+        return self._in_order(op, stop - start, step, [self.values[value] for value in op.initial])
+
+    _range = _recur = _for
+
+    def _fold(self, op: ops.FoldOp) -> list[Any]:
+        def step(depth: int, trip: int, total: list[Any]) -> list[Any]:
+            self.indices[op.variables[depth]] = trip
+            return along(depth + 1, total)
+
+        def along(depth: int, total: list[Any]) -> list[Any]:
+            if depth < len(op.extents):
+                return self._in_order(op, self.index(op.extents[depth]), partial(step, depth), total)
+            self.values.update(zip(op.combining.args, total + self.execute(op.body)))
+            return self.execute(op.combining)
+
+        return along(0, [self.values[value] for value in op.initial])
+
+    def _in_order(
+        self, op: ops.Op, trips: Any, step: Callable[[int, list[Any]], list[Any]], carried: list[Any]
+    ) -> list[Any]:
+        active = self.active
+        for trip in range(self._largest(trips)):
             running = _both(None, trip < trips)
             self.active = active if running is None else _both(active, running)
-            yielded = self.execute(op.body)
+            yielded = step(trip, carried)
             carried = [
                 new if running is None else np.where(_per_lane(running, types.lanes(value_type)), new, old)
                 for new, old, value_type in zip(yielded, carried, op.result_types)
             ]
         self.active = active
         return carried
-
-    _range = _for
 
 
 class _Total:

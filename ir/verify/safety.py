@@ -113,9 +113,12 @@ class _Checker:
         if len(axes) + len(op.variables) > MAX_AXES:
             raise InvalidOp(op, f"axes nest more than {MAX_AXES} deep")
         ranges = [extent - 1 - variable.index for variable, extent in zip(op.variables, op.extents)]
-        self._reducing += isinstance(op, ops.ReduceOp)
+        self._reducing += bool(op.results)
         accesses = self.body(op, axes + op.variables, ranges + facts)
-        self._reducing -= isinstance(op, ops.ReduceOp)
+        self._reducing -= bool(op.results)
+        for inner in op.combining.ops if isinstance(op, ops.FoldOp) else ():
+            if problem := self._form(inner) or self._indices(inner, facts):
+                raise InvalidOp(inner, problem)
         shared = [access for access in accesses if self._depth_of[access.op.buffer] <= len(axes)]
         for write in (access for access in shared if isinstance(access.op, ops.WriteOp)):
             for other in (access for access in shared if access.op.buffer is write.op.buffer):
@@ -132,7 +135,7 @@ class _Checker:
         if function in PARTIAL:
             return f"it is undefined for some operands; use lw.apply with {_TOTAL}"
         if self._reducing and isinstance(op, ops.WriteOp | ops.LoopOp | ops.AllocOp):
-            return "the body of a lw.reduce only computes a value"
+            return "the body of a lw.reduce or a lw.fold only computes a value"
         if isinstance(op, ops.WriteOp | ops.BandOp | ops.ClampOp) and any(map(_follows_elements, op.symbols)):
             return "only a read can take an index from data that varies within its statement; step with lw.range"
         if isinstance(op, ops.BandOp):

@@ -166,6 +166,8 @@ def dependence(kernel: ops.KernelOp) -> dict[SSAValue, frozenset[Var]]:
         for op in ops_of(parent.regions[0].block):
             if isinstance(op, ops.RangeOp):
                 found.update(dict.fromkeys(op.body.args, none))
+            elif isinstance(op, ops.RecurOp):
+                found.update(dict.fromkeys(op.body.args[1:], frozenset((*enclosing_axes(op), *op.variables))))
             if op.regions:
                 visit(op)
             if not op.results:
@@ -198,7 +200,7 @@ def slice_of(value: SSAValue, scope: Operation) -> list[Operation]:
         if finished:
             order.append(op)
         elif op not in seen and scope.is_ancestor(op):
-            inside = list(within(op))
+            inside = list(op.walk())
             seen.update(inside)
             pending.append((op, True))
             pending += [(operand.owner, False) for inner in inside for operand in inner.operands]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from types import UnionType
 from typing import Any, TypeVar, overload
 
@@ -19,6 +20,7 @@ from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_
 from lanewise.ir.dialect.shortcuts import ops_inside, ops_of
 from lanewise.ir.index import Index, Var
 from lanewise.ir.index.expressions import Memo
+from lanewise.ir.plan import AxisPlan
 
 Kind = TypeVar("Kind")
 
@@ -157,6 +159,20 @@ class Rebuilder:
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         extents = self.all_indices(op.extents)
         return self.b.reduce(op.combiner, op.plans, extents, lambda axes: self.enter(op, axes)[0])
+
+    def visit_fold(self, op: ops.FoldOp) -> Values:
+        extents, initial = self.all_indices(op.extents), self.all_values(op.initial)
+        body, combine = partial(self.enter, op), partial(self.combined, op)
+        return self.b.fold(op.plans, extents, body, combine, initial, op.commutative)
+
+    def combined(self, op: ops.FoldOp, both: Values) -> Values:
+        """Visits the combiner of `op` for a left and a right tuple, end to end."""
+        self.values.update(zip(op.combining.args, both, strict=True))
+        return self.visit_body(op.combining)
+
+    def visit_recur(self, op: ops.RecurOp, plan: AxisPlan | None = None) -> Values:
+        extent, initial = self.index(op.extents[0]), self.all_values(op.initial)
+        return self.b.recur(plan or op.plans[0], extent, lambda at, carried: self.enter(op, [at], carried), initial)
 
     def visit_for(self, op: ops.ForOp) -> Values:
         start, stop = self.all_indices(op.bounds)

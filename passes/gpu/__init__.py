@@ -10,11 +10,15 @@ from lanewise.passes.math.expand_math import ExpandMath
 from lanewise.passes.math.expand_narrow import ExpandNarrow
 from lanewise.passes.math.select_fma import SelectFma
 from lanewise.passes.memory.apply_layouts import ApplyLayouts
+from lanewise.passes.stages.lower_folds import LowerFolds
+from lanewise.passes.stages.sink_ranges import SinkRanges
 from lanewise.passes.tiling.merge_axes import MergeAxes
 from lanewise.passes.tiling.unroll import Unroll
 
 PIPELINE = (
+    LowerFolds,
     Canonicalize,
+    SinkRanges,
     FuseRows,  # It reasons about logical indices, which the layouts then erase.
     ApplyLayouts,
     IsolateStatements,  # From here on, each top-level loop is a launch and all else is the host's.

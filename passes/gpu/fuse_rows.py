@@ -40,7 +40,7 @@ def _refuse_what_needs_the_host(kernel: ops.KernelOp) -> None:
     """The host would have to read device memory between launches, or launch in a loop."""
     for op in kernel.body.ops:
         if isinstance(op, ops.RangeOp | ops.CheckOp):
-            what = "lw.range, a scatter or a scan" if isinstance(op, ops.RangeOp) else "a checked index"
+            what = "lw.range, a scatter or lw.top_k" if isinstance(op, ops.RangeOp) else "a checked index"
             raise InvalidValue(
                 f"{kernel.label} has {what}, which only CPU targets run, not {kernel.target.name}; "
                 "there, loop in Python around the call, and index with arrays that np.clip keeps in range"

@@ -61,6 +61,9 @@ class Replanner(Rebuilder):
         order, plans, extents = self._band(op)
         return self.b.reduce(op.combiner, plans, extents, lambda at: self._enter(op, order, at)[0])
 
+    def visit_recur(self, op: ops.RecurOp, plan: AxisPlan | None = None) -> Sequence[SSAValue]:
+        return super().visit_recur(op, self._band(op)[1][0])
+
 
 def _statements(kernel: ops.KernelOp) -> list[ops.BandOp]:
     return [op for op in walk(kernel, ops.BandOp) if not isinstance(op.parent_op(), ops.BandOp)]
@@ -140,6 +143,8 @@ class _Steps:
         return ", ".join(repr(self.names[axis]) for axis in axes) or "none"
 
     def _set(self, axis: Var, **changes: Any) -> None:
+        if isinstance(self.band[axis], ops.RecurOp) and list(changes) != ["unroll"]:
+            raise InvalidValue(f"{self.names[axis]!r} runs in order, so it can only be unrolled")
         plans = self.plans[self.band[axis]]
         plans[axis] = replace(plans[axis], **changes)
 

@@ -56,7 +56,7 @@ def _reduced_by_both(first: ops.LoopOp, second: ops.LoopOp) -> list[list[ops.Acc
     return [left[key] + right[key] for key in left if key in right]
 
 
-def _dimension(accesses: Sequence[ops.AccessOp], axes: set[Var]) -> int | None:
+def shared_dimension(accesses: Sequence[ops.AccessOp], axes: set[Var]) -> int | None:
     """A dimension that every access indexes by one of these axes and nothing else."""
     rank = len(accesses[0].position)
     return next((at for at in range(rank) if all(a.position[at].variable in axes for a in accesses)), None)
@@ -76,7 +76,7 @@ def _runs_at_most_once(band: ops.BandOp) -> bool:
     return any(axis.hi == 0 and extent_of(axis) != 1 for axis in band.variables)
 
 
-def _only_copies_to_arguments(loop: ops.LoopOp) -> bool:
+def only_copies_to_arguments(loop: ops.LoopOp) -> bool:
     """Such a statement may overlap any argument, so it must wait until the others have read theirs."""
 
     def is_copy(write: ops.WriteOp) -> bool:
@@ -105,7 +105,7 @@ class Group:
         shared, free = [], list(loop.variables)
         for axes in self.shared if conflicts else ():
             alike = (axis for axis in free if extent_of(axis) == extent_of(next(iter(axes))))
-            axis = next((a for a in alike if all(_dimension(c, axes | {a}) is not None for c in conflicts)), None)
+            axis = next((a for a in alike if all(shared_dimension(c, axes | {a}) is not None for c in conflicts)), None)
             if axis is not None:
                 free.remove(axis)
                 shared.append(axes | {axis})
@@ -157,7 +157,7 @@ def groups_in(kernel: ops.KernelOp, wholly: bool, pays: Callable[[Group], bool])
         contracts = any(is_contraction(each, axes_of) for each in walk(op, ops.ReduceOp))
         nested = next(walk(op, ops.LoopOp | ops.LoadOp | ops.StoreOp | ops.ForOp), None)
         irregular = nested or bounding_axes(op) or _runs_at_most_once(op)
-        if contracts or irregular or written_in(op) & constants or _only_copies_to_arguments(op):
+        if contracts or irregular or written_in(op) & constants or only_copies_to_arguments(op):
             growing = None
         elif growing and (larger := growing.preceded_by(op, wholly)) and pays(larger):
             groups[-1] = growing = larger
@@ -216,7 +216,7 @@ class _Fuser(Rebuilder):
                 continue
             array = ops.array_of(buffer)
             layout = array.type.substitute(self.indices)
-            dropped = {_dimension(accesses, axes) for axes in group.shared}
+            dropped = {shared_dimension(accesses, axes) for axes in group.shared}
             kept = [at for at, extent in enumerate(layout.shape) if at not in dropped and extent != 1]
             order = sorted(range(len(kept)), key=lambda at: -nominal(array.type.strides[kept[at]]))
             blocks = [(kept.index(block.axis), block.size) for block in layout.blocks if block.axis in kept]
@@ -236,7 +236,7 @@ class _Fuser(Rebuilder):
         matches: dict[Var, Var] = {}
         for axis in axes if conflicts and len(free) == len(axes) else ():
             alike = (other for other in free if extent_of(other) == extent_of(axis) and other not in matches.values())
-            pointwise = (other for other in alike if all(_dimension(c, {axis, other}) is not None for c in conflicts))
+            pointwise = (other for other in alike if all(shared_dimension(c, {axis, other}) is not None for c in conflicts))
             if (other := next(pointwise, None)) is not None:
                 matches[axis] = other
         if len(matches) == len(axes):

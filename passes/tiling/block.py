@@ -165,6 +165,22 @@ class _Blocker(EdgeGuarding):
         name = f"{op.plans[axis].name}_{'lane' if vector else 'copy'}"
         return self.b.tile(name, size, inner, vector, op.combiner)
 
+    def visit_recur(self, op: ops.RecurOp) -> Values:
+        """The steps that fill no tile follow the loop, so that none needs a guard."""
+        (plan,), extent = op.plans, self.index(op.extents[0])
+        whole = larger(extent, ZERO) // plan.unroll
+
+        def step(start: Index, copy: Index, carried: Values) -> Values:
+            return self.enter(op, [start + copy], carried)
+
+        def tile(at: Index, carried: Values) -> Values:
+            copy = partial(step, at * plan.unroll)
+            return self.b.iterate(f"{plan.name}_copy", 0, plan.unroll, copy, carried, unroll=True)
+
+        carried = self.b.iterate(plan.name, 0, whole, tile, self.all_values(op.initial))
+        rest = larger(extent, ZERO) % plan.unroll
+        return self.b.iterate(plan.name, 0, rest, partial(step, whole * plan.unroll), carried, unroll=not rest.terms)
+
     def _initial(self, op: ops.ReduceOp) -> SSAValue | None:
         """An integer that is added to the sum and can be computed before it: the accumulator can start there."""
         use = op.result.first_use

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import FileLineColLoc, IndexType, IntAttr, StringAttr
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -199,15 +199,19 @@ class Reading:
 
 def parse_body(parser: Parser, op: Op, names: Sequence[Name]) -> None:
     """Fills the body of an op that is otherwise complete, since the indices inside need its variables' ranges."""
+    op.bind(op.new_variables())
+    parse_block(parser, op.body, names)
+
+
+def parse_block(parser: Parser, block: Block, names: Sequence[Name]) -> None:
     reading, outer = Reading.of(parser), len(parser.ssa_values)
     reading.nesting += 1
     if reading.nesting > MAX_NESTING:
         parser.raise_error(f"bodies nest more than {MAX_NESTING} deep")
     expect(parser, "{")
-    op.bind(op.new_variables())
-    _define(parser, names, op.body.args)
+    _define(parser, names, block.args)
     while not accept(parser, "}"):
-        op.body.add_op(_parse_statement(parser, reading))
+        block.add_op(_parse_statement(parser, reading))
     while len(parser.ssa_values) > outer:
         parser.ssa_values.popitem()
     reading.nesting -= 1

@@ -25,6 +25,8 @@ Plans = dict[ops.BandOp, dict[Var, AxisPlan]]
 
 
 def _choose_loops(root: Nest) -> None:
+    if root.recurs:
+        return
     if not sweep_rows(root):
         if pack_by_blocks(root):
             return

@@ -154,7 +154,7 @@ class Nest:
         self.plans = {axis: AxisPlan(facts.names.get(axis, axis.name)) for axis in op.variables}
         self.axes = [axis for axis in op.variables if axis.hi > 0]
         self.around: list[Var] = [*parent.around, *parent.axes] if parent else []
-        self.reduces = isinstance(op, ops.ReduceOp)
+        self.reduces, self.recurs = isinstance(op, ops.ReduceOp), isinstance(op, ops.RecurOp)
         accesses = (inner for inner in op.body.ops if isinstance(inner, ops.AccessOp))
         self.accesses = {inner: AccessPattern.of(inner, facts.axes_of) for inner in accesses}
         self.sums_products = isinstance(op, ops.ReduceOp) and is_contraction(op, facts.axes_of)
@@ -292,7 +292,7 @@ class Nest:
             elif function_of(op) and not loaded.isdisjoint(op.operands):
                 loaded.add(op.results[0])
                 widest = max(widest, types.itemsize(op.results[0].type))
-            elif isinstance(op, ops.ReduceOp):
-                loaded.add(op.result)
-                widest = max(widest, types.itemsize(op.result.type))
+            elif isinstance(op, ops.BandOp):
+                loaded.update(op.results)
+                widest = max([widest, *map(types.itemsize, op.result_types)])
         return widest

@@ -55,7 +55,7 @@ def _best(nest: Nest) -> _Choice:
     best = _Choice(math.prod(map(extent, nest.axes)) * once + model.loop_cycles, sum((c.vectors for c in inner), ()))
     native = max(nest.facts.target.vector_bytes // nest.widest, 2)
     for axis in reversed(nest.axes):
-        if axis in nest.facts.rigid:
+        if axis in nest.facts.rigid or nest.recurs:
             continue
         lanes = native
         crossings = [crossing_axis(access, axis, each) for each in nest.walk() for access in each.body.accesses]
