@@ -17,6 +17,7 @@ from benchmarks.problems import (
     loops,
     overheads,
     scalar_math,
+    searches,
     spellings,
     streaming,
     windows,
@@ -110,7 +111,7 @@ CONV = [
     ]
 ]
 
-INDEXING = [*lookups.CASES, *scalar_math.CASES]
+INDEXING = [*lookups.CASES, *searches.CASES, *scalar_math.CASES]
 
 CALL = [
     case("a kernel", overheads.call, compiled=False),

@@ -32,6 +32,7 @@ class _Band:
 
     axes: tuple[str, ...]
     reduces: bool
+    recurs: bool
     outermost: bool
     related: frozenset[str]
     inner: tuple[str, ...]
@@ -127,7 +128,7 @@ class Space:
         lanes = max((plans[name].lanes for name in present), default=self._target.vector_bytes // 4)
         scalar = {**plans, **{name: replace(plans[name], lanes=1) for name in present}}
         plain = {name: AxisPlan(name, parallel=p.parallel) if name in band.related else p for name, p in plans.items()}
-        for name in reversed(self._moving(band, plans)):
+        for name in () if band.recurs else reversed(self._moving(band, plans)):
             if name in present:
                 copies = plans[name].unroll
                 if lanes > 2:
@@ -173,7 +174,7 @@ class Space:
         return _in_turn([along(name) for name in reversed(axes)] if len(axes) > 1 and not band.reduces else [])
 
     def _sharing(self, band: _Band, plans: Plans) -> Iterator[Plans]:
-        if self._threads > 1 and band.outermost and not band.reduces:
+        if self._threads > 1 and band.outermost and not band.reduces and not band.recurs:
             alone = {**plans, **{name: replace(plans[name], parallel=False) for name in band.axes}}
             yield from (_changed(alone, name, parallel=True) for name in self._moving(band, plans))
             yield alone
@@ -185,6 +186,7 @@ def _band_of(op: ops.BandOp) -> _Band:
     return _Band(
         axes=tuple(plan.name for plan in op.plans),
         reduces=isinstance(op, ops.ReduceOp),
+        recurs=isinstance(op, ops.RecurOp),
         outermost=not around,
         related=frozenset(axis.name for axis in (*around, *(axis for band in bands for axis in band.variables))),
         inner=tuple(plan.name for band in bands[1:] for plan in band.plans),

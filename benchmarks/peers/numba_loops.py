@@ -289,3 +289,65 @@ def recurrence_rows(a, b, h):
     for t in range(1, len(b)):
         for j in range(b.shape[1]):
             h[t, j] = a[t, j] * h[t - 1, j] + b[t, j]
+
+
+def argmax_rows(x, y):
+    for i in prange(len(x)):
+        best, place = x[i, 0], 0
+        for j in range(1, x.shape[1]):
+            if x[i, j] > best:
+                best, place = x[i, j], j
+        y[i] = place
+
+
+def argmax_columns(x, y):
+    best = x[0].copy()
+    y[:] = 0
+    for i in range(1, len(x)):
+        for j in range(len(y)):
+            y[j] = i if x[i, j] > best[j] else y[j]
+            best[j] = max(best[j], x[i, j])
+
+
+def cumsum_rows(x, y):
+    for i in prange(len(x)):
+        total = y[i, 0] = x[i, 0]
+        for j in range(1, x.shape[1]):
+            total += x[i, j]
+            y[i, j] = total
+
+
+def cumsum_columns(x, y):
+    for j in range(x.shape[1]):
+        y[0, j] = x[0, j]
+    for i in range(1, len(x)):
+        before, terms, totals = y[i - 1], x[i], y[i]
+        for j in range(x.shape[1]):
+            totals[j] = before[j] + terms[j]
+
+
+def top_k_rows(x, values, indices):
+    last = values.shape[1] - 1
+    for i in prange(len(x)):
+        values[i] = least = np.finfo(x.dtype).min
+        for j in range(x.shape[1]):
+            if x[i, j] > least:
+                at = last
+                while at and values[i, at - 1] < x[i, j]:
+                    values[i, at], indices[i, at] = values[i, at - 1], indices[i, at - 1]
+                    at -= 1
+                values[i, at], indices[i, at] = x[i, j], j
+                least = values[i, last]
+
+
+def top_k_columns(x, values, indices):
+    last = len(values) - 1
+    values[:] = np.finfo(x.dtype).min
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            if x[i, j] > values[last, j]:
+                at = last
+                while at and values[at - 1, j] < x[i, j]:
+                    values[at, j], indices[at, j] = values[at - 1, j], indices[at - 1, j]
+                    at -= 1
+                values[at, j], indices[at, j] = x[i, j], i

@@ -14,7 +14,7 @@ from lanewise.dsl.numpy.shapes import dimension_numbers, scalar_if_empty
 from lanewise.dsl.tracing.operands import check_broadcasts_to, common_shape, indexed, traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term, operand
-from lanewise.dsl.tracing.values import Axis, LoneAxis, Value, listed
+from lanewise.dsl.tracing.values import LoneAxis, Value, listed
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ONE
 
@@ -117,7 +117,9 @@ def _fold_terms(
     dtypes = [common_type((term.typing, start.typing)) for term, start in zip(terms, initial)]
     parameters = [graph.node("parameter", computed_as(dtype), object()) for dtype in dtypes * 2]
     sides = [Value(Term(node, dtype)) for node, dtype in zip(parameters, dtypes * 2)]
-    returned = [per_result(each, "the function's result") for each in function(sides[: len(terms)], sides[len(terms) :])]
+    returned = [
+        per_result(each, "the function's result") for each in function(sides[: len(terms)], sides[len(terms) :])
+    ]
     for position, (term, dtype) in enumerate(zip(returned, dtypes)):
         if (own := common_type((term.typing, (dtype, False))) if term.weak else term.dtype) != dtype:
             raise InvalidType(

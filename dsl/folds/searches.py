@@ -14,7 +14,7 @@ from lanewise.dsl.functions.building import along, require
 from lanewise.dsl.graph.variables import stepped_in
 from lanewise.dsl.numpy import arithmetic, reductions
 from lanewise.dsl.numpy.registry import implements
-from lanewise.dsl.numpy.shapes import scalar_if_empty
+from lanewise.dsl.numpy.shapes import moveaxis, scalar_if_empty
 from lanewise.dsl.tracing.operands import traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term
@@ -33,10 +33,10 @@ def _search(name: str, array: Tensor, d: int) -> Any:
     if not sizes.holds(extent - 1, (message, InvalidValue)):
         raise InvalidValue(message)
     if stepped_in([extent]):
-        return _by_matching(name, np.moveaxis(array, d, -1)) if array.ndim == 1 else _by_folding(name, array, d)
+        return _by_matching(name, moveaxis(array, d, -1)) if array.ndim == 1 else _by_folding(name, array, d)
     if not _is_long_row(array, d):
         return _by_folding(name, array, d)
-    rows = np.moveaxis(array, d, -1)
+    rows = moveaxis(array, d, -1)
     lengths = (n for n, fewest in zip(_BLOCK_LENGTHS, _FEWEST_BLOCKS) if sizes.hint(extent) >= n * fewest)
     if (length := next(lengths, None)) is None:
         return _by_matching(name, rows)
@@ -53,7 +53,7 @@ def _is_long_row(array: Tensor, d: int) -> bool:
     return extents[d] >= _SHORT_ROW and max(nearer, default=0) < _FEWEST_COLUMNS
 
 
-def _extremes(name: str, rows: Tensor, keepdims: bool = False) -> Any:
+def _extremes(name: str, rows: Any, keepdims: bool = False) -> Any:
     return reductions.reduce(name, rows, -1, None, keepdims, reductions.IDENTITY)
 
 

@@ -14,6 +14,7 @@ from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.variables import stepped_in
 from lanewise.dsl.numpy import assignment, reductions
 from lanewise.dsl.numpy.gathers import gather
+from lanewise.dsl.numpy.shapes import moveaxis
 from lanewise.dsl.tracing.operands import whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import operand
@@ -36,13 +37,13 @@ def top_k(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
     message = f"lw.top_k cannot take {count} elements from an axis that is shorter"
     if count < 0 or not graph.sizes.holds(array.extents[d] - count, (message, InvalidValue)):
         raise InvalidValue(f"lw.top_k cannot take {count} elements from axis {d} of {array.described_shape}")
-    rows = np.moveaxis(array, d, -1)
+    rows = moveaxis(array, d, -1)
     if count:
         indices = _top_indices(rows, count).astype(np.int64)
     else:
         indices = np.zeros_like(window(rows, rows.ndim - 1, ZERO, ZERO), np.int64)
     values = generated(indices.extents, lambda *at: gather(rows, [*at[:-1], operand(indices.at(at), "int64")]))
-    return np.moveaxis(values, -1, d).copy(), np.moveaxis(indices, -1, d).copy()
+    return moveaxis(values, -1, d).copy(), moveaxis(indices, -1, d).copy()
 
 
 def _top_indices(rows: Tensor, count: int) -> Tensor:

@@ -11,7 +11,9 @@ from lanewise.dsl.graph.variables import AxisVar, Body, Position, axes_in, inner
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.index import Index
 
-Kind = Literal["constant", "scalar", "index", "test", "apply", "read", "reduce", "substitute", "fold", "part", "parameter"]
+Kind = Literal[
+    "constant", "scalar", "index", "test", "apply", "read", "reduce", "substitute", "fold", "part", "parameter"
+]
 
 
 @dataclass(eq=False)
@@ -100,7 +102,9 @@ class Node:
         self.serial, self.line = serial, line
         self.free: frozenset[AxisVar] = self._free_axes()
         self.invariant: bool = (
-            not self.free and kind not in ("read", "reduce", "fold", "parameter") and all(operand.invariant for operand in operands)
+            not self.free
+            and kind not in ("read", "reduce", "fold", "parameter")
+            and all(operand.invariant for operand in operands)
         )
         self.since = 0
         self.body: Body | None = None

@@ -296,7 +296,13 @@ def _outline(steps: Sequence[Any]) -> Hashable:
     """The steps, with variables and arrays by name."""
     outlines: dict[Node, int] = {}
     for node in reachable([value for step in steps for value in step.values]):
-        detail = node.detail.buffer.name if node.kind == "read" else node.detail[0] if node.kind in ("reduce", "fold") else None
+        detail = (
+            node.detail.buffer.name
+            if node.kind == "read"
+            else node.detail[0]
+            if node.kind in ("reduce", "fold")
+            else None
+        )
         detail = node.detail if node.kind in ("constant", "scalar", "apply") else detail
         indices = sorted(map(repr, node.indices()))
         outlines[node] = hash((node.kind, node.dtype, repr((detail, indices)), *map(outlines.get, node.operands)))

@@ -6,10 +6,10 @@ values, so those from outer loops broadcast as they are. A vector has one more a
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -288,7 +288,7 @@ class Machine:
 
         def along(depth: int, total: list[Any]) -> list[Any]:
             if depth < len(op.extents):
-                return self._in_order(op, self.index(op.extents[depth]), partial(step, depth), total)
+                return self._in_order(op, self.index(op.extents[depth]), functools.partial(step, depth), total)
             self.values.update(zip(op.combining.args, total + self.execute(op.body)))
             return self.execute(op.combining)
 

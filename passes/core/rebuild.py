@@ -20,7 +20,6 @@ from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_
 from lanewise.ir.dialect.shortcuts import ops_inside, ops_of
 from lanewise.ir.index import Index, Var
 from lanewise.ir.index.expressions import Memo
-from lanewise.ir.plan import AxisPlan
 
 Kind = TypeVar("Kind")
 
@@ -170,9 +169,9 @@ class Rebuilder:
         self.values.update(zip(op.combining.args, both, strict=True))
         return self.visit_body(op.combining)
 
-    def visit_recur(self, op: ops.RecurOp, plan: AxisPlan | None = None) -> Values:
+    def visit_recur(self, op: ops.RecurOp) -> Values:
         extent, initial = self.index(op.extents[0]), self.all_values(op.initial)
-        return self.b.recur(plan or op.plans[0], extent, lambda at, carried: self.enter(op, [at], carried), initial)
+        return self.b.recur(op.plans[0], extent, lambda at, carried: self.enter(op, [at], carried), initial)
 
     def visit_for(self, op: ops.ForOp) -> Values:
         start, stop = self.all_indices(op.bounds)

@@ -3,6 +3,7 @@
 from lanewise.passes.canonical.canonicalize import Canonicalize
 from lanewise.passes.gpu.fuse_rows import FuseRows
 from lanewise.passes.gpu.isolate_statements import IsolateStatements
+from lanewise.passes.gpu.lower_recurrences import LowerRecurrences
 from lanewise.passes.gpu.map_to_groups import MapToGroups
 from lanewise.passes.gpu.split_launches import SplitLaunches
 from lanewise.passes.gpu.unnest_reductions import UnnestReductions
@@ -10,6 +11,7 @@ from lanewise.passes.math.expand_math import ExpandMath
 from lanewise.passes.math.expand_narrow import ExpandNarrow
 from lanewise.passes.math.select_fma import SelectFma
 from lanewise.passes.memory.apply_layouts import ApplyLayouts
+from lanewise.passes.stages.forward_writes import ForwardWrites
 from lanewise.passes.stages.lower_folds import LowerFolds
 from lanewise.passes.stages.sink_ranges import SinkRanges
 from lanewise.passes.tiling.merge_axes import MergeAxes
@@ -19,8 +21,10 @@ PIPELINE = (
     LowerFolds,
     Canonicalize,
     SinkRanges,
+    ForwardWrites,
     FuseRows,  # It reasons about logical indices, which the layouts then erase.
     ApplyLayouts,
+    LowerRecurrences,
     IsolateStatements,  # From here on, each top-level loop is a launch and all else is the host's.
     MergeAxes,
     UnnestReductions,  # Before the split, which may then cut the inner reductions too.

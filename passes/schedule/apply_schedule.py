@@ -61,8 +61,9 @@ class Replanner(Rebuilder):
         order, plans, extents = self._band(op)
         return self.b.reduce(op.combiner, plans, extents, lambda at: self._enter(op, order, at)[0])
 
-    def visit_recur(self, op: ops.RecurOp, plan: AxisPlan | None = None) -> Sequence[SSAValue]:
-        return super().visit_recur(op, self._band(op)[1][0])
+    def visit_recur(self, op: ops.RecurOp) -> Sequence[SSAValue]:
+        _, (plan,), (extent,) = self._band(op)
+        return self.b.recur(plan, extent, lambda at, held: self.enter(op, [at], held), self.all_values(op.initial))
 
 
 def _statements(kernel: ops.KernelOp) -> list[ops.BandOp]:

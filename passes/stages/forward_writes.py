@@ -1,33 +1,41 @@
 """Carries an element that a recurrence writes to the steps that read it, so that they need not wait for memory.
 
 `range t: h[t] = a[t] * h[t - 1]` becomes `range t, carrying last = h[start - 1]: h[t] = last = a[t] * last`.
+An element that every step of a `lw.recur` updates is carried too, and is written once, after the last.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.ir import SSAValue
 
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
-from lanewise.ir.index import Index
+from lanewise.ir.index import ZERO, Index
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 
 _FARTHEST = 4  # Steps. Each takes a register.
 
+_Loop = ops.RangeOp | ops.RecurOp
 Distances = dict[ops.WriteOp, dict[ops.ReadOp, int]]
 
 
-def _distances(loop: ops.RangeOp) -> Distances:
+def _distances(loop: _Loop) -> Distances:
     """For the only write to an array, the reads of what it wrote, and how many steps before."""
     (step,), writers = loop.variables, Counter(write.buffer for write in walk(loop, ops.WriteOp))
     sole = {op.buffer: op for op in loop.body.ops if isinstance(op, ops.WriteOp) and writers[op.buffer] == 1}
     found: Distances = {}
     for read in (op for op in loop.body.ops if isinstance(op, ops.ReadOp) and not op.guards):
         write = sole.get(read.buffer)
-        if write is None or write.guards or not _moves_with_each_step(write, loop):
+        if write is None or write.guards:
+            continue
+        if _stays(write, loop) and read.position == write.position and read.is_before_in_block(write):
+            found.setdefault(write, {})[read] = 1
+        if not _moves_with_each_step(write, loop):
             continue
         for distance in range(1, _FARTHEST + 1):
             if tuple(index.substitute({step: step.index - distance}) for index in write.position) == read.position:
@@ -35,7 +43,12 @@ def _distances(loop: ops.RangeOp) -> Distances:
     return found
 
 
-def _moves_with_each_step(write: ops.WriteOp, loop: ops.RangeOp) -> bool:
+def _stays(write: ops.WriteOp, loop: _Loop) -> bool:
+    changing = (symbol for symbol in write.symbols if symbol.owner is loop.body or symbol.owner in loop.body.ops)
+    return isinstance(loop, ops.RecurOp) and next(changing, None) is None
+
+
+def _moves_with_each_step(write: ops.WriteOp, loop: _Loop) -> bool:
     """Whether no two steps write one element, and nothing else in the loop decides which."""
     (step,) = loop.variables
     if any(symbol.owner in loop.body.ops for symbol in write.symbols):
@@ -45,14 +58,24 @@ def _moves_with_each_step(write: ops.WriteOp, loop: ops.RangeOp) -> bool:
 
 
 class _Forwarder(Rebuilder):
-    def __init__(self, kernel: ops.KernelOp, distances: dict[ops.RangeOp, Distances]) -> None:
+    def __init__(self, kernel: ops.KernelOp, distances: dict[_Loop, Distances]) -> None:
         super().__init__(kernel)
         self.distances = distances
         self.forwarded: dict[ops.ReadOp, SSAValue] = {}
+        self.waiting: set[ops.WriteOp] = set()
 
     def visit_range(self, op: ops.RangeOp) -> Values:
-        distances, own = self.distances[op], len(op.initial)
         start, stop = self.all_indices(op.bounds)
+        return self._carry(op, start, stop, partial(self.b.steps, op.label, start, stop))
+
+    def visit_recur(self, op: ops.RecurOp) -> Values:
+        extent = self.index(op.extents[0])
+        return self._carry(op, ZERO, extent, partial(self.b.recur, op.plans[0], extent))
+
+    def _carry(self, op: _Loop, start: Index, stop: Index, build: Callable[..., Values]) -> Values:
+        distances, own = self.distances[op], len(op.initial)
+        still_read = {read.buffer for read in walk(op, ops.ReadOp) if not any(read in d for d in distances.values())}
+        self.waiting.update(write for write in distances if _stays(write, op) and write.buffer not in still_read)
         slots = [(write, age) for write, reads in distances.items() for age in range(1, max(reads.values()) + 1)]
 
         def body(index: Index, carried: Values) -> Values:
@@ -63,9 +86,13 @@ class _Forwarder(Rebuilder):
             return [*yielded, *(held[write, age - 1] if age > 1 else self.values[write.value] for write, age in slots)]
 
         initial = [*self.all_values(op.initial), *(self._written_at(op, write, start - age) for write, age in slots)]
-        return self.b.steps(op.label, start, stop, body, initial)[:own]
+        results = build(body, initial)
+        for (write, _), value in zip(slots, results[own:]):
+            if write in self.waiting:
+                self.b.write(self.values[write.buffer], self.all_indices(write.position), value, [stop - start - 1])
+        return results[:own]
 
-    def _written_at(self, loop: ops.RangeOp, write: ops.WriteOp, step: Index) -> SSAValue:
+    def _written_at(self, loop: _Loop, write: ops.WriteOp, step: Index) -> SSAValue:
         """The element that a step before the first would have written. If the array lacks it, no step reads it."""
         self.indices[loop.variables[0]] = step
         position, shape = self.all_indices(write.position), self.all_indices(write.array.type.shape)
@@ -75,12 +102,15 @@ class _Forwarder(Rebuilder):
     def visit_read(self, op: ops.ReadOp) -> SSAValue:
         return self.forwarded[op] if op in self.forwarded else super().visit_read(op)
 
+    def visit_write(self, op: ops.WriteOp) -> None:
+        if op not in self.waiting:
+            super().visit_write(op)
+
 
 @dataclass(frozen=True)
 class ForwardWrites(KernelPass):
     name = "forward-writes"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        loops = [op for body in ops.statement_bodies(kernel) for op in body.ops if isinstance(op, ops.RangeOp)]
-        distances = {loop: _distances(loop) for loop in loops}
+        distances = {loop: _distances(loop) for loop in walk(kernel, _Loop)}
         return _Forwarder(kernel, distances).run() if any(distances.values()) else None

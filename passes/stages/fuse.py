@@ -236,7 +236,9 @@ class _Fuser(Rebuilder):
         matches: dict[Var, Var] = {}
         for axis in axes if conflicts and len(free) == len(axes) else ():
             alike = (other for other in free if extent_of(other) == extent_of(axis) and other not in matches.values())
-            pointwise = (other for other in alike if all(shared_dimension(c, {axis, other}) is not None for c in conflicts))
+            pointwise = (
+                other for other in alike if all(shared_dimension(c, {axis, other}) is not None for c in conflicts)
+            )
             if (other := next(pointwise, None)) is not None:
                 matches[axis] = other
         if len(matches) == len(axes):

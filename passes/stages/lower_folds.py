@@ -22,7 +22,6 @@ from lanewise.ir.index.bounds import larger
 from lanewise.ir.machine_model import LINE
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
-from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import (
     bounding_axes,
     extent_of,
@@ -55,13 +54,6 @@ class _Parts(NamedTuple):
     totals: Values
     length: int
     around: list[Var]
-
-
-def recur(
-    b: Builder, target: Target, name: str, count: Index, step: Callable[[Index, Values], Values], carried: Values
-) -> Values:
-    """A sequential loop within a statement. On a GPU no schedule will plan it, so it is final already."""
-    return b.iterate(name, 0, count, step, carried) if target.is_gpu else b.recur(AxisPlan(name), count, step, carried)
 
 
 def _flattened(op: ops.FoldOp) -> int:
@@ -156,7 +148,7 @@ class _FoldLowering(Staging):
                 self.indices[op.variables[depth]] = at
                 return along(depth + 1, carried)
 
-            return recur(self.b, self.target, op.plans[depth].name, self.index(op.extents[depth]), step, total)
+            return self.b.recur(op.plans[depth], self.index(op.extents[depth]), step, total)
 
         return along(0, total)
 
@@ -181,7 +173,7 @@ class _FoldLowering(Staging):
         return self._in_order(op, count, lambda at: self._term(op, start + at), total)
 
     def _in_order(self, op: ops.FoldOp, count: Index, term: _Term, total: Values) -> Values:
-        return recur(self.b, self.target, _name(op), count, lambda at, left: self.combined(op, [*left, *term(at)]), total)
+        return self.b.recur(AxisPlan(_name(op)), count, lambda at, left: self.combined(op, [*left, *term(at)]), total)
 
     def _striding(self, op: ops.FoldOp, term: _Term, count: Index, lanes: int) -> Values:
         totals, whole = self._allocate(op, "lanes", [Index.of(lanes)]), larger(count // lanes, Index.of(1))

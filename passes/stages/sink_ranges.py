@@ -1,8 +1,7 @@
-"""Moves a `lw.range` inside the axes whose recurrences are independent, and keeps their state in registers.
+"""Moves a `lw.range` inside the axes whose recurrences are independent.
 
-`range t: loop i: y[i, t] = y[i, t - 1] + x[i, t]` becomes
-`loop i: recur t carry(s = y[i, 0]): s += x[i, t]; y[i, t] = s`. The rows can then be lanes and threads, and each is
-read once from end to end. A step that already covers long contiguous rows stays outside them.
+`range t: loop i: y[i, t] = y[i, t - 1] + x[i, t]` becomes `loop i: recur t: y[i, t] = y[i, t - 1] + x[i, t]`. The rows
+can then be lanes and threads, and keep their state in registers. A step over long contiguous rows stays outside them.
 """
 
 from __future__ import annotations
@@ -11,19 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xdsl.ir import Operation, SSAValue
-
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
-from lanewise.ir.index import Index, Var
+from lanewise.ir.index import ZERO, Index, Var
 from lanewise.ir.index.bounds import larger
 from lanewise.ir.machine_model import LINE
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.target import Target
-from lanewise.passes.core.analysis import extent_of, follows_data, nominal, stride, volume, written_in
+from lanewise.passes.core.analysis import extent_of, nominal, stride, volume, written_in
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.stages.fuse import only_copies_to_arguments, shared_dimension
-from lanewise.passes.stages.lower_folds import recur
 
 # A step's row of at most this many bytes stays in registers.
 _SHORT_ROW = 4 * LINE
@@ -44,7 +40,7 @@ def _interchange(op: ops.RangeOp, target: Target) -> _Interchange | None:
     if next(walk(op, ops.AllocOp), None):
         return None
     if not nests:
-        return _Interchange(None, [], []) if target.is_gpu or _forwarded(op) else None
+        return _Interchange(None, [], []) if target.is_gpu else None
     loop, step, written = nests[0], op.variables[0], written_in(op)
     if not isinstance(loop, ops.LoopOp) or op.results or only_copies_to_arguments(loop):
         return None
@@ -74,26 +70,10 @@ def _worth_moving(accesses: Sequence[ops.AccessOp], step: Var, axes: list[Var], 
     return free if free == axes and row <= _SHORT_ROW else outer
 
 
-def _forwarded(op: ops.RangeOp) -> dict[ops.ReadOp, ops.WriteOp]:
-    """The reads of what the step before has just written."""
-    step, accesses = op.variables[0], list(walk(op, ops.AccessOp))
-    found = {}
-    for write in walk(op, ops.WriteOp):
-        same = [access for access in accesses if access.buffer is write.buffer]
-        if write.guards or follows_data(write) or sum(not access.results for access in same) > 1:
-            continue
-        before = tuple(index.substitute({step: step.index - 1}) for index in write.position)
-        for read in same[: same.index(write)]:
-            if isinstance(read, ops.ReadOp) and read.position == before and not read.guards:
-                found[read] = write
-    return found
-
-
 class _Sinker(Rebuilder):
     def __init__(self, kernel: ops.KernelOp, plans: dict[ops.RangeOp, _Interchange]) -> None:
         super().__init__(kernel)
         self.plans = plans
-        self.replaced: dict[Operation, SSAValue | None] = {}  # Reads that are carried, and writes that wait.
         self.sunk: dict[ops.LoopOp | None, list[Var]] = {plan.loop: plan.inner for plan in plans.values()}
 
     def visit_range(self, op: ops.RangeOp) -> Values:
@@ -112,26 +92,9 @@ class _Sinker(Rebuilder):
         return ()
 
     def _steps(self, op: ops.RangeOp) -> Values:
-        (step,), (start, stop), own = op.variables, self.all_indices(op.bounds), len(op.results)
-        forwarded = {} if self.plans[op].inner else _forwarded(op)
-        others = {read.buffer for read in walk(op, ops.ReadOp) if read not in forwarded}
-        waiting = [w for w in forwarded.values() if w.buffer not in others and step.value not in w.symbols]
-        runs = (stop - start - 1,)
-
-        def body(at: Index, carried: Values) -> Values:
-            self.replaced.update(zip(forwarded, carried[own:]))
-            yielded = self.enter(op, [start + at], carried[:own])
-            return [*yielded, *(self.values[write.value] for write in forwarded.values())]
-
-        self.replaced.update(dict.fromkeys(waiting))
-        self.indices[step] = start
-        first = [self.b.read(self.values[read.buffer], self.all_indices(read.position), runs) for read in forwarded]
-        initial = [*self.all_values(op.initial), *first]
-        results = recur(self.b, self.target, op.label, larger(stop - start, Index.of(0)), body, initial)
-        for write, value in dict(zip(forwarded.values(), results[own:])).items():
-            if write in waiting:
-                self.b.write(self.values[write.buffer], self.all_indices(write.position), value, runs)
-        return results[:own]
+        start, stop = self.all_indices(op.bounds)
+        count, initial = larger(stop - start, ZERO), self.all_values(op.initial)
+        return self.b.recur(AxisPlan(op.label), count, lambda at, held: self.enter(op, [start + at], held), initial)
 
     def visit_loop(self, op: ops.LoopOp) -> None:
         if op not in self.sunk:
@@ -146,13 +109,6 @@ class _Sinker(Rebuilder):
             self.b.loop([AxisPlan(axis.name) for axis in inner], self.all_indices(map(extent_of, inner)), body)
         else:
             body([])
-
-    def visit_read(self, op: ops.ReadOp) -> SSAValue:
-        return self.replaced.get(op) or super().visit_read(op)
-
-    def visit_write(self, op: ops.WriteOp) -> None:
-        if op not in self.replaced:
-            super().visit_write(op)
 
 
 @dataclass(frozen=True)

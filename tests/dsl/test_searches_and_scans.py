@@ -14,7 +14,9 @@ def with_ties(rng, shape, dtype=np.float32):
         return guarded(rng.random(shape) < 0.3)
     if np.issubdtype(dtype, np.integer):
         info = np.iinfo(dtype)
-        return guarded(rng.choice(np.array([info.min, 0, 1, 7, info.max], dtype), shape, p=[0.02, 0.3, 0.3, 0.36, 0.02]))
+        return guarded(
+            rng.choice(np.array([info.min, 0, 1, 7, info.max], dtype), shape, p=[0.02, 0.3, 0.3, 0.36, 0.02])
+        )
     x = np.rint(rng.normal(0, 2, shape))
     x.flat[rng.integers(0, x.size, 6)] = [np.nan, -np.nan, np.nan, np.inf, -np.inf, -np.inf]
     return guarded(x.astype(dtype))
@@ -29,7 +31,9 @@ def assert_same(function, *arguments, **options):
 
 @pytest.mark.parametrize("shape", [(13, 5), (19, 70), (9, 777)])
 def test_argmax_and_argmin(target, rng, shape):
-    assert_same(lambda x: (x.argmax(0), np.argmin(x, 0), np.argmax(x, -1), x.argmin(1)), with_ties(rng, shape), target=target)
+    assert_same(
+        lambda x: (x.argmax(0), np.argmin(x, 0), np.argmax(x, -1), x.argmin(1)), with_ties(rng, shape), target=target
+    )
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -79,7 +83,11 @@ def test_inside_a_loop(rng):
 
 
 def sorted_top(x, k, axis):
-    order = x.shape[axis] - 1 - np.argsort(np.flip(x if x.dtype.kind != "V" else x.astype(float), axis), axis, kind="stable")
+    order = (
+        x.shape[axis]
+        - 1
+        - np.argsort(np.flip(x if x.dtype.kind != "V" else x.astype(float), axis), axis, kind="stable")
+    )
     indices = np.flip(order, axis).take(np.arange(k), axis)
     return np.take_along_axis(x, indices, axis), indices
 
@@ -100,7 +108,9 @@ def expected_bits(x, indices, axis):
     return np.take_along_axis(x, indices, axis).view(np.uint8)
 
 
-@pytest.mark.parametrize(("shape", "k", "axis"), [((7, 9), 9, 1), ((5, 1003), 4, -1), ((515, 11), 3, 0), ((3, 4), 0, 1)])
+@pytest.mark.parametrize(
+    ("shape", "k", "axis"), [((7, 9), 9, 1), ((5, 1003), 4, -1), ((515, 11), 3, 0), ((3, 4), 0, 1)]
+)
 def test_top_k(target, rng, shape, k, axis):
     x = with_ties(rng, shape)
     assert_top(top.options(target=target)(x, k=k, axis=axis), x, k, axis)

@@ -74,6 +74,17 @@ lw.kernel "every_op" version 1 {
       lw.store %22, %y[128 * %i] : f32
     }
   }
+  %23, %24 = lw.fold %i < %n, %j < 20 from(%a, %0) commutative : f32, i1 {
+    %25 = lw.read %x[%i, %j] : f32
+    lw.yield %25, %0
+  } combine(%26, %27, %28, %29) {
+    %30 = arith.select %27, %26, %28 : f32
+    lw.yield %30, %29
+  }
+  %31 = lw.recur %t < %n {unroll = 2} carry(%32 = %23) : f32 {
+    lw.write %32, %y[%t, 0] : f32
+    lw.yield %a
+  }
 }
 """
 SCALARS = list(dict.fromkeys([*types.INTEGER.values(), *types.STORAGE.values()]))
