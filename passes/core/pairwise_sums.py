@@ -9,6 +9,7 @@ from lanewise.ir.plan import AxisPlan
 from lanewise.passes.core.analysis import is_contraction
 from lanewise.passes.core.operands import Dependence
 
+# These set the order of a sum's terms for the sake of accuracy, so they are the same on every CPU.
 _CHAIN = 128
 # A contraction spills its register tile after each block, so its blocks are longer: about as long as those of BLAS.
 _CONTRACTION_CHAIN = 256

@@ -15,8 +15,10 @@ from lanewise.ir.index.bounds import greatest
 from lanewise.passes.core.analysis import is_private
 from lanewise.passes.core.rebuild import walk
 
+# What estimates assume of a value that only the call will give.
 _TYPICAL_EXTENT = 512
 _UNKNOWN_STRIDE = 2**40
+# The functions with a long expansion, and about how many ops each becomes.
 _COSTLY = APPROXIMATE.keys() - {"rsqrt"}
 _COSTLY_OPS = 25
 

@@ -15,7 +15,7 @@ from lanewise.passes.gpu.statements import Scratch
 from lanewise.passes.gpu.tiling import Tiling
 
 
-class Group(Protocol):
+class WorkGroup(Protocol):
     """The shape of the group that a statement is being mapped to."""
 
     b: Builder
@@ -33,7 +33,7 @@ class Group(Protocol):
 class Cells:
     """Local memory for a value of each member, slot and column. An odd pitch keeps members in different banks."""
 
-    def __init__(self, group: Group, op: ops.BandOp, members: Index) -> None:
+    def __init__(self, group: WorkGroup, op: ops.BandOp, members: Index) -> None:
         self.members = members
         self._pitch = group.derive("pitch", group.slots // 2 * 2 + 1)
         self._plane = (self._pitch * members).static or group.items + members.hi
@@ -53,7 +53,7 @@ class PrivateArray:
     statement's other arrays do: row by row, or with the copies interleaved.
     """
 
-    def __init__(self, group: Group, op: ops.AllocOp, is_local: bool) -> None:
+    def __init__(self, group: WorkGroup, op: ops.AllocOp, is_local: bool) -> None:
         self._group, self._is_local, layout = group, is_local, op.array.type
         self._itemsize, self._length = layout.itemsize, group.index(product(layout.padded_shape))
         self._count = Index.of(group.slots.hi) if is_local else group.positions

@@ -1,4 +1,4 @@
-"""Chooses how the items of a group share a statement. All tuning for devices is here."""
+"""Chooses how the items of a group share a statement. `Habits` is to a device what `MachineModel` is to a CPU."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from lanewise.passes.gpu import geometry
 from lanewise.passes.gpu.geometry import largest, likely
 from lanewise.passes.gpu.statements import Statement
 
-_SHORTEST_SHARED = 32
+_SHORTEST_SHARED = 32  # In terms. A shorter reduction stays with one item.
 
 
 @dataclass(frozen=True)

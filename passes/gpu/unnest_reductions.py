@@ -11,7 +11,7 @@ from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.gpu.statements import Scratch, Statement, StatementRebuilder, flatten
 from lanewise.passes.gpu.tiling import is_worth_sharing
 
-_SMALL_SCRATCH = 2**16
+_SMALL_SCRATCH = 2**16  # In elements.
 
 
 class Lifter(StatementRebuilder):

@@ -1,5 +1,7 @@
-"""Rewrites masked loads and stores that the target has no instruction for. None touches a byte that is masked off,
-except that a load may take a whole vector that is proved to lie inside its array.
+"""Rewrites masked loads and stores that the target has no instruction for.
+
+None touches a byte that is masked off, except that a load may take a whole vector that is proved to lie inside its
+array.
 
     lw.store %v, %y[%o + lane] if 5 - lane   ->   lw.store (lanes 0..3 of %v), %y[%o + lane]
                                                   lw.store (lanes 4..5 of %v), %y[%o + lane + 4]
