@@ -73,6 +73,10 @@ class RewritingThresholds:
     #: The most sweeps over a panel of weights among which the hints for the next are spread.
     most_panel_sweeps: int = 256
 
+    # `prefetch-rows`.
+    #: The most operations of an index that is worth computing a second time, ahead. Estimate.
+    most_repeated_index_ops: int = 16
+
     # `partial-accesses`.
     #: Up to this many lanes are cheaper moved one by one than through scratch. Estimate.
     separately_moved_lanes: int = 4

@@ -40,7 +40,9 @@ class SchedulingThresholds:
     #: Up to which an operand counts as read once.
     read_once_reuse: int = 2
 
-    # Unrolled rows.
+    # Transposes and unrolled rows.
+    #: The bytes of an element from which a transposed tile reads enough of each cache line. Estimate.
+    wide_transposed_bytes: int = 4
     #: In tiles: a row that is unrolled whole, a reduction that is worth every chain, and an axis that is worth
     #: jamming. Tuned.
     short_row_tiles: int = 8

@@ -9,8 +9,9 @@ from xdsl.ir import Attribute, SSAValue
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
-from lanewise.passes.canonical.ranges import DEPTH, signed_range, unwrapped_range
+from lanewise.passes.canonical.ranges import signed_range, unwrapped_range
 from lanewise.passes.canonical.rule import WIDENING, WRAPPING, Rule, RuleBuilder, is_summed, rank
+from lanewise.passes.core import budgets
 from lanewise.passes.core.rebuild import walk
 
 
@@ -88,7 +89,7 @@ def _is_arithmetic(value: SSAValue) -> bool:
     return (is_sum or function_of(op) in (*WRAPPING, "select")) and len({use.operation for use in value.uses}) == 1
 
 
-def _narrows_freely(value: SSAValue, to: Attribute, level: int, depth: int = DEPTH) -> bool:
+def _narrows_freely(value: SSAValue, to: Attribute, level: int, depth: int = budgets.RANGE_DEPTH) -> bool:
     """Whether computing the value in the type `to` adds no cast to the loop of rank `level`."""
     op: Any = value.owner
     if types.bits(value.type) <= types.bits(to) or rank(value) < level:

@@ -10,9 +10,8 @@ from xdsl.ir import Attribute, SSAValue
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of
+from lanewise.passes.core import budgets
 
-# How far a question follows operands, so that each takes bounded time.
-DEPTH = 32
 _EXTREME_AT_CORNERS: dict[str | None, Any] = {
     "addi": operator.add,
     "subi": operator.sub,
@@ -38,12 +37,12 @@ class Interval(NamedTuple):
 
 def signed_range(value: SSAValue) -> Interval:
     """The range of the value's bits, read as signed."""
-    return _signed(value, DEPTH, {})
+    return _signed(value, budgets.RANGE_DEPTH, {})
 
 
 def unwrapped_range(value: SSAValue) -> Interval:
     """The range of the last operation's true result, for operands that are read as signed."""
-    return _unwrapped(value, DEPTH, {})
+    return _unwrapped(value, budgets.RANGE_DEPTH, {})
 
 
 def _signed(value: SSAValue, depth: int, known: dict[SSAValue, Interval]) -> Interval:

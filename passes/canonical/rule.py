@@ -14,6 +14,7 @@ from lanewise.ir.builder import erase_unused
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.dialect.shortcuts import AnyOp
+from lanewise.passes.core import budgets
 from lanewise.passes.core.editing import Editor, Unchanged
 from lanewise.passes.core.rebuild import Rebuilder
 
@@ -107,7 +108,7 @@ def negation_of(value: SSAValue) -> SSAValue | None:
     return parts[0] if parts and constant_of(parts[1]) == -1 else None
 
 
-def is_summed(value: SSAValue, depth: int = 6) -> bool:
+def is_summed(value: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> bool:
     """Whether the value is only the term of a sum, or a factor of that term."""
     users = {use.operation for use in value.uses}
     if len(users) != 1 or not depth:

@@ -37,4 +37,7 @@ MOST_MATCHED_TERMS = 128  # Of a sum of slices that becomes a window.
 FARTHEST_MATCHED_READ = 512  # In operations from that sum.
 MOST_FUSED_STATEMENTS = 32  # In one group. Each newcomer is checked against all of them.
 MOST_FOLLOWED_BLOCKS = 64  # Of a blocked layout, across which the scheduler follows an access.
+MOST_COMPARED_LOADS = 8  # From one row of a table, in the search for neighbours.
+RANGE_DEPTH = 32  # How many operations back a question about an integer's range follows operands.
+SHALLOW_DEPTH = 6  # Likewise for the small questions that remember no answers.
 UNCOUNTED_FUNCTIONS = 200  # Up to this many math functions are expanded without first counting their operations.

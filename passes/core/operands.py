@@ -14,6 +14,7 @@ from lanewise.ir.dialect.function_types import PARTIAL
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.index import Index, Var, maximum
 from lanewise.ir.machine_model import MachineModel
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import (
     clamps_in,
     enclosing_axes,
@@ -152,7 +153,7 @@ def _takes_any_value(op: Operation) -> bool:
     return function is not None and function not in PARTIAL
 
 
-def _is_fixed(value: SSAValue, depth: int = 6) -> bool:
+def _is_fixed(value: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> bool:
     """Whether the value follows from indices and constants alone."""
     op = value.owner
     if isinstance(op, arith.ConstantOp | ops.IndexOp | ops.TestOp):

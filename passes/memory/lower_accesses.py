@@ -18,12 +18,13 @@ from xdsl.ir import SSAValue
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, lane
+from lanewise.ir.machine_model import MachineModel
 from lanewise.ir.target import Target
 from lanewise.passes.core.editing import Editor, blocks_in, replace
 from lanewise.passes.core.rebuild import KernelPass
 from lanewise.passes.memory.vectors.lanes import LaneTables, is_contiguous, is_dynamic, itemsize
 from lanewise.passes.memory.vectors.pieces import lower_by_block
-from lanewise.passes.memory.vectors.runs import NEAR, Cover, LaneAccess, Run, cover, implies, run_offset, shuffle_lanes
+from lanewise.passes.memory.vectors.runs import Cover, LaneAccess, Run, cover, implies, run_offset, shuffle_lanes
 from lanewise.passes.memory.vectors.shifts import apply_before_shifting
 from lanewise.passes.memory.vectors.shuffles import Picks, arrange
 from lanewise.passes.memory.vectors.siblings import sibling_loads, sibling_stores
@@ -34,10 +35,10 @@ class LowerAccesses(KernelPass):
     name = "lower-accesses"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        tables = LaneTables()
+        model, tables = kernel.target.model, LaneTables()
         for block in blocks_in(kernel.body):
-            siblings = (*sibling_loads(block), *sibling_stores(block))
-            groups = [[LaneAccess(op, tables) for op in group] for group in siblings if _may_have_runs(group)]
+            siblings = (each for each in (*sibling_loads(block), *sibling_stores(block)) if _may_have_runs(each, model))
+            groups = [[LaneAccess(op, tables, model) for op in group] for group in siblings]
             for accesses in groups:
                 _lower(accesses, kernel.target)
             if shifts := [one.lowered for accesses in groups for one in accesses if one.lowered and one.has_neighbours]:
@@ -45,13 +46,13 @@ class LowerAccesses(KernelPass):
         return None
 
 
-def _may_have_runs(group: Sequence[ops.AccessOp]) -> bool:
+def _may_have_runs(group: Sequence[ops.AccessOp], model: MachineModel) -> bool:
     """Lanes that lie far apart form runs only with the lanes of a sibling a constant distance away."""
     if len({Index(op.offset.terms, 0) for op in group}) < len(group):
         return True
     for op in group:
         step = op.offset.step(lane(types.lanes(op.value.type)))
-        is_far = step is not None and (step.terms or abs(step.constant) > NEAR * itemsize(op))
+        is_far = step is not None and (step.terms or abs(step.constant) > model.longest_shuffled_stride * itemsize(op))
         if not is_far or not all(map(is_dynamic, op.guards)):
             return True
     return False

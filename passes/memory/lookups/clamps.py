@@ -11,8 +11,8 @@ from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.index import ZERO, Index, Var, maximum, minimum
 from lanewise.ir.index.bounds import always, fits
 from lanewise.passes.canonical.ranges import Interval, signed_range
+from lanewise.passes.core import budgets
 
-_DEPTH = 6  # How far `limits` follows operands.
 _FOLLOWED = {"extsi", "extui", "select", "minsi", "maxsi", "minui", "andi", "shrui", "shr.u", "mod.s", "mod.u"}
 
 
@@ -62,7 +62,7 @@ def tightened(op: ops.ClampOp) -> Var:
     return Var(variable.name, least, most)
 
 
-def limits(value: SSAValue, depth: int = _DEPTH) -> tuple[Index, Index]:
+def limits(value: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> tuple[Index, Index]:
     """The least and the greatest value of an integer, read as signed. These may depend on the sizes."""
     op: Any = value.owner
     bits, function = types.bits(value.type), function_of(op)

@@ -17,13 +17,12 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.index import Index
 from lanewise.ir.index.bounds import always, fits
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import clamps_in, written_in
 from lanewise.passes.core.editing import Editor, replace
 from lanewise.passes.memory.lookups.clamps import limits
 
 _WIDEST = 8  # The bytes of the widest lane.
-_MOST_COMPARED = 8  # Loads from one row.
-_DEPTH = 6
 
 Access = TypeVar("Access", bound=ops.AccessOp)
 
@@ -47,7 +46,7 @@ def neighbourhoods(block: Block) -> dict[ops.LoadOp, Neighbourhood]:
                     rows.setdefault((op.buffer, rest, op.guards, clamp.first, clamp.last), []).append((op, clamp))
     found: dict[ops.LoadOp, Neighbourhood] = {}
     for loads in rows.values():
-        for (first, anchor), (second, other) in itertools.combinations(loads[:_MOST_COMPARED], 2):
+        for (first, anchor), (second, other) in itertools.combinations(loads[: budgets.MOST_COMPARED_LOADS], 2):
             side = _is_step(anchor.value, other.value) - _is_step(other.value, anchor.value)
             if side and first not in found and second not in found:
                 found |= {first: Neighbourhood(anchor, anchor, side), second: Neighbourhood(other, anchor, side)}
@@ -63,7 +62,7 @@ def _unchanging(block: Block, kind: type[Access]) -> list[Access]:
     return [op for op in found if op.buffer not in written]
 
 
-def _is_step(low: SSAValue, high: SSAValue, depth: int = _DEPTH) -> bool:
+def _is_step(low: SSAValue, high: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> bool:
     """Whether `high` is `low` or one more."""
     if low is high or not depth:
         return low is high

@@ -13,15 +13,13 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, minimum
 from lanewise.ir.index.bounds import always
-from lanewise.ir.machine_model import LINE
+from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import clamps_in, nominal_extent, slice_of
 from lanewise.passes.core.editing import Editor, Unchanged
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.memory.vectors.extent import dense_bytes
 from lanewise.passes.memory.vectors.lanes import at_lane, is_contiguous
-
-_MOST_INDEX_OPS = 16
 
 
 class _LookAhead(Rebuilder):
@@ -40,22 +38,23 @@ class _LookAhead(Rebuilder):
         return self.b.load(op.buffer, offset, op.result.type, inside)
 
 
-def _row_loop(op: ops.LoadOp) -> tuple[ops.ForOp, list[Operation], int] | None:
+def _row_loop(op: ops.LoadOp, model: MachineModel) -> tuple[ops.ForOp, list[Operation], int] | None:
     """The innermost loop that changes the row, the ops in it that find the row, and the trips of the loops between."""
     loop, repeats = op.parent_op(), 1
     while isinstance(loop, ops.ForOp):
         sources = list(dict.fromkeys(source for clamp in clamps_in(op) for source in slice_of(clamp.result, loop)))
         if any(loop.body.args[0] in source.operands for source in sources):
-            return (loop, sources, repeats) if _is_cheap(sources) else None
+            return (loop, sources, repeats) if _is_cheap(sources, model) else None
         repeats *= max(nominal_extent(loop.variables[0].last + 1), 1)
         loop = loop.parent_op()
     return None
 
 
-def _is_cheap(sources: Sequence[Operation]) -> bool:
+def _is_cheap(sources: Sequence[Operation], model: MachineModel) -> bool:
     loads = [source for source in sources if isinstance(source, ops.AccessOp)]
     is_plain = all(isinstance(load, ops.LoadOp) and dense_bytes(load.array.type) is not None for load in loads)
-    return is_plain and len(sources) <= _MOST_INDEX_OPS and not any(source.regions for source in sources)
+    is_short = len(sources) <= model.most_repeated_index_ops
+    return is_plain and is_short and not any(source.regions for source in sources)
 
 
 def _reads_a_far_row(op: ops.LoadOp, target: Target) -> bool:
@@ -72,7 +71,7 @@ def _hint_in(kernel: ops.KernelOp, loop: ops.ForOp) -> None:
     covered = LINE * sum(map(len, rows.values()))
     for (buffer, base), lines in rows.items():
         first = next(iter(lines.values()))
-        if found := _row_loop(first):
+        if found := _row_loop(first, kernel.target.model):
             row_loop, sources, repeats = found
             trips = -(-kernel.target.model.row_prefetch_bytes // (covered * repeats))
             ahead = _LookAhead(kernel, first, row_loop, trips)

@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, lane
 from lanewise.ir.index.bounds import simplified
+from lanewise.ir.machine_model import MachineModel
 from lanewise.ir.target import Target
 from lanewise.passes.core import budgets
 from lanewise.passes.memory.vectors.extent import dense_bytes, lies_inside
@@ -25,8 +26,7 @@ from lanewise.passes.memory.vectors.lanes import (
 )
 
 CHUNK_BYTES = 16  # Shuffles are cheapest within this many bytes, and no register is narrower.
-NEAR = 4  # Lanes at most this many elements apart share a run.
-_SMALL = 2**20
+_SMALL = 2**20  # The most by which the lanes of one guard may differ.
 
 Row = tuple[Index, int]  # A run-time part and a number: the byte offset from which positions count, in elements.
 Bounds = dict[Index, int]  # Each run-time part plus its number must be at least zero.
@@ -44,14 +44,14 @@ class LaneAccess:
     If the lanes lie far apart, each has a row of its own, which it shares with that lane of the siblings.
     """
 
-    def __init__(self, op: ops.AccessOp, tables: LaneTables) -> None:
+    def __init__(self, op: ops.AccessOp, tables: LaneTables, model: MachineModel) -> None:
         self.op = op
         self.lowered: SSAValue | None = None  # What a load has become.
         lanes, size = types.lanes(op.value.type), itemsize(op)
         offsets = tables(op.offset, lanes)
         distances = {b - a for (rest, a), (other, b) in itertools.pairwise(offsets) if rest == other}
         self.has_neighbours = size in distances
-        is_near = any(abs(distance) <= NEAR * size for distance in distances)
+        is_near = any(abs(distance) <= model.longest_shuffled_stride * size for distance in distances)
         guards = [tables(guard, lanes) for guard in op.guards]
         self.elements: list[Element | None] = []
         for number, (rest, offset) in enumerate(offsets):

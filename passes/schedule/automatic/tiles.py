@@ -18,9 +18,6 @@ from lanewise.passes.schedule.automatic.registers import choose_register_tile
 from lanewise.passes.schedule.automatic.vectors import crossing_axis
 from lanewise.passes.schedule.automatic.windows import loop_depths, overlap_windows, slide, unroll_whole, window_cycles
 
-# A transposed tile of smaller elements reads only part of each cache line, so its loop goes innermost.
-_WORD = 4
-
 
 def choose_tiles(root: Nest) -> None:
     for nest in root.walk():
@@ -63,7 +60,8 @@ def _transpose(nest: Nest, vector: Var) -> bool:
                 and nest.jammed_size * min(lanes, extent(crossing)) < budgets.TILE_CODE
             ):
                 inner.choose(crossing, unroll=min(lanes, crossing.hi + 1))
-                if crossing in nest.plans and access.size < _WORD:
+                # A tile of small elements reads only part of each cache line, so its loop goes innermost.
+                if crossing in nest.plans and access.size < nest.model.wide_transposed_bytes:
                     nest.plans[crossing] = nest.plans.pop(crossing)
                 _transpose_other_sweeps(nest, vector, lanes)
                 return crossing.hi >= nest.model.plain_copies
