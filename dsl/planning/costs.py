@@ -1,4 +1,4 @@
-"""What the planner knows of each node before it places any: how dear it is, and when it may be computed."""
+"""Each node's recompute cost and legal statement range, which the planner needs before it places any."""
 
 from __future__ import annotations
 

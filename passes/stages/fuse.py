@@ -116,7 +116,7 @@ class Group:
         return group if shared else None
 
     def in_runs(self, model: MachineModel) -> Group:
-        """Leaves a short axis to the inner loops if they step across it, so that they touch memory in runs."""
+        """Does not fuse a short, nearly contiguous axis: the inner accesses would become strided."""
         every, run = set().union(*self.shared), model.fused_run_bytes
         for access in (access for same in self.accesses.values() for access in same if _is_outside(access)):
             steps = {axis: abs(stride(access.offset, axis)) for axis in enclosing_axes(access) if axis.hi > 0}
