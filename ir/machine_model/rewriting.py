@@ -7,6 +7,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class RewritingThresholds:
+    # `forward-writes`.
+    #: The most steps for which a written value is carried. Each takes a register. Estimate.
+    forwarded_steps: int = 4
+
     # `fuse`. All tuned.
     #: The elements of an array that is too small to need threads.
     unthreaded_elements: int = 2**15

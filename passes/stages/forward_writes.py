@@ -16,15 +16,14 @@ from xdsl.ir import SSAValue
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import ZERO, Index
+from lanewise.ir.machine_model import MachineModel
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
-
-_FARTHEST = 4  # Steps. Each takes a register.
 
 _Loop = ops.RangeOp | ops.RecurOp
 Distances = dict[ops.WriteOp, dict[ops.ReadOp, int]]
 
 
-def _distances(loop: _Loop) -> Distances:
+def _distances(loop: _Loop, model: MachineModel) -> Distances:
     """For the only write to an array, the reads of what it wrote, and how many steps before."""
     (step,), writers = loop.variables, Counter(write.buffer for write in walk(loop, ops.WriteOp))
     sole = {op.buffer: op for op in loop.body.ops if isinstance(op, ops.WriteOp) and writers[op.buffer] == 1}
@@ -37,7 +36,7 @@ def _distances(loop: _Loop) -> Distances:
             found.setdefault(write, {})[read] = 1
         if not _moves_with_each_step(write, loop):
             continue
-        for distance in range(1, _FARTHEST + 1):
+        for distance in range(1, model.forwarded_steps + 1):
             if tuple(index.substitute({step: step.index - distance}) for index in write.position) == read.position:
                 found.setdefault(write, {})[read] = distance
     return found
@@ -112,5 +111,5 @@ class ForwardWrites(KernelPass):
     name = "forward-writes"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        distances = {loop: _distances(loop) for loop in walk(kernel, _Loop)}
+        distances = {loop: _distances(loop, kernel.target.model) for loop in walk(kernel, _Loop)}
         return _Forwarder(kernel, distances).run() if any(distances.values()) else None
