@@ -220,7 +220,7 @@ class _Call:
                 local
                 and (local.role, local.dtype) == ("scratch", buffer.dtype)
                 and array.is_whole
-                and not array.storage.doubt
+                and not array.storage.doubts
                 and not self.overlapping
             ):
                 # An array that was filled piece by piece is built in the result itself.

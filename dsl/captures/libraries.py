@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from enum import Enum
@@ -22,6 +23,7 @@ from typing import Any
 import numpy as np
 
 _PACKAGES = ("lanewise", "numpy", "ml_dtypes")
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 # The results of their functions depend on the arguments alone, but for the exceptions below.
@@ -49,6 +51,10 @@ _OPEN_BASES = (object, SimpleNamespace, tuple, list, dict, int, float, str)
 
 def _remembered(test: Callable[[type], bool]) -> Callable[[type], bool]:
     return lru_cache(maxsize=1024)(test)
+
+
+def is_installed(code: CodeType) -> bool:
+    return bool(_INSTALLED.search(code.co_filename))
 
 
 def is_library(module: Any) -> bool:

@@ -18,6 +18,7 @@ from lanewise.dsl.functions.building import (
     with_rank,
 )
 from lanewise.dsl.graph.recording import active
+from lanewise.dsl.graph.variables import stepped_in
 from lanewise.dsl.numpy import arithmetic, known, shapes
 from lanewise.dsl.numpy.registry import implements
 from lanewise.dsl.tracing.operands import common_shape, integer, whole
@@ -44,9 +45,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 def _rolled(array: Tensor, shift: Any, d: int) -> Tensor:
     sizes, extent = array.graph.sizes, array.extents[d]
-    if not sizes.holds(extent - 1):
+    if not stepped_in([extent]) and not sizes.holds(extent - 1):
         return array
     offset = shift.extent_expression if isinstance(shift, Value) else integer(shift, "the shift of np.roll")
+    if stepped_in([extent]):
+        sources = (np.arange(as_extent(extent), like=array) - shift) % np.maximum(as_extent(extent), 1)
+        return array[(*[slice(None)] * d, sources)]
     if offset is None or not offset.variables <= sizes.hints.keys():
         return np.take(array, np.arange(as_extent(extent), like=array) - shift, d, mode="wrap")
     if not (sizes.holds(extent - offset) and sizes.holds(extent + offset)):

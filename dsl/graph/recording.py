@@ -234,6 +234,13 @@ def _check_open(body: Body | None) -> None:
         )
 
 
+def runs_differently() -> InvalidValue:
+    return InvalidValue(
+        "the body of a lw.range is traced once, but this one does something else each time that it runs, as "
+        "an iterator or a random number makes it; index an array with the loop's variable, or use range"
+    )
+
+
 def is_known_at_entry(node: Node) -> bool:
     """A 0-d array counts as a scalar, until the kernel assigns to it."""
 

@@ -214,7 +214,7 @@ def _varies(index: Index) -> InvalidValue:
     names = ", ".join(sorted({"data" if each.name == "p" else f"`{each.name}`" for each in stepped_in([index])}))
     return InvalidValue(
         f"this needs a length or a position that is known when the kernel is traced, but it depends on {names}; "
-        "use .shape in place of len(), and slices, indices and np.where in place of other shapes"
+        "use lw.range in place of range, and slices, indices and np.where in place of other shapes"
     )
 
 

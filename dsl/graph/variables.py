@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,13 +29,15 @@ class AxisVar(Var):
 class Body:
     """One tracing of the body of a sequential loop, which step number `start` enters.
 
-    `touched` holds the earlier formulas of the computed arrays that it assigns to.
+    `touched` holds the earlier formulas of the computed arrays that it assigns to. `older` has the identities of the
+    Python objects from before the loop.
     """
 
     start: int
     parent: Body | None
     is_open: bool = True
     touched: dict[Any, Any] = field(default_factory=dict)
+    older: Container[int] = ()
 
     @property
     def depth(self) -> int:

@@ -6,17 +6,18 @@ Just before such an instruction runs, its callee or its array is swapped on the 
 
 from __future__ import annotations
 
-import re
+import random
 from collections.abc import Callable
 from functools import cache, partial
-from types import BuiltinFunctionType, FrameType, MethodDescriptorType
+from types import BuiltinFunctionType, FrameType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
 
 from lanewise.dsl.captures.bytecode import steps_of
-from lanewise.dsl.captures.libraries import is_library
-from lanewise.dsl.graph.recording import ACTIVE, active
+from lanewise.dsl.captures.libraries import is_installed, is_library
+from lanewise.dsl.graph.recording import ACTIVE, active, runs_differently
+from lanewise.dsl.interception.builtins import REPLACEMENTS
 from lanewise.dsl.interception.stack import NULL, Operands
 from lanewise.dsl.numpy import known, protocols
 from lanewise.dsl.numpy.registry import FORMULAS, FUNCTIONS
@@ -24,7 +25,6 @@ from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import traced
 from lanewise.dsl.tracing.values import Value
 
-_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _IN_PLACE = range(13, 26)  # The arguments of BINARY_OP from `+=` to `^=`.
 _CACHED = type(cache(len))
 _CALLABLES = (BuiltinFunctionType, type, type(np.sum), type(np.ones))
@@ -41,7 +41,7 @@ class Interceptor:
     def enter(self, frame: FrameType) -> None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         self._package = self._package or package
-        foreign = package != self._package and bool(_INSTALLED.search(frame.f_code.co_filename))
+        foreign = package != self._package and is_installed(frame.f_code)
         caller = frame.f_back
         self._plain[id(frame)] = foreign or caller is self._calls_cached or self._plain.get(id(caller), False)
 
@@ -74,10 +74,14 @@ class Interceptor:
     def _call(self, frame: FrameType, operands: Operands, count: int, unpacks: bool) -> None:
         position = int(operands[0] is NULL)
         callee, plain = operands[position], self._plain[id(frame)]
+        if active().body and _draws(callee, operands[1]):
+            raise runs_differently()
         if type(callee) is _CACHED:
             self._calls_cached = frame
         elif type(callee) is MethodDescriptorType and callee.__objclass__ is np.ndarray:
             operands[position] = partial(_call_method, callee, plain)
+        elif type(callee) is BuiltinFunctionType and callee in REPLACEMENTS and not plain:
+            operands[position] = REPLACEMENTS[callee]
         elif callee is map and not unpacks and count > 2 and _is_redirected(operands[2]):
             operands[2] = partial(_call_function, operands[2], plain)
         elif _is_redirected(callee):
@@ -92,6 +96,13 @@ class Interceptor:
             for n in range(2, count):
                 if operands[n] is not NULL and known.is_concrete(operands[n]):
                     operands[n] = known.contents(operands[n])
+
+
+def _draws(callee: Any, owner: Any) -> bool:
+    """Whether it is a method of a random generator. The stack holds an unbound method's `owner` beside it."""
+    if type(callee) in (MethodType, BuiltinFunctionType):
+        owner = callee.__self__
+    return str(type(owner).__module__).startswith(("numpy.random.", "_random")) or type(owner) is random.Random
 
 
 def _is_redirected(callee: Any) -> bool:

@@ -3,6 +3,9 @@
 The first tracing sees the values from before the loop. Each variable that it rebinds is then replaced by a read of
 scratch, the steps are forgotten, and Python's own `for` runs the body again. A last tracing must record the same
 steps as the one before it: if not, the body has state that no variable shows, such as an iterator.
+
+If a variable starts in another form than a step leaves it in, as `total = 0` does before arrays are added to it, the
+first step is peeled: it runs as plain code, ahead of the loop.
 """
 
 from __future__ import annotations
@@ -14,10 +17,11 @@ from typing import Any
 
 from lanewise.dsl import limits
 from lanewise.dsl.graph.nodes import Node, reachable
-from lanewise.dsl.graph.recording import active
+from lanewise.dsl.graph.recording import active, runs_differently
 from lanewise.dsl.graph.steps import Write
 from lanewise.dsl.graph.variables import StepVar, stepped_in
 from lanewise.dsl.loops.carried import (
+    CARRIED,
     ArrayCarrier,
     Rotation,
     ScalarCarrier,
@@ -30,6 +34,7 @@ from lanewise.dsl.loops.carried import (
     sharing_message,
 )
 from lanewise.dsl.loops.places import ABSENT, Place, Places
+from lanewise.dsl.loops.statement import ForStatement
 from lanewise.dsl.numpy.assignment import in_memory
 from lanewise.dsl.tracing.operands import whole
 from lanewise.dsl.tracing.tensors import Storage, Tensor
@@ -43,9 +48,10 @@ from lanewise.ir.index.bounds import always, larger
 class LoopBody:
     """`counter` runs from `start` to `stop - 1`."""
 
-    def __init__(self, frame: FrameType, name: str, start: Index, stop: Index) -> None:
-        self.graph, self.name, self.start, self.stop = active(), name, start, stop
-        self.places, self.site = Places(frame), (frame.f_code, frame.f_lineno)
+    def __init__(self, frame: FrameType, statement: ForStatement, start: Index, stop: Index, may_peel: bool) -> None:
+        self.graph, self.statement, self.start, self.stop = active(), statement, start, stop
+        self.places, self.may_peel, self.peels = Places(frame), may_peel, False
+        self.unsettled: str | None = None  # How a variable that the body reads changes its form.
         self.initial: dict[Place, Any] = {}
         self.forms: dict[Place, ScalarForm] = {}
         self.arrays: dict[Place, ArrayCarrier] = {}
@@ -58,12 +64,15 @@ class LoopBody:
         self.tracings += 1
         if self.tracings > limits.LOOP_TRACINGS:
             raise InvalidValue("the variables that this lw.range rebinds change their type or axes in every step")
+        self.forms = {p: form for p, form in self.forms.items() if isinstance(as_traced(self.initial[p]), Value)}
         self.scalars = {place: ScalarCarrier(form) for place, form in self.forms.items()}
         for place, scalar in self.scalars.items():
             scalar.put(as_traced(self.initial[place]))  # type: ignore[arg-type]
         for carrier in self._carriers():
             carrier.prepare()
-        self.counter = self.graph.enter(self.name, self.start, self.stop)
+        self.counter = self.graph.enter(self.statement.variable, self.start, self.stop)
+        assert self.counter.body is not None
+        self.counter.body.older = self.places.reached
         steps = self.counter.index - self.start
         self.given: dict[Place, Any] = {place: scalar.get() for place, scalar in self.scalars.items()}
         self.given |= {place: array.take(steps) for place, array in self.arrays.items()}
@@ -84,8 +93,9 @@ class LoopBody:
             raise left_early()
         changes = list(self.places.changes(self.at_start))
         self.initial |= {place: before for place, before, _ in changes if _has_value(before)}
-        finals = self.given | {place: now for place, _, now in changes}
+        finals, written = self.given | {place: now for place, _, now in changes}, None
         if self._learn(finals) or body.touched:
+            written = self._assigned_then_rebound(finals) if self.tracings == 1 else None
             self.recorded = None
         else:
             afterwards = self._hand_on(finals)
@@ -101,7 +111,29 @@ class LoopBody:
             in_memory(storage)
         self.places.restore(_unbound)
         self._forget_axes()
+        reason = self.unsettled or written
+        self.peels = reason is not None and self.may_peel and self._has_a_step(reason)
+        if self.unsettled and not self.peels:
+            raise InvalidType(self.unsettled)
         return False
+
+    def _assigned_then_rebound(self, finals: dict[Place, Any]) -> str | None:
+        """Only the first step of `x[0] = 0; x = f(x)` assigns to the argument `x`."""
+        assert self.counter.body is not None
+        for place, array in self.arrays.items():
+            first, last = array.initial, whole(finals[place], "a loop")
+            if first.storage.is_passed and first.is_whole and not last.storage.is_passed and self._is_read_first(place):
+                writes = self.graph.steps[self.counter.body.start :]
+                if any(isinstance(step, Write) and step.buffer is first.storage.buffer for step in writes):
+                    return sharing_message(place.name)
+        return None
+
+    def _has_a_step(self, otherwise: str) -> bool:
+        """A length that each call fixes is checked. One that changes with an outer loop must be proved."""
+        sizes, guard = self.graph.sizes, self.stop - self.start - 1
+        if any(variable.body for variable in stepped_in([guard])):
+            return sizes.proves(guard)
+        return sizes.holds(guard, (f"{otherwise}, or run at least one step", InvalidValue))
 
     def _carriers(self) -> list[ArrayCarrier | Rotation]:
         return [*self.arrays.values(), *self.rotations.values()]
@@ -133,10 +165,7 @@ class LoopBody:
 
     def _learn_form(self, place: Place, initial: Any, final: Any) -> None:
         if initial is None:
-            raise InvalidType(
-                f"{place.name} is None before a lw.range that rebinds it; every step runs the same code, "
-                "so give it a first value of the type and shape that the loop gives it"
-            )
+            raise Uncarriable("is None at first")
         if not _has_value(final):
             raise Uncarriable("has no value in some steps")
         first, last = as_traced(initial), as_traced(final)
@@ -157,6 +186,18 @@ class LoopBody:
         self.unusable[place] = Unusable(
             f"a lw.range cannot carry {place.name} from one step to the next, because it {change}; "
             "give it a first value of the type and shape that the loop gives it"
+        )
+        if self._is_read_first(place):
+            self.unsettled = self.unsettled or self.unusable[place].reason
+
+    def _is_read_first(self, place: Place) -> bool:
+        """`Unusable` refuses any other use of the variable, but cannot see an `is None`."""
+        code, is_local = self.statement.code, place.holder is self.places.locals
+        if is_local and self.statement.body_reads(str(place.key)):
+            return True
+        is_hidden = not is_local or place.key in code.co_cellvars + code.co_freevars
+        return is_hidden and (
+            self.initial[place] is None or (self.may_peel and isinstance(self.initial[place], int | float))
         )
 
     def _find_rotations(self, finals: dict[Place, Any]) -> None:
@@ -211,10 +252,21 @@ class LoopBody:
 
     def _last(self, place: Place, final: Any) -> Callable[[], Any]:
         unusable = partial(_unbound, place)
-        if not always(self.stop - self.start - 1):
+        if always(self.stop - self.start - 1):
+            return self._kept(final, unusable)
+        if place.holder is not self.places.locals or not self.statement.is_read_afterwards(str(place.key)):
             return unusable
+        kept = self._kept(final, unusable)
+
+        def checked() -> Any:
+            self._require_a_step(f"{place.name} has no value after a lw.range of no steps; give it one before the loop")
+            return kept()
+
+        return unusable if kept is unusable else checked
+
+    def _kept(self, final: Any, unusable: Callable[[], Any]) -> Callable[[], Any]:
         if type(final) is tuple:
-            lasts = [self._last(place, item) for item in final]
+            lasts = [self._kept(item, unusable) for item in final]
             return lambda: tuple(last() for last in lasts)
         if isinstance(final, Tensor):
             if follows_steps((*final.extents, *final.indices)):
@@ -239,17 +291,16 @@ class LoopBody:
 
     def _repeats(self, start: int) -> bool:
         """Whether the body is known to record the same steps each time."""
-        if self.site in self.graph.steady_loops:
-            return True
+        assert self.counter.body is not None
+        is_outermost = self.counter.body.parent is None
+        if not is_outermost and self.statement in self.graph.steady_loops:
+            return True  # Or else each level of a nest would multiply the tracings.
         earlier, self.recorded = self.recorded, _outline(self.graph.steps[start:])
         if earlier is None:
             return False
         if earlier != self.recorded:
-            raise InvalidValue(
-                "the body of a lw.range is traced once, but this one does something else each time that it runs, as "
-                "an iterator or a random number makes it; index an array with the loop's variable, or use range"
-            )
-        self.graph.steady_loops.add(self.site)
+            raise runs_differently()
+        self.graph.steady_loops.add(self.statement)
         return True
 
     def _finish(self, afterwards: dict[Place, Callable[[], Any]]) -> None:
@@ -267,7 +318,8 @@ class LoopBody:
             place.bind(value)
 
     def _require_a_step(self, message: str) -> None:
-        self.graph.check(self.graph.test([self.stop - self.start - 1]), message)
+        if not self.graph.sizes.holds(self.stop - self.start - 1, (message, InvalidValue)):
+            raise InvalidValue(message)
 
     def _forget_axes(self) -> None:
         """Those whose extents followed the loop, so that their names are free again."""
@@ -293,16 +345,16 @@ def left_early() -> InvalidValue:
 
 
 def _outline(steps: Sequence[Any]) -> Hashable:
-    """The steps, with variables and arrays by name."""
+    """The steps, with variables and arrays by name, less the carriers that inner loops' earlier tracings filled."""
     outlines: dict[Node, int] = {}
-    for node in reachable([value for step in steps for value in step.values]):
-        detail = (
-            node.detail.buffer.name
-            if node.kind == "read"
-            else node.detail[0]
-            if node.kind in ("reduce", "fold")
-            else None
-        )
+    nodes = reachable([value for step in steps for value in step.values])
+    read = {node.detail.buffer for node in nodes if node.kind == "read"}
+    steps = [
+        step for step in steps if not isinstance(step, Write) or step.buffer.name != CARRIED or step.buffer in read
+    ]
+    for node in nodes:
+        detail = node.detail.buffer.name if node.kind == "read" else None
+        detail = node.detail[0] if node.kind in ("reduce", "fold") else detail
         detail = node.detail if node.kind in ("constant", "scalar", "apply") else detail
         indices = sorted(map(repr, node.indices()))
         outlines[node] = hash((node.kind, node.dtype, repr((detail, indices)), *map(outlines.get, node.operands)))

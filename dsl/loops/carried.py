@@ -25,6 +25,8 @@ from lanewise.ir.arrays import ArrayType
 from lanewise.ir.errors import InvalidType
 from lanewise.ir.index import Index
 
+CARRIED = "carried"  # The name of each carrier's scratch.
+
 
 class Uncarriable(Exception):
     """Says how the variable changes."""
@@ -70,7 +72,7 @@ class ScalarForm:
 class ScalarCarrier:
     def __init__(self, form: ScalarForm) -> None:
         self.form, self.places = form, [axis.place for axis in form.axes]
-        buffer = Buffer("carried", "scratch", computed_as(form.dtype))
+        buffer = Buffer(CARRIED, "scratch", computed_as(form.dtype))
         self.buffer = lay_out(buffer, [axis.extent for axis in form.axes], ())
 
     def put(self, value: Value) -> None:
@@ -102,7 +104,7 @@ class Ring:
         self.model, self.count = model, count
         self.shape: Shape = (Index.of(count), *model.extents)
         order = lay_out(Buffer("", "scratch", held_as), model.extents, model.graph.arguments).order
-        self.buffer = Buffer("carried", "scratch", held_as, order=(0, *(d + 1 for d in order)))
+        self.buffer = Buffer(CARRIED, "scratch", held_as, order=(0, *(d + 1 for d in order)))
         self.buffer.type = ArrayType.dense(held_as, list(map(longest, self.shape)), self.buffer.order)
 
     def storage(self) -> Storage:
@@ -121,9 +123,9 @@ class Ring:
         active().write(self.buffer, model.dimensions, model.names, (turn, *model.places), node, deferred)
 
     def fill(self, position: int, initial: Tensor) -> None:
-        doubt, initial.storage.doubt = initial.storage.doubt, None  # An earlier tracing of the body left it.
+        doubts, initial.storage.doubts = initial.storage.doubts, {}  # They pass to the ring's readers.
         self.put(Index.of(position), self.element(initial))
-        initial.storage.doubt = doubt
+        initial.storage.doubts = doubts
 
     def element(self, array: Tensor) -> Node:
         term = array.at(self.model.places)
@@ -151,7 +153,7 @@ class ArrayCarrier:
     def __init__(self, name: str, initial: Any) -> None:
         self.name, self.initial = name, whole(initial, "a loop")
         self.sharers: dict[Storage | ArrayCarrier, None] = {}
-        self.storage = self.initial.storage
+        self.storage, self.doubts = self.initial.storage, dict(self.initial.storage.doubts)
         self.links: list[Twins] = []
 
     def prepare(self) -> None:
@@ -167,6 +169,8 @@ class ArrayCarrier:
 
     def link(self, refuse_if_first: Callable[[], None] | None) -> None:
         """`refuse_if_first` is for the array that it starts as, if it can still be that one."""
+        if self.doubts and refuse_if_first:
+            self.storage.doubts[refuse_if_first] = None
         others = [sharer.storage if isinstance(sharer, ArrayCarrier) else sharer for sharer in self.sharers]
         self.links = [Twins(self.storage, other, refusal(self.name)) for other in others]
         self.links += [Twins(self.storage, self.initial.storage, refuse_if_first)] if refuse_if_first else []
@@ -179,6 +183,7 @@ class Rotation:
 
     def __init__(self, name: str, initial: Sequence[Tensor]) -> None:
         self.name, self.initial = name, initial
+        self.doubts = {array.storage: dict(array.storage.doubts) for array in initial}
         self.links: list[Twins] = []
 
     @staticmethod
@@ -200,6 +205,7 @@ class Rotation:
 
     def take(self, steps: Index, copies_back: bool = True) -> list[Tensor]:
         self.storage = self.ring.storage()
+        self.storage.doubts = {doubt: None for doubts in self.doubts.values() for doubt in doubts}
         self.links = [Twins(self.storage, each.storage, refusal(self.name), copies_back) for each in self.initial]
         for twins in self.links:
             twins.link()
@@ -210,7 +216,7 @@ class Rotation:
         count = self.ring.count
         if len(self.ring.buffer.writes) > count:
             for position, array in enumerate(self.initial):
-                array.storage.doubt = None
+                array.storage.doubts = dict(self.doubts[array.storage])
                 assign(array, self.ring.view(self.storage, Index.of(position)))
         if steps.static is None:
             return self.take(steps, copies_back=False)

@@ -13,8 +13,8 @@ import numpy as np
 from lanewise.dsl import limits
 from lanewise.dsl.graph.recording import ACTIVE, active
 from lanewise.dsl.graph.variables import stepped_in
-from lanewise.dsl.loops.body import LoopBody
-from lanewise.dsl.loops.places import loop_variable
+from lanewise.dsl.loops.body import LoopBody, left_early
+from lanewise.dsl.loops.statement import ForStatement
 from lanewise.dsl.numpy.positions import as_index, run_time_integer
 from lanewise.dsl.tracing.values import Value, as_extent
 from lanewise.ir.errors import InvalidType, InvalidValue
@@ -54,8 +54,8 @@ class Range:
 
     def __iter__(self) -> Iterator[Any]:
         frame = sys._getframe(1)
-        name = loop_variable(frame)
-        if name is None:
+        statement = ForStatement.begun_by(frame)
+        if statement is None:
             raise InvalidType(
                 "lw.range works only in a plain `for` statement: not in a comprehension, a generator, enumerate or "
                 "zip. Index arrays with its variable, or use range, which unrolls"
@@ -67,19 +67,28 @@ class Range:
             is_empty = self.count.hi <= 0
         else:  # Only an empty loop limits the sizes that the program serves.
             is_empty = graph.sizes.hint(self.count) <= 0 and graph.sizes.holds(-self.count)
-        return iter(()) if is_empty else self._tracings(frame, name)
+        return iter(()) if is_empty else self._tracings(frame, statement)
 
-    def _tracings(self, frame: FrameType, name: str) -> Iterator[Any]:
+    def _tracings(self, frame: FrameType, statement: ForStatement) -> Iterator[Any]:
         counts_itself = isinstance(self.step, int) and self.step == 1 and not self.backwards
         start = self.first if counts_itself else ZERO
-        body = LoopBody(frame, name, start, start + self.count)
+        body = LoopBody(frame, statement, start, start + self.count, may_peel=True)
         while True:
-            counter = body.begin().index
-            steps = self.count - 1 - counter if self.backwards else counter - start
-            if isinstance(self.step, int):
-                yield as_extent(self.first + steps * self.step)
-            else:
-                offset = np.multiply(as_extent(steps), self.step)
-                yield Value(np.add(offset, as_extent(self.first)).term._replace(weak=True))
+            yield self._item(body.begin().index - start)
             if body.end():
                 return
+            if body.peels:
+                around = active().body
+                yield self._item(ZERO)
+                if active().body is not around:
+                    raise left_early()
+                if self.count == 1:
+                    return
+                body = LoopBody(frame, statement, start + 1, start + self.count, may_peel=False)
+
+    def _item(self, position: Index) -> Any:
+        steps = self.count - 1 - position if self.backwards else position
+        if isinstance(self.step, int):
+            return as_extent(self.first + steps * self.step)
+        offset = np.multiply(as_extent(steps), self.step)
+        return Value(np.add(offset, as_extent(self.first)).term._replace(weak=True))

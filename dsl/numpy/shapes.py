@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.dsl.graph.variables import stepped_in
 from lanewise.dsl.numpy.indexing import sliced
 from lanewise.dsl.tracing.operands import check_broadcasts_to, integer, whole
 from lanewise.dsl.tracing.strides import C_ORDER, Decision, order_letter
@@ -175,7 +176,10 @@ def _regrouped(array: Tensor, shape: Any) -> Tensor:
     """The same elements in a new shape, in C order."""
     sizes, old = array.graph.sizes, list(array.extents)
     new = [integer(extent, "an extent") for extent in several(shape)]
-    hints, count = sizes.hinted(new), math.prod(sizes.hinted(old))
+    hints, count = tuple(map(sizes.hint, new)), math.prod(map(sizes.hint, old))
+    if stepped_in([*old, *new]):  # Any length but zero will do for the tests below.
+        hints = tuple(max(hint, 1) if extent.terms else hint for hint, extent in zip(hints, new))
+        count = math.prod(hint for hint in hints if hint != -1)
     rest = math.prod(hint for hint in hints if hint != -1)
     if (
         min(hints, default=0) < -1
@@ -195,7 +199,9 @@ def _regrouped(array: Tensor, shape: Any) -> Tensor:
         new[missing] = product(before) // product(
             e for d, e in enumerate(new) if d != missing and d in range(len(new))[middle]
         )
-    sizes.agree(product(old), product(new))
+    refusal = f"cannot reshape {array.described_shape} to {sizes.hinted(new)}"
+    if not sizes.agree(product(old), product(new), (refusal, InvalidValue) if stepped_in([*old, *new]) else None):
+        raise InvalidValue(refusal)
 
     def source(*places: Index) -> list[Index]:
         return [*places[:head], *_unravelled(places[middle], new[middle], before), *places[len(new) - tail :]]

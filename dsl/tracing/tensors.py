@@ -15,7 +15,7 @@ from lanewise.dsl.graph.variables import AxisVar
 from lanewise.dsl.tracing.callers import asked_by_user
 from lanewise.dsl.tracing.strides import C_ORDER, Decision, Strides
 from lanewise.dsl.tracing.terms import Term
-from lanewise.dsl.tracing.traced import MEANINGS, Traced
+from lanewise.dsl.tracing.traced import MEANINGS, Traced, UnknownAttribute
 from lanewise.dsl.tracing.values import Value, as_extent, unwrapped
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidType
@@ -30,7 +30,7 @@ class Storage:
     """Either a `buffer`, or a `formula` of `axes`. Assigning to part of a formula turns it into a buffer.
 
     `undecided` holds the choices between a view and a copy that an assignment to it would reveal. `born` counts the
-    steps before it. `doubt` refuses a read, once one of its `twins` has been assigned to.
+    steps before it. `doubts` refuse a read, once one of its `twins` has been assigned to.
     """
 
     dtype: str
@@ -40,7 +40,7 @@ class Storage:
     undecided: list[Decision] = field(default_factory=list)
     born: int = field(default_factory=lambda: len(active().steps))
     twins: list[Twins] = field(default_factory=list)
-    doubt: Callable[[], None] | None = None
+    doubts: dict[Callable[[], None], None] = field(default_factory=dict)
 
     @property
     def is_passed(self) -> bool:
@@ -48,16 +48,17 @@ class Storage:
 
     def cast_doubt(self) -> None:
         """Notes an assignment, which NumPy would show in the twins too."""
-        reached, pending = {self}, [(self, twins) for twins in self.twins]
+        crossed: set[Twins] = set()
+        pending = [(self, twins) for twins in self.twins]
         while pending:
             source, twins = pending.pop()
             other = twins.original if twins.copy is source else twins.copy
-            if other in reached or (other.is_passed and self.is_passed):
+            if twins in crossed or other is self or (other.is_passed and self.is_passed):
                 continue
             if other.is_passed and not twins.copies_back:
                 twins.refuse()
-            reached.add(other)
-            other.doubt = other.doubt or twins.refuse
+            crossed.add(twins)
+            other.doubts[twins.refuse] = None  # Each way to it counts, as one may only need the loop to be empty.
             pending += ((other, each) for each in other.twins)
 
 
@@ -168,8 +169,8 @@ class Tensor(Traced):
     def at(self, indices: Sequence[Index], guards: Sequence[Index] = ()) -> Term:
         """The element at these indices, as the storage is now. It is unspecified where a guard fails."""
         storage, located = self.storage, self.locate(indices)
-        if storage.doubt:
-            storage.doubt()
+        for refuse in storage.doubts:
+            refuse()
         if storage.buffer is not None:
             return Term(self.graph.read(storage.buffer, located, guards), storage.dtype)
         assert storage.formula is not None
@@ -215,9 +216,17 @@ class Tensor(Traced):
     def dtype(self) -> np.dtype:
         return DTYPES[self.storage.dtype]
 
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        raise UnknownAttribute("an array's dtype cannot be assigned to in a kernel; use x = x.view(dtype), or astype")
+
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(map(as_extent, self.extents))
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise UnknownAttribute("an array's shape cannot be assigned to in a kernel; use x = x.reshape(shape)")
 
     @property
     def ndim(self) -> int:

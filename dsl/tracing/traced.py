@@ -138,7 +138,7 @@ class Traced(Operand):
 
     def __bool__(self) -> bool:
         raise InvalidType(
-            "`if`, `and`, `or`, `not`, `min` and `max` cannot test a traced value, which is known only at run time; "
+            "`if`, `while`, `and`, `or` and `not` cannot test a traced value, which is known only at run time; "
             "use np.where, &, |, ~, np.minimum and np.maximum, or lw.require for a check. "
             "A parameter after `*` is a plain Python value"
         )

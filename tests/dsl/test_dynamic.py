@@ -86,7 +86,7 @@ def test_a_kernel_traces_again_when_an_assumption_fails():
 NEEDS_THE_VALUE = [
     lambda x: x * 2 if x.shape[0] > 2 else x,
     lambda x: sum(x[row] for row in range(x.shape[0])),
-    lambda x: x / len(x),
+    lambda x: x / len(range(x.shape[0])),
     lambda x: x * {3: 2.0}.get(x.shape[0], 1.0),
     lambda x: x / math.sqrt(x.shape[0] / 2),
     lambda x: x / np.median(x.shape[:1]),

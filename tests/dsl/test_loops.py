@@ -1,5 +1,6 @@
 """`lw.range`, beside Python running the same function."""
 
+import itertools
 import random
 from types import SimpleNamespace
 
@@ -176,6 +177,30 @@ def state_in_objects(a, v, n):
 
 
 @loop
+def only_an_inner_loop_carries(a, v, n):
+    for i in lw.range(n):
+        one, other = a[0], a[1]
+        for _ in lw.range(i):
+            one, other = other, one
+        v[i] = one[i]
+
+
+@loop
+def shapes_that_follow_the_loop(a, v, n):
+    for i in lw.range(n):
+        a[i:, :i] -= np.outer(np.roll(v[i:], 2), v[:i]) / len(v[i:])
+
+
+@loop
+def containers_rebuilt(a, v, n):
+    layers, state = [v, v * 2], {"h": v, "steps": (0, 1)}
+    for i in lw.range(n):
+        layers = [layer / 2 + a[i] for layer in reversed(layers)]
+        state = {"h": state["h"] + layers[0], "steps": (state["steps"][1], sum(state["steps"]))}
+    return *layers, state["h"], state["steps"][0]
+
+
+@loop
 def a_view_carried(a, v, n):
     previous = a[0]
     for i in lw.range(1, n):
@@ -208,6 +233,52 @@ def around_an_unrolled_loop(a, v, n):
 def test_a_loop_gives_what_python_does(function, dynamic):
     for n in (0, 1, 2, 9):
         assert_same_as_numpy(function, A, V, n, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_first_step_may_differ_in_form(dynamic):
+    def settle(a, v, n):
+        total, previous, narrow, mode, count = 1, None, v.astype(np.float32), "first", 0.0
+        for i in reversed(lw.range(n)):
+            count += np.sum(total) + (mode == "first")
+            total = total + (a[i] if previous is None else a[i] - previous)
+            previous, narrow, mode = a[i] * 2, narrow + v, None
+            v[0] = last = total.max()
+            v = v[::-1] / 2
+        return total, previous, narrow, count, last, i, v
+
+    for n in (1, 2, 9):
+        assert_same_as_numpy(settle, A, V, n, dynamic=dynamic)
+
+
+def test_python_s_min_and_max_keep_the_earlier_of_two_that_do_not_compare():
+    def extremes(v, n):
+        return min(v[0], v[1]), min(v[1], v[0]), max([v[2], 0.5, v[0]]), max(n, 2), max(v[1:]), v[: min(n, 4)].sum()
+
+    assert_same_as_numpy(extremes, np.array([np.nan, 1, 0.25, 3, 2]), 3)
+
+
+class Counters:
+    __slots__ = ("steps", "unset")
+
+
+def test_state_is_carried_wherever_it_hides():
+    def counted(v, n):
+        class Tally:
+            steps = 0
+
+            def add(self):
+                Tally.steps += 2
+
+        slots, deep, add = Counters(), [[[[[[0]]]]]], Tally().add
+        slots.steps = 0
+        for _ in lw.range(n):
+            slots.steps += 1
+            deep[0][0][0][0][0][0] += 3
+            add()
+        return slots.steps, deep[0][0][0][0][0][0], Tally.steps
+
+    assert_same_as_numpy(counted, V, 7)
 
 
 def test_a_loop_sees_its_writes_through_another_argument():
@@ -282,7 +353,7 @@ def a_growing_list(x, n):
         found.append(x[i])
 
 
-@refused(r"cannot carry `y`.*from the shape \(9,\) to \(8,\)")
+@refused(r"cannot carry `y`.*from the shape \(8,\) to \(7,\)")
 def a_changing_shape(x, n):
     y = x
     for _ in lw.range(n):
@@ -291,15 +362,16 @@ def a_changing_shape(x, n):
 
 @refused("cannot carry `y`.*from float32 to float64")
 def a_changing_type(x, n):
-    y = x.astype(np.float32)
-    for _ in lw.range(n):
-        y = y + x
+    for i in lw.range(n):
+        y = x.astype(np.float32)
+        for _ in lw.range(i):
+            y = y + x
 
 
-@refused("`y` is None")
+@refused("`y`.*is None at first.*at least one step")
 def none_at_first(x, n):
     y = None
-    for i in lw.range(n):
+    for i in lw.range(n - 3):
         y = x[i] if y is None else x[0]
 
 
@@ -354,16 +426,54 @@ def random_numbers(x, n):
         x[i] = random.random()
 
 
+@refused("something else each time")
+def an_iterator(x, n):
+    signs = iter([1, 1, 1, -1])
+    for i in lw.range(4):
+        x[i] *= next(signs)
+
+
+@refused("take from `signs`")
+def an_iterator_that_a_library_advances(x, n):
+    signs = iter([1, 1, 1, -1])
+    for i in lw.range(4):
+        x[i] *= sum(itertools.islice(signs, 1))
+
+
+@refused("something else each time")
+def random_numbers_that_repeat(x, n):
+    generator = np.random.default_rng(0)
+    for i in lw.range(n):
+        x[i] = generator.random() < 0.99
+
+
+@refused("an array of its own")
+def assigned_through_another_name_afterwards(x, n):
+    y = z = x.copy()
+    for _ in lw.range(n):
+        y = z = y + 1
+    z[0] = 0
+    return y
+
+
+@refused("cannot carry `one`")
+def none_in_turns(x, n):
+    one, other = 1, None
+    for i in lw.range(n):
+        x[i] = other is None
+        other, one = one, other
+
+
 @refused("`y` has no value")
 def unbound_if_empty(x, n):
-    for i in lw.range(n):
+    for i in lw.range(n - 3):
         y = x[i]
     return y
 
 
 @refused("an array of its own")
 def assigned_through_a_rebound_name(x, n):
-    for _ in lw.range(n):
+    for _ in lw.range(n - 3):
         x[0] = 1
         x = x + 1
 

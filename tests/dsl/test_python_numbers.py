@@ -116,7 +116,7 @@ def test_checks_stand_before_the_loops():
         lambda x, m: x * {1: 5.0}.get(m, 1.0),
         lambda x, m: x * (m in [1, 2]),
         lambda x, m: x * (x.sum() in {3}),
-        lambda x, m: x * max(m, 2),
+        lambda x, m: x * sorted([m, 2])[0],
         lambda x, m: x * ~(m > 0),
         lambda x, m: x * round(x.sum()),
     ],
