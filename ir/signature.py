@@ -60,6 +60,12 @@ class Failure:
         return CHECKED[self.error](self.message.replace("{}", str(culprit)))
 
 
+# `ipow` has an answer for such an exponent, which a target that cannot check gives instead.
+NEGATIVE_POWER = Failure(
+    "ValueError", "integers to negative integer powers are not allowed; convert the base with astype"
+)
+
+
 @dataclass(frozen=True)
 class Signature:
     """A kernel returns k if the requirement with `messages[k - 1]` fails, or the status of one of its `failures`."""

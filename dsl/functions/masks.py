@@ -205,6 +205,19 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any], options: 
     return tuple(map(model.like, result)) if isinstance(result, tuple) else model.like(result)
 
 
+def harmless(ufunc: np.ufunc, operands: Sequence[Any], where: Any = True) -> Sequence[Any]:
+    """The elements that a mask leaves out are computed too, so they must not raise."""
+    if ufunc is not np.power or len(operands) != 2:
+        return operands
+    base, exponent = operands
+    if isinstance(exponent, Masked) and exponent.values.dtype.kind == "i":
+        return base, exponent.like(exponent.values * exponent.where)
+    is_data = isinstance(exponent, Tensor) or (isinstance(exponent, Value) and not exponent.term.weak)
+    if where is not True and is_data and exponent.dtype.kind == "i":
+        return base, np.where(where, exponent, 0)
+    return operands
+
+
 _ELEMENTWISE = "astype around clip isclose isneginf isposinf nan_to_num ones_like round sinc where zeros_like"
 _REDUCTIONS = "all amax amin any max mean min nanmax nanmean nanmin nanprod nanstd nansum nanvar prod std sum var"
 

@@ -10,6 +10,7 @@ from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, common_type, computed_as,
 from lanewise.dsl.graph.nodes import Node, Reduce
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.variables import AxisVar, axes_in, stepped_in
+from lanewise.dsl.numpy.positions import check_exponent
 from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS, LOGICAL, SPLITTING, op, rule_for, run
 from lanewise.dsl.tracing.terms import Term, fits, holds_index, literal, narrowed, operand, stored, zero
 from lanewise.ir.errors import InvalidValue
@@ -30,6 +31,8 @@ def call(ufunc: np.ufunc, *terms: Term) -> Term:
     nodes = list(map(operand, terms, taken))
     if kind(given) in "iu" and (index := _affine(ufunc, terms)) is not None and holds_index(given, index):
         return Term(active().index(index, given), given)
+    if ufunc is np.power and kind(given) == "i" and not nodes[1].invariant:
+        check_exponent(nodes[1])
     return Term(_run(ufunc, taken[0], *nodes), given)
 
 

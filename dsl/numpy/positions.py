@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise.dsl.dtypes import integer_range, kind
-from lanewise.dsl.graph.nodes import Node, Reduce
+from lanewise.dsl.graph.nodes import Node, Reduce, reachable
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.sizes import LONGEST
 from lanewise.dsl.numpy.ufuncs import op
@@ -17,6 +17,7 @@ from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
 from lanewise.ir.index import ZERO, Index, minimum, product
 from lanewise.ir.index.bounds import always
+from lanewise.ir.signature import NEGATIVE_POWER
 
 Bounds = tuple[int, int]
 
@@ -88,11 +89,22 @@ def check_inside(node: Node, array: Tensor, d: int) -> None:
 
 def _farthest(node: Node) -> Node:
     """The index that needs the longest dimension. One reduction finds it, in the order 0, -1, 1, -2, 2 and so on."""
+    rank = op("xori", op("addi", node, node), op("shr.s", node, 8 * ITEMSIZE[node.dtype] - 1))
+    highest = _reduced("maxui", rank)
+    return op("xori", op("shr.u", highest, 1), op("subi", 0, op("andi", highest, 1)))
+
+
+def check_exponent(node: Node) -> None:
+    """Has the kernel raise, as NumPy does, if data makes a signed integer exponent negative."""
+    if _signed_bounds(node)[0] < 0 and any(each.kind == "read" for each in reachable([node])):
+        least = _reduced("minsi", node) if node.free else node
+        active().assertion(op("cmpi.sge", least, 0), NEGATIVE_POWER.message, InvalidValue)
+
+
+def _reduced(combiner: str, node: Node) -> Node:
     axes = tuple(sorted(node.free, key=lambda axis: (axis.position or 0, axis.serial)))
     names = tuple(axis.name if axis.position is None else "index" for axis in axes)
-    rank = op("xori", op("addi", node, node), op("shr.s", node, 8 * ITEMSIZE[node.dtype] - 1))
-    highest = active().node("reduce", node.dtype, Reduce("maxui", axes, names), rank)
-    return op("xori", op("shr.u", highest, 1), op("subi", 0, op("andi", highest, 1)))
+    return active().node("reduce", node.dtype, Reduce(combiner, axes, names), node)
 
 
 def scalar_position(node: Node, array: Tensor, d: int) -> Index:

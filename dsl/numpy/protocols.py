@@ -35,6 +35,7 @@ from lanewise.dsl.tracing.values import Axis, LoneAxis, Value, as_extent, named_
 from lanewise.ir.errors import InvalidType, InvalidValue
 
 _ACCUMULATING = ("np.sum", "np.prod", "np.mean", "np.add.reduce", "np.multiply.reduce")
+_SEQUENCES = (list, tuple, str, bytes, range)
 _SCALAR_METHODS = (shapes.transpose, shapes.squeeze, shapes.reshape)  # These leave a NumPy scalar a scalar.
 
 
@@ -55,15 +56,23 @@ def _any_masked(things: Iterable[Any]) -> bool:
     return any(type(thing) is masks.Masked for thing in things)
 
 
+def _is_python_number(thing: Any) -> bool:
+    return isinstance(thing, Value) and thing.term.weak and not thing.free
+
+
 def operator(ufunc: np.ufunc, *operands: Any) -> Any:
     if ACTIVE.get() is None:
         return _outside(ufunc, operands, {})
     if _any_masked(operands):
         if ufunc is np.matmul:
             return masks.call(np.dot, operands, {})
-        return masks.elementwise(partial(operator, ufunc), operands, {})
+        return masks.elementwise(partial(operator, ufunc), masks.harmless(ufunc, operands), {})
     if ufunc is np.matmul:
         return reductions.matmul(*operands)
+    if any(map(_is_python_number, operands)) and any(
+        isinstance(each, _SEQUENCES) and not isinstance(each, LoneAxis) for each in operands
+    ):
+        return NotImplemented  # Python then repeats the sequence, compares identities or raises, as for a number.
     if ufunc is np.divmod:
         return operator(np.floor_divide, *operands), operator(np.remainder, *operands)
     if ufunc in (np.equal, np.not_equal) and (operands[1] is None or type(operands[1]) in (str, tuple)):
@@ -122,7 +131,7 @@ def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
     if _any_masked(inputs):
         if method != "__call__" or function.signature:
             raise masks.DataDependentShape
-        return masks.elementwise(function, inputs, options)
+        return masks.elementwise(function, masks.harmless(function, inputs), options)
     if method in UFUNC_METHODS:
         return _call(f"{name}.{method}", partial(UFUNC_METHODS[method], function), inputs, options)
     if method == "__call__" and function in FUNCTIONS:
@@ -135,6 +144,7 @@ def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
         raise InvalidType(f"{name} does not support `{next(iter(options), 'out')}=` in a kernel")
     if dtype is not None:
         inputs = _operands_for(function, inputs, name_of(dtype), casting)
+    inputs = masks.harmless(function, inputs, where)
     if function is np.divmod:
         return np.floor_divide(*inputs), np.remainder(*inputs)
     if function in ufuncs.SPLITTING:

@@ -16,6 +16,7 @@ from lanewise.dsl.graph.recording import active
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.dialect.math_functions import APPROXIMATE
 from lanewise.ir.errors import InvalidType, InvalidValue
+from lanewise.ir.signature import NEGATIVE_POWER
 
 # The name of an IR function, or a formula of the operands' type and nodes.
 Rule = str | Callable[..., Node]
@@ -63,7 +64,7 @@ def _c_power(x: Node, y: Node) -> Node:
 
 
 def _integer_power(x: Node, y: Node, sign: str) -> Node:
-    graph, message = active(), "integers to negative integer powers are not allowed; convert the base with astype"
+    graph, message = active(), NEGATIVE_POWER.message
     if y.kind != "constant":
         if y.invariant and sign == "s":
             graph.check(op("cmpi.sge", y, 0), message)

@@ -29,7 +29,7 @@ def traced(thing: Any) -> Value | Tensor:
         return thing
     if isinstance(thing, LoneAxis):
         return traced(thing[0])
-    if isinstance(thing, np.generic) or (isinstance(thing, np.ndarray) and not thing.ndim):
+    if isinstance(thing, np.generic) or (type(thing) is np.ndarray and not thing.ndim):
         return Value(literal(thing.item(), name_of(thing.dtype)))
     if isinstance(thing, int | float):
         return Value(literal(thing))

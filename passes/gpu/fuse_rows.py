@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops
-from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import product
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import extent_of
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.gpu import geometry, tiling
+from lanewise.passes.gpu.host_steps import keep_off_the_host
 from lanewise.passes.stages import fuse
 
 
@@ -36,17 +36,6 @@ def _pays(group: fuse.Group, target: Target) -> bool:
     return not directions or (reduces and len(directions) == 1)
 
 
-def _refuse_what_needs_the_host(kernel: ops.KernelOp) -> None:
-    """The host would have to read device memory between launches, or launch in a loop."""
-    for op in kernel.body.ops:
-        if isinstance(op, ops.RangeOp | ops.CheckOp):
-            what = "lw.range, a scatter or lw.top_k" if isinstance(op, ops.RangeOp) else "a checked index"
-            raise InvalidValue(
-                f"{kernel.label} has {what}, which only CPU targets run, not {kernel.target.name}; "
-                "there, loop in Python around the call, and index with arrays that np.clip keeps in range"
-            )
-
-
 @dataclass(frozen=True)
 class FuseRows(KernelPass):
     """The CPU's `fuse`, with a GPU's idea of what pays: a softmax becomes one statement, and so one launch."""
@@ -55,7 +44,7 @@ class FuseRows(KernelPass):
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
         target = kernel.target
-        _refuse_what_needs_the_host(kernel)
+        keep_off_the_host(kernel)
         if tiling.habits_of(target).in_turn:  # There, a fused statement would lose the columns that make its vectors.
             return None
         return fuse.fused(kernel, lambda each, wholly: fuse.groups_in(each, wholly, lambda group: _pays(group, target)))

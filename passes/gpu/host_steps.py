@@ -1,0 +1,32 @@
+"""Steps for which the host would have to read device memory between launches, or launch in a loop."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import FileLineColLoc
+from xdsl.ir import Operation
+
+from lanewise.ir.dialect import ops
+from lanewise.ir.errors import InvalidValue
+from lanewise.ir.signature import NEGATIVE_POWER
+
+
+def keep_off_the_host(kernel: ops.KernelOp) -> None:
+    """Drops the one check that is optional, and refuses the rest. A loop comes first, as it may bring checks."""
+    for op in list(kernel.body.ops):
+        if isinstance(op, ops.RangeOp):
+            advice = "loop in Python around the call, or with range, and reduce over a comparison in place of a scatter"
+            raise _refusal(kernel, op, "lw.range, a scatter or lw.top_k", advice)
+        if isinstance(op, ops.CheckOp) and op.failure == NEGATIVE_POWER:
+            kernel.body.erase_op(op)
+    for op in kernel.body.ops:
+        if isinstance(op, ops.CheckOp) and op.error == "IndexError":
+            raise _refusal(kernel, op, "a checked index", "index with arrays that np.clip keeps in range")
+        if isinstance(op, ops.CheckOp):
+            raise _refusal(kernel, op, f"a check on data ({op.message.replace('{}', '...')})", "check before the call")
+
+
+def _refusal(kernel: ops.KernelOp, op: Operation, what: str, advice: str) -> InvalidValue:
+    message = f"{kernel.label} has {what}, which only CPU targets run, not {kernel.target.name}; there, {advice}"
+    if isinstance(at := op.location, FileLineColLoc):
+        message += f'\n  File "{at.filename.data}", line {at.line.data}'
+    return InvalidValue(message)
