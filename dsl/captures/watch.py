@@ -6,7 +6,7 @@ import gc
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from inspect import CO_GENERATOR
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from lanewise.dsl.captures.frames import Shadow, prepare_call
@@ -40,6 +40,7 @@ class _Watcher:
         self._interceptor = Interceptor()
         self._shadows: dict[FrameType, Shadow] = {}
         self._hooks: dict[FrameType, Any] = {}  # The other tool's hook for each watched frame.
+        self._renewed: dict[int, CodeType] = {}
         self._current: FrameType | None = None
         self._refusal: Error | None = None
         self._other = sys.gettrace()
@@ -87,7 +88,19 @@ class _Watcher:
         self._hooks[frame] = theirs
         frame.f_trace = self._on_event
         frame.f_trace_opcodes = True
+        if sys.version_info >= (3, 12) and id(code) not in self._renewed:
+            self._renew_opcode_events(frame)
         return self._on_event
+
+    def _renew_opcode_events(self, frame: FrameType) -> None:
+        """CPython drops them from code that had them before a second tool, such as a profiler, was switched on."""
+        self._renewed[id(frame.f_code)] = frame.f_code
+        if sys.version_info >= (3, 13):
+            frame.f_trace_opcodes = False
+            frame.f_trace_opcodes = True
+        else:
+            sys.settrace(None)
+            sys.settrace(self._hook)
 
     def _forward(self, hook: Any, frame: FrameType, event: str, argument: Any) -> Any:
         """A hook may install itself again, or remove itself."""

@@ -1,6 +1,7 @@
 """A call gives what the function would give on NumPy now, whatever state it reads."""
 
 import collections
+import cProfile
 import dataclasses
 import enum
 import functools
@@ -353,3 +354,17 @@ def test_a_debuggers_hook_keeps_its_events():
     assert events == ["call", "line", "return"]
     layer.scale = 3.0
     agree(f, X)
+
+
+def test_a_profiler_that_starts_between_two_traces_hides_nothing():
+    settings = {"scale": 2.0}
+
+    def scaled(x):
+        return x * settings["scale"]
+
+    lw.kernel(scaled)(np.ones(3))
+    kernel = lw.kernel(scaled)
+    with cProfile.Profile():
+        kernel(np.ones(3))
+    settings["scale"] = 5.0
+    assert kernel(np.ones(3))[0] == 5
