@@ -13,7 +13,7 @@ from lanewise.dsl.graph.variables import stepped_in
 from lanewise.dsl.numpy.indexing import sliced
 from lanewise.dsl.tracing.operands import check_broadcasts_to, integer, whole
 from lanewise.dsl.tracing.strides import C_ORDER, Decision, order_letter
-from lanewise.dsl.tracing.tensors import Shape, Tensor
+from lanewise.dsl.tracing.tensors import Shape, Tensor, Twins
 from lanewise.dsl.tracing.values import Axis, Value, as_extent, unwrapped
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
 from lanewise.ir.index import ONE, ZERO, Index, product
@@ -153,7 +153,9 @@ def _reads_as_fortran(array: Tensor, letter: str) -> bool:
 
 def _decided(source: Tensor, result: Tensor, decision: Decision) -> Tensor:
     """Whether the result is a view or a copy matters only once one of the two is assigned to."""
-    if decision.guards:
+    if stepped_in(decision.guards) and result.storage is not source.storage:
+        Twins(result.storage, source.storage, decision.commit).link()  # Checked only if the other is then read.
+    elif decision.guards:
         source.storage.undecided.append(decision)
         # Each view or copy of either may share memory with the other for other sizes.
         if result.storage is not source.storage:

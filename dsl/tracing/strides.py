@@ -11,11 +11,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lanewise.dsl.graph.recording import active
+from lanewise.dsl.graph.variables import stepped_in
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import ONE, ZERO, Index
 
 Shape = tuple[Index, ...]
 Order = Sequence[int]  # Dimensions from the outermost in memory to the innermost.
+
+_VARIES = "a reshaped array is a view in some steps of this lw.range and a copy in others; make it a .copy()"
 
 
 class Strides(NamedTuple):
@@ -68,7 +71,7 @@ class Decision:
     def commit(self) -> None:
         """Limits the program to sizes that give the same answers."""
         for guard in sorted(self.guards, key=repr):
-            self.sizes.assume(guard)
+            self.sizes.assume(guard, (_VARIES, InvalidValue) if stepped_in([guard]) else None)
 
     def dense(self, shape: Shape, order: Order) -> Strides:
         """Those of a new array."""
