@@ -15,9 +15,13 @@ from lanewise.dsl.numpy.registry import implements
 from lanewise.dsl.tracing.operands import traced
 from lanewise.dsl.tracing.strides import Decision
 from lanewise.dsl.tracing.tensors import Tensor
+from lanewise.dsl.tracing.values import as_extent
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ONE, ZERO, Index
 from lanewise.ir.index.bounds import smaller
+
+# Starting from these changes no bit of the first element.
+_EXACT_IDENTITIES = {np.add: -0.0, np.multiply: 1}
 
 
 def _total_type(ufunc: np.ufunc, own: str, dtype: Any) -> str:
@@ -44,19 +48,29 @@ def _scan(ufunc: np.ufunc, array: Tensor, d: int, dtype: Any, include_initial: b
         assignment.assign(window(result, d, ZERO, ONE), DTYPES[total_type].type(ufunc.identity))
     if any(extent == 0 for extent in array.extents):
         return result if include_initial else terms.copied(strides)
-    totals, first = window(result, d, Index.of(int(include_initial)), length), smaller(ONE, length)
-    assignment.assign(window(totals, d, ZERO, first), window(terms, d, ZERO, first))
-    if length.hi > 1:
-        step = graph.enter(array.names[d], ONE, length).index
-        total = ufunc(window(totals, d, step - 1, ONE), window(terms, d, step, ONE))
-        assignment.assign(_plane(totals, d, step), _plane(total, d, ZERO))
-        graph.leave()
+    plane = _plane(terms, d, ZERO)
+    held = allocated(plane.extents, total_type, plane.labels)
+    assignment.assign(held, DTYPES[total_type].type(_EXACT_IDENTITIES.get(ufunc, 0)))
+    step = graph.enter(array.names[d], ZERO, length).index
+    term = _plane(terms, d, step)
+    total = ufunc(held, term)
+    if ufunc not in _EXACT_IDENTITIES:
+        total = reductions.chosen(as_extent(step) == 0, term, total)
+    assignment.assign(_plane(result, d, step + int(include_initial)), total)
+    assignment.assign(held, total)
+    graph.leave()
     return result
 
 
 def _plane(array: Tensor, d: int, index: Index) -> Tensor:
-    extents, names = (each[:d] + each[d + 1 :] for each in (array.extents, array.names))
-    return array.rearranged(extents, lambda *at: (*at[:d], index, *at[d:]), names)  # type: ignore[arg-type]
+    """One step's elements. It has no dimension of extent 1, so that a single total is a scalar."""
+    kept = [e for e, extent in enumerate(array.extents) if e != d and extent != 1]
+
+    def source(*at: Index) -> list[Index]:
+        places = dict(zip(kept, at)) | {d: index}
+        return [places.get(e, ZERO) for e in range(array.ndim)]
+
+    return array.rearranged([array.extents[e] for e in kept], source, tuple(array.names[e] for e in kept))
 
 
 def _running(ufunc: np.ufunc, name: str, a: Any, axis: Any, dtype: Any, include_initial: bool = False) -> Any:

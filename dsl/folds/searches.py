@@ -23,8 +23,8 @@ from lanewise.ir.errors import InvalidValue
 
 _SHORT_ROW = 16
 _FEWEST_COLUMNS = 4
-# A row of at least `_FEWEST_BLOCKS` of one of these lengths is searched by blocks.
-_BLOCK_LENGTHS, _FEWEST_BLOCKS = (1024, 128), (32, 4)
+# The bytes of a block, and how many of them a row must have to be searched by blocks.
+_BLOCKS = (4096, 32), (512, 3)
 
 
 def _search(name: str, array: Tensor, d: int) -> Any:
@@ -37,13 +37,16 @@ def _search(name: str, array: Tensor, d: int) -> Any:
     if not _is_long_row(array, d):
         return _by_folding(name, array, d)
     rows = moveaxis(array, d, -1)
-    lengths = (n for n, fewest in zip(_BLOCK_LENGTHS, _FEWEST_BLOCKS) if sizes.hint(extent) >= n * fewest)
+    size = sizes.hint(extent) * array.itemsize
+    lengths = (block // array.itemsize for block, fewest in _BLOCKS if size >= block * fewest)
     if (length := next(lengths, None)) is None:
         return _by_matching(name, rows)
     # Only the block with the first extreme is read twice.
     blocks = Blocks(rows, length)
-    starts = whole(blocks.starts(_by_matching(name, _extremes(name, blocks.all()))), name)
-    return starts + _by_matching(name, blocks.from_starts(starts))
+    extremes = _extremes(name, blocks.all())
+    best = _extremes(name, extremes, keepdims=True)
+    starts = whole(blocks.starts(_first_match(extremes, best)), name)
+    return starts + _first_match(blocks.from_starts(starts), best)
 
 
 def _is_long_row(array: Tensor, d: int) -> bool:
@@ -59,7 +62,11 @@ def _extremes(name: str, rows: Any, keepdims: bool = False) -> Any:
 
 def _by_matching(name: str, rows: Tensor) -> Any:
     """Finds the extreme and then its first place: two plain reductions, which cost less than one fold."""
-    matches, dtype = rows == _extremes(name, rows, keepdims=True), index_type(rows, -1)
+    return _first_match(rows, _extremes(name, rows, keepdims=True))
+
+
+def _first_match(rows: Tensor, best: Tensor) -> Any:
+    matches, dtype = rows == best, index_type(rows, -1)
     if kind(rows.storage.dtype) == "f":
         matches = matches | (rows != rows)
     return _extremes("min", np.where(matches, positions(rows.extents[-1], dtype), np.iinfo(dtype).max))

@@ -155,7 +155,7 @@ def groups_in(kernel: ops.KernelOp, wholly: bool, pays: Callable[[Group], bool])
             continue
         # A contraction needs all its axes for its own tiles, and what is constant runs only once.
         contracts = any(is_contraction(each, axes_of) for each in walk(op, ops.ReduceOp))
-        nested = next(walk(op, ops.LoopOp | ops.LoadOp | ops.StoreOp | ops.ForOp), None)
+        nested = next(walk(op, ops.LoopOp | ops.LoadOp | ops.StoreOp | ops.ForOp | ops.RecurOp), None)
         irregular = nested or bounding_axes(op) or _runs_at_most_once(op)
         if contracts or irregular or written_in(op) & constants or only_copies_to_arguments(op):
             growing = None

@@ -28,7 +28,7 @@ def choose_tiles(root: Nest) -> None:
             nest.take_cheapest([partial(_tile, nest, vector), *sliding], window_cycles)
     for nest in root.walk():
         if nest.vector is None and not nest.reduces and not any(outer.vector for outer in nest.ancestors()):
-            _jam_rows(nest)
+            (_overlap_steps if nest.recurs and not nest.children else _jam_rows)(nest)
 
 
 def _tile(nest: Nest, vector: Var) -> None:
@@ -116,6 +116,16 @@ def _interleave(nest: Nest, vector: Var) -> None:
         is_latency_bound = steps >= model.long_row_tiles and size <= model.cheap_term_size and is_static(vector)
         most = model.chains if is_latency_bound else model.plain_copies
         nest.choose(vector, interleave=copies_within(budgets.PLAIN_CODE, size, min(most, steps)))
+
+
+def _overlap_steps(nest: Nest) -> None:
+    """Scalar recurrences run a few rows together, so that one's latency hides another's, and a few steps at a time."""
+    most, parent = nest.model.plain_copies, nest.parent
+    if parent and not parent.reduces and not parent.recurs and (free := parent.free_axes) and nest.op.results:
+        copies = copies_within(budgets.PLAIN_CODE, parent.jammed_size, min(most, parent.steps(free[0])))
+        nest.choose(free[0], unroll=copies)
+    for axis in nest.free_axes:
+        nest.choose(axis, unroll=copies_within(budgets.PLAIN_CODE, nest.jammed_size, min(most, nest.steps(axis))))
 
 
 def _jam_rows(nest: Nest) -> None:
