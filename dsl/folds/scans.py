@@ -18,10 +18,9 @@ from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.values import as_extent
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ONE, ZERO, Index
-from lanewise.ir.index.bounds import smaller
 
 # Starting from these changes no bit of the first element.
-_EXACT_IDENTITIES = {np.add: -0.0, np.multiply: 1}
+_EXACT_IDENTITIES: dict[np.ufunc, float] = {np.add: -0.0, np.multiply: 1}
 
 
 def _total_type(ufunc: np.ufunc, own: str, dtype: Any) -> str:

@@ -43,6 +43,25 @@ class RewritingThresholds:
     #: The terms of a sum that is cheaper to repeat than to read from a large table. Tuned.
     repeated_terms: int = 16
 
+    # `lower-folds`, which also uses `part_terms` and `fewest_tasks`. All estimates.
+    #: The vectors of totals that stride along a row, and the terms that each lane must have to repay the tree.
+    striding_vectors: int = 4
+    striding_terms: int = 4
+    #: The results along a contiguous axis that are enough for the lanes.
+    fold_columns: int = 8
+    #: The rows of a part that is read across, and the bytes of a row so short that the part is one stream anyway.
+    fold_part_rows: int = 16
+    narrow_row_bytes: int = 128
+    #: Parts that are each other's lanes: how many to aim for, and the unit and the limit of their length. An odd
+    #: multiple of the unit puts them in different cache sets.
+    ordered_parts: int = 32
+    ordered_part_unit: int = 16
+    longest_ordered_part: int = 1040
+
+    # `sink-ranges`.
+    #: The bytes of a step's row that stay in registers. Estimate.
+    carried_row_bytes: int = 256
+
     # `split-reductions`.
     #: The terms of one part, over all its results, and the most parts. A job of under four parts stays whole. Tuned.
     part_terms: int = 2**14

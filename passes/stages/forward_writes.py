@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
-from lanewise.ir.index import ZERO, Index
+from lanewise.ir.index import LARGEST, ZERO, Index, Var
 from lanewise.ir.machine_model import MachineModel
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 
@@ -32,7 +32,7 @@ def _distances(loop: _Loop, model: MachineModel) -> Distances:
         write = sole.get(read.buffer)
         if write is None or write.guards:
             continue
-        if _stays(write, loop) and read.position == write.position and read.is_before_in_block(write):
+        if read.is_before_in_block(write) and _reads_last_step(read, write, loop):
             found.setdefault(write, {})[read] = 1
         if not _moves_with_each_step(write, loop):
             continue
@@ -42,9 +42,18 @@ def _distances(loop: _Loop, model: MachineModel) -> Distances:
     return found
 
 
+def _reads_last_step(read: ops.ReadOp, write: ops.WriteOp, loop: _Loop) -> bool:
+    """Odd and even steps are compared apart, since an array that is carried alternates between two copies."""
+    (step,), pair = loop.variables, Var("pair", -LARGEST // 4, LARGEST // 4).index * 2
+    return not any(symbol.owner in loop.body.ops for symbol in write.symbols) and all(
+        mine.substitute({step: now}) == theirs.substitute({step: now - 1})
+        for now in (pair, pair + 1)
+        for mine, theirs in zip(read.position, write.position)
+    )
+
+
 def _stays(write: ops.WriteOp, loop: _Loop) -> bool:
-    changing = (symbol for symbol in write.symbols if symbol.owner is loop.body or symbol.owner in loop.body.ops)
-    return isinstance(loop, ops.RecurOp) and next(changing, None) is None
+    return isinstance(loop, ops.RecurOp) and loop.variables[0].value not in write.symbols
 
 
 def _moves_with_each_step(write: ops.WriteOp, loop: _Loop) -> bool:

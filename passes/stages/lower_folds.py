@@ -19,7 +19,6 @@ from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import ZERO, Index, Var, product
 from lanewise.ir.index.bounds import larger
-from lanewise.ir.machine_model import LINE
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.core.analysis import (
@@ -36,14 +35,6 @@ from lanewise.passes.core.staging import Staging, can_stage
 # Gives the tuple for one step.
 _Term = Callable[[Index], Values]
 
-_ENOUGH_RESULTS = 8
-_STRIDING_VECTORS = 4
-# The elements that are worth a task.
-_PART_ELEMENTS = 2**14
-# The rows of a part that is read across: few enough for the prefetcher.
-_PART_ROWS = 16
-# Parts that are each other's lanes. Their length is no power of two, so that they fall into different cache sets.
-_SHORTEST_PART, _LONGEST_PART, _FEWEST_PARTS = 16, 1040, 32
 # On a GPU, the items that fill a device, and the terms that one of them takes.
 _ENOUGH_ITEMS, _ITEM_TERMS = 2**14, 256
 
@@ -79,37 +70,39 @@ class _FoldLowering(Staging):
             return []
         return list(parent.variables) if isinstance(parent, ops.LoopOp) and ops.is_statement(parent) else None
 
-    def _is_read_across(self, op: ops.FoldOp, around: Sequence[Var]) -> ops.ReadOp | None:
+    def _read_across(self, op: ops.FoldOp, around: Sequence[Var]) -> ops.ReadOp | None:
         """Its largest read, if that is contiguous along an axis of the results."""
         reads = (read for read in walk(op, ops.ReadOp) if not read.offset.variables.isdisjoint(op.variables))
         read = max(reads, key=lambda read: nominal(read.array.type.nbytes), default=None)
-        wide = (axis for axis in around if nominal(extent_of(axis)) >= _ENOUGH_RESULTS)
+        wide = (axis for axis in around if nominal(extent_of(axis)) >= self.target.model.fold_columns)
         return read if read and any(stride(read.offset, axis) == read.array.type.itemsize for axis in wide) else None
 
     def _lanes(self, op: ops.FoldOp) -> int:
         """How many totals stride along the row, or one."""
         around, count = self._around(op), volume(op.extents[_flattened(op) :])
-        if self.target.is_gpu or not op.commutative or around is None or self._is_read_across(op, around):
+        if self.target.is_gpu or not op.commutative or around is None or self._read_across(op, around):
             return 1
-        lanes = _STRIDING_VECTORS * self.target.vector_bytes // max(*map(types.itemsize, op.result_types), 4)
-        return lanes if count >= 4 * lanes else 1
+        model, widest = self.target.model, max(*map(types.itemsize, op.result_types), 4)
+        lanes = model.striding_vectors * self.target.vector_bytes // widest
+        return lanes if count >= model.striding_terms * lanes else 1
 
     def _part_length(self, op: ops.FoldOp, around: list[Var]) -> int | None:
         count, results = volume(op.extents), max(volume(map(extent_of, around)), 1)
-        is_static = not op.extents[0].terms
         if self.target.is_gpu:
             return _ITEM_TERMS if results < _ENOUGH_ITEMS and count >= 2 * _ITEM_TERMS else None
-        if read := self._is_read_across(op, around):
+        model = self.target.model
+        if read := self._read_across(op, around):
             is_large = count * results * read.array.type.itemsize > self.target.l2
-            is_narrow = abs(stride(read.offset, op.variables[-1])) <= 2 * LINE
-            length = _PART_ELEMENTS // results if is_narrow else _PART_ROWS
-            return length if is_large and count >= 4 * length > 0 else None
-        if results >= _ENOUGH_RESULTS:
+            is_narrow = abs(stride(read.offset, op.variables[-1])) <= model.narrow_row_bytes
+            length = max(model.part_terms // results * is_narrow, model.fold_part_rows)
+            return length if is_large and count >= 4 * length else None
+        if results >= model.fewest_tasks:
             return None
         if self._lanes(op) > 1:
-            return _PART_ELEMENTS if count >= 4 * _PART_ELEMENTS or not is_static else None
-        length = min(count // _FEWEST_PARTS // _SHORTEST_PART | 1, _LONGEST_PART // _SHORTEST_PART) * _SHORTEST_PART
-        return length if count >= _ENOUGH_RESULTS * length else None
+            return model.part_terms if count >= 4 * model.part_terms or op.extents[0].terms else None
+        unit = model.ordered_part_unit
+        length = min((count // model.ordered_parts // unit | 1) * unit, model.longest_ordered_part)
+        return length if count >= model.fewest_tasks * length else None
 
     def prepare(self, statement: ops.BandOp) -> None:
         for op in statement.body.ops if isinstance(statement, ops.LoopOp) else [statement]:

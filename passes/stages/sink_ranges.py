@@ -14,15 +14,11 @@ from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import ZERO, Index, Var
 from lanewise.ir.index.bounds import larger
-from lanewise.ir.machine_model import LINE
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import extent_of, nominal, stride, volume, written_in
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.stages.fuse import only_copies_to_arguments, shared_dimension
-
-# A step's row of at most this many bytes stays in registers.
-_SHORT_ROW = 4 * LINE
 
 
 class _Interchange(NamedTuple):
@@ -40,7 +36,7 @@ def _interchange(op: ops.RangeOp, target: Target) -> _Interchange | None:
     if next(walk(op, ops.AllocOp), None):
         return None
     if not nests:
-        return _Interchange(None, [], []) if target.is_gpu else None
+        return _Interchange(None, [], [])
     loop, step, written = nests[0], op.variables[0], written_in(op)
     if not isinstance(loop, ops.LoopOp) or op.results or only_copies_to_arguments(loop):
         return None
@@ -52,14 +48,16 @@ def _interchange(op: ops.RangeOp, target: Target) -> _Interchange | None:
     free = [axis for axis in moving if all(shared_dimension(group, {axis}) is not None for group in groups)]
     if any(access.parent is op.body for group in groups for access in group):
         return None
-    outer = free if target.is_gpu else _worth_moving(accesses, step, moving, free)
+    outer = free if target.is_gpu else _worth_moving(accesses, step, moving, free, target)
     inner = [axis for axis in moving if axis not in outer]
     if moving and (not outer or (inner and target.is_gpu)):
         return None
     return _Interchange(loop, outer, inner)
 
 
-def _worth_moving(accesses: Sequence[ops.AccessOp], step: Var, axes: list[Var], free: list[Var]) -> list[Var]:
+def _worth_moving(
+    accesses: Sequence[ops.AccessOp], step: Var, axes: list[Var], free: list[Var], target: Target
+) -> list[Var]:
     """Those that the largest stream crosses in longer strides than the steps, or all if what is left is short."""
     streams = (access for access in accesses if {step} < access.offset.variables & {step, *axes})
     largest = max(streams, key=lambda access: nominal(access.array.type.nbytes), default=None)
@@ -67,7 +65,7 @@ def _worth_moving(accesses: Sequence[ops.AccessOp], step: Var, axes: list[Var], 
         return free if free == axes else []
     outer = [axis for axis in free if abs(stride(largest.offset, axis)) > abs(stride(largest.offset, step))]
     row = volume(extent_of(axis) for axis in axes if axis not in outer) * largest.array.type.itemsize
-    return free if free == axes and row <= _SHORT_ROW else outer
+    return free if free == axes and row <= target.model.carried_row_bytes else outer
 
 
 class _Sinker(Rebuilder):

@@ -115,6 +115,13 @@ def test_one_program_serves_every_size(rng):
         assert single(x[2], 7) == x[2].sum() + 7
 
 
+def test_several_axes_of_any_size(rng):
+    compiled = total.options(dynamic=True).compile(np.ones((9, 300), np.int64), 7, axis=None)
+    for shape in [(9, 300), (0, 5), (5, 0), (3, 7)]:
+        x = guarded(rng.integers(-99, 99, shape))
+        assert compiled(x, 7) == x.sum() + 7
+
+
 def test_an_empty_fold_gives_initial():
     np.testing.assert_array_equal(total(np.ones((3, 0), np.int32), 7, axis=1), [7, 7, 7])
     np.testing.assert_array_equal(total(np.ones(3, np.int32), 7, axis=()), [8, 8, 8])
