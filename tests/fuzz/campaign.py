@@ -34,25 +34,25 @@ def _report(name, seed, text):
 
 
 def _check(name, seed):
-    GENERATORS[name].check(seed)
+    return GENERATORS[name].check(seed)
 
 
 def _work(check, name, seeds, patience, progress):
     faulthandler.enable(sys.__stderr__)
     for seed in seeds:
         faulthandler.dump_traceback_later(patience, exit=True, file=sys.__stderr__)
-        start, failed = time.process_time(), False
+        start, failed, refused = time.process_time(), False, False
         try:
-            check(name, seed)
+            refused = bool(check(name, seed))
         except Exception:
             failed = True
             _report(name, seed, traceback.format_exc())
-        progress.send((failed, time.process_time() - start))
+        progress.send((failed, refused, time.process_time() - start))
     faulthandler.cancel_dump_traceback_later()
 
 
 def run_shard(name, seeds, patience, check=_check):
-    """Counts the programs that ran, those that failed and their CPU seconds."""
+    """Counts the programs that ran, those that failed or were refused, and their CPU seconds."""
     context, tally = multiprocessing.get_context("spawn"), Counter()
     while remaining := seeds[tally["programs"] :]:
         receiver, sender = context.Pipe(duplex=False)
@@ -61,8 +61,8 @@ def run_shard(name, seeds, patience, check=_check):
         sender.close()
         try:
             for _ in remaining:
-                failed, seconds = receiver.recv()
-                tally.update(programs=1, failed=failed, seconds=seconds)
+                failed, refused, seconds = receiver.recv()
+                tally.update(programs=1, failed=failed, refused=refused, seconds=seconds)
         except EOFError:
             worker.join()
             seed, build = seeds[tally["programs"]], GENERATORS[name].build
@@ -96,9 +96,9 @@ def main():
             tallies[name].update(tally)
             print(f"{name}: {tallies[name]['programs']:,} of {counts[name]:,}", flush=True)
     total = tallies["in all"] = sum(tallies.values(), Counter())
-    print(f"\n{'generator':20}{'programs':>10}{'failed':>8}{'CPU seconds':>13}")
+    print(f"\n{'generator':20}{'programs':>10}{'failed':>8}{'refused':>9}{'CPU seconds':>13}")
     for name, tally in tallies.items():
-        print(f"{name:20}{tally['programs']:10,}{tally['failed']:8,}{tally['seconds']:13,.1f}")
+        print(f"{name:20}{tally['programs']:10,}{tally['failed']:8,}{tally['refused']:9,}{tally['seconds']:13,.1f}")
     return bool(total["failed"])
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
-from fuzz import aliases, histories, modes, reuse, views
+from fuzz import aliases, histories, lookups, loops, modes, reuse, views
 from fuzz.cases import Case
 from fuzz.library_calls import LibraryCall
 from lanewise.backend import targets
@@ -15,11 +15,11 @@ from support.guarded_scratch import guarded_scratch
 
 
 class Generator(NamedTuple):
-    """`build` gives the program without running it, to name it after a crash."""
+    """`check` may give the words of a fair refusal. `build` gives the program unrun, to name it after a crash."""
 
-    share: int  # Of every 1,000 programs in a long run. The dear ones get few.
+    share: int  # Its weight in a long run. The dear ones get few.
     quick: int  # Programs in the plain test run.
-    check: Callable[[int], None]
+    check: Callable[[int], str | None]
     build: Callable[[int], object]
 
 
@@ -63,6 +63,8 @@ GENERATORS = {
     "views": Generator(240, 30, views.check, views.Updates),
     "aliases": Generator(240, 40, aliases.check, aliases.AliasedUpdates),
     "reuse": Generator(170, 40, reuse.check, reuse.Reuse),
+    "loops": Generator(20, 4, loops.check, loops.Loops),
+    "lookups": Generator(20, 4, lookups.check, lookups.Lookups),
     "histories": Generator(80, 0, histories.check, _history),  # test_histories.py has its quick run.
     "compiled": _generator(90, 40, Case, Case.choose_schedule, modes.compiled),
     "library": _generator(25, 16, LibraryCall, LibraryCall.check),
