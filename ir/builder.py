@@ -28,7 +28,7 @@ from lanewise.ir.dialect.function_types import IDENTITIES
 from lanewise.ir.dialect.functions import constant_of, make_function, operands_if, shuffle_mask
 from lanewise.ir.dialect.loops import new_body
 from lanewise.ir.dialect.shortcuts import AnyOp, append, create, ops_of
-from lanewise.ir.folding import fold
+from lanewise.ir.folding import before_round_trip, fold
 from lanewise.ir.index import Index, IndexLike, Var
 from lanewise.ir.index.bounds import NEVER, larger, simplified, smaller
 from lanewise.ir.plan import AxisPlan
@@ -232,7 +232,16 @@ class Builder:
     def store(
         self, buffer: SSAValue, offset: Index, value: SSAValue, guards: Sequence[Index] = (), streaming: bool = False
     ) -> None:
-        self._put(buffer, guards, partial(ops.StoreOp, buffer, offset, value, streaming=streaming))
+        """Storing what was just loaded from there does nothing."""
+        loaded = self._known.get(self._access_key(buffer, offset, simplified(guards), value.type))
+        if loaded is None or loaded is not before_round_trip(value, ops.array_of(buffer).type.dtype):
+            self._put(buffer, guards, partial(ops.StoreOp, buffer, offset, value, streaming=streaming))
+
+    def _access_key(
+        self, buffer: SSAValue, place: Hashable, guards: Sequence[Index], value_type: Attribute
+    ) -> Hashable:
+        moment = (self.block, self._writes) if ops.array_of(buffer).written else None
+        return buffer, place, guards, value_type, moment
 
     def _fetch(
         self, buffer: SSAValue, place: Hashable, guards: Sequence[Index], value_type: Attribute, make: _MakeAccess
@@ -240,8 +249,7 @@ class Builder:
         guards = simplified(guards)
         if NEVER in guards:
             return self.constant(0, value_type)
-        moment = (self.block, self._writes) if ops.array_of(buffer).written else None
-        key = (buffer, place, guards, value_type, moment)
+        key = self._access_key(buffer, place, guards, value_type)
         if self.block is self._outermost and isinstance(buffer.owner, ops.ArgumentOp):
             self._outermost_loads.append(key)
         return self.shared(key, lambda: make(guards))
@@ -340,19 +348,21 @@ class Builder:
         carried: Values = (),
         unroll: bool = False,
     ) -> Values:
-        """A `lw.for`; a loop that is known to run once is only its body."""
+        """A `lw.for`; one that is known to run once is only its body, and one that changes nothing gives `carried`."""
         first, end = Index.of(start), Index.of(stop)
         trips = end - first
         if trips.hi <= 0:
             return carried
         if trips == 1:
             return body(first, carried) or ()
-        return self.region(
+        results = self.region(
             lambda block, _: ops.ForOp(name, first, end, carried, block, unroll=unroll),
             [(name, first, end)],
             lambda indices, values: body(indices[0], values),
             carried,
         )
+        loop: Any = results[0].owner if results else None
+        return carried if loop and loop.yielded == loop.body.args[1:] else results
 
     def steps(
         self, name: str, start: Index, stop: Index, body: Callable[[Index, Values], Values | None], carried: Values = ()

@@ -61,6 +61,13 @@ def fold(function: str, operands: Sequence[SSAValue], result_type: Attribute) ->
     return None
 
 
+def before_round_trip(value: SSAValue, dtype: str) -> SSAValue:
+    """An element of this type, without a conversion to the type that it is computed in and back."""
+    back, forth = ("extui", "cmpi.ne") if dtype == "bool" else ("truncf", "extf")
+    sources = [source for wide in operands_if(value, back) for source in operands_if(wide, forth)]
+    return sources[0] if sources and all(constant_of(zero) == 0 for zero in sources[1:]) else value
+
+
 def _is_masked_twice(condition: SSAValue, value: SSAValue, otherwise: SSAValue) -> bool:
     return _is_zero_unless(condition, value) and repr(constant_of(otherwise)) in ("0", "0.0")
 

@@ -41,6 +41,7 @@ from lanewise.passes.tiling.hoist import Hoist
 from lanewise.passes.tiling.join_loops import JoinLoops
 from lanewise.passes.tiling.mask_tails import MaskTails
 from lanewise.passes.tiling.merge_axes import MergeAxes
+from lanewise.passes.tiling.narrow_loops import NarrowLoops
 from lanewise.passes.tiling.unroll import Unroll
 from lanewise.passes.tiling.vectorize import Vectorize
 
@@ -64,6 +65,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     Block,
     JoinLoops,  # This and the next need the accumulators that `block` has made explicit.
     SelectFma,
+    NarrowLoops,  # It goes by whole tiles, and leaves the mixed ones to the next.
     MaskTails,
     Vectorize,
     ExpandMath,  # These two choose instructions by the vector's length.

@@ -35,6 +35,14 @@ _UNSET = (np.empty, np.empty_like, np.ndarray)
 _STORAGES: weakref.WeakValueDictionary[int, KnownStorage] = weakref.WeakValueDictionary()  # By `id(owner)`.
 
 
+def _is_of_indices(node: Node, depth: int = 4) -> bool:
+    """Whether it is an expression or a test of indices, or a small mask made of such, as a band is."""
+    if node.kind != "apply":
+        return node.kind in _INDEX_KINDS
+    is_cheap = depth > 0 and (node.dtype == "bool" or node.detail == "absi")
+    return is_cheap and all(_is_of_indices(operand, depth - 1) for operand in node.operands)
+
+
 class KnownStorage(Storage):
     """The memory of the real array `owner`. Its formula follows the contents until it is assigned."""
 
@@ -71,7 +79,7 @@ class KnownStorage(Storage):
     @property
     def is_index(self) -> bool:
         """Whether it is known to be an expression or a test of its indices."""
-        return self._formula is not None and self._formula.kind in _INDEX_KINDS and self._is_described
+        return self._formula is not None and _is_of_indices(self._formula) and self._is_described
 
 
 class KnownArray(Tensor):
@@ -294,7 +302,7 @@ def _elementwise(function: Any, inputs: Sequence[Any], options: dict[str, Any], 
     if all(isinstance(array, KnownArray) and array.storage.is_index for array in arrays):
         with suppress(Error):
             model = trace()
-            if isinstance(model, Tensor) and model.at(model.places).node.kind in _INDEX_KINDS:
+            if isinstance(model, Tensor) and _is_of_indices(model.at(model.places).node):
                 return _described(result, model)
     return result
 

@@ -80,6 +80,16 @@ class RewritingThresholds:
     tall_rows: int = 512
     shortest_block_rows: int = 128
 
+    # `narrow-loops`. All estimates.
+    #: A guard that fails by up to this many elements is a window's border, which `mask-tails` peels.
+    widest_border: int = 16
+    #: The least share of a loop's iterations that a condition must rule out.
+    least_narrowed_share: float = 1 / 8
+    #: The most that such an iteration may then cost, beside another. A dearer one is not worth its code.
+    most_narrowed_cost: float = 1 / 2
+    #: What that cost assumes of a loop inside the iteration.
+    nested_loop_trips: int = 8
+
     # `mask-tails`.
     #: The tail of a loop of up to this many iterations is much of its work. Tuned.
     short_loop_trips: int = 10

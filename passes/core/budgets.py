@@ -40,4 +40,5 @@ MOST_FOLLOWED_BLOCKS = 64  # Of a blocked layout, across which the scheduler fol
 MOST_COMPARED_LOADS = 8  # From one row of a table, in the search for neighbours.
 RANGE_DEPTH = 32  # How many operations back a question about an integer's range follows operands.
 SHALLOW_DEPTH = 6  # Likewise for the small questions that remember no answers.
+SAMPLED_ITERATIONS = 64  # Of a loop, to estimate the share that a condition rules out.
 UNCOUNTED_FUNCTIONS = 200  # Up to this many math functions are expanded without first counting their operations.
