@@ -146,15 +146,20 @@ def rigid_axes(kernel: ops.KernelOp) -> set[Var]:
     return bounding_axes(kernel).union(*(axes_of[op.result] for op in clamps))
 
 
-def unrolled_size(op: Operation) -> int:
-    if not op.regions:
-        return 1
-    copies = 1
+def _body_copies(op: Operation) -> int:
     if isinstance(op, ops.TileOp):
-        copies = op.size
-    elif isinstance(op, ops.ForOp) and op.unroll:
-        copies = (op.stop - op.start).static or 1
-    return copies * sum(map(unrolled_size, ops_of(op.regions[0].block)))
+        return op.size
+    return (op.stop - op.start).static or 1 if isinstance(op, ops.ForOp) and op.unroll else 1
+
+
+def unrolled_size(op: Operation) -> int:
+    return _body_copies(op) * sum(map(unrolled_size, ops_of(op.regions[0].block))) if op.regions else 1
+
+
+def copies_of(op: Operation) -> int:
+    """How many times `unrolled_size` counts the op."""
+    parent = op.parent_op()
+    return 1 if parent is None else _body_copies(parent) * copies_of(parent)
 
 
 def dependence(kernel: ops.KernelOp) -> dict[SSAValue, frozenset[Var]]:

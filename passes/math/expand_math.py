@@ -15,6 +15,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
 from lanewise.ir.target import Target
 from lanewise.passes.core import budgets
+from lanewise.passes.core.analysis import copies_of, unrolled_size
 from lanewise.passes.core.editing import Editor, replace_each
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.size_limit import check_size
@@ -50,7 +51,7 @@ def _expanded_size(op: Operation, target: Target) -> int:
     known = map(constant_of, op.operands)
     values = [value if number is None else b.constant(number, value.type) for value, number in zip(inputs, known)]
     _expand(op, [Expr(b, target, value) for value in values])
-    return sum(not each.results or constant_of(each.results[0]) is None for each in b.block.ops)
+    return sum(unrolled_size(each) for each in b.block.ops if not each.results or constant_of(each.results[0]) is None)
 
 
 def _refuse_if_too_large(kernel: ops.KernelOp, expanded: Sequence[Operation]) -> None:
@@ -61,7 +62,7 @@ def _refuse_if_too_large(kernel: ops.KernelOp, expanded: Sequence[Operation]) ->
         key = function_of(op), op.results[0].type, *map(constant_of, op.operands)
         if key not in sizes:
             sizes[key] = _expanded_size(op, kernel.target)
-        total += sizes[key]
+        total += sizes[key] * copies_of(op)
         check_size(kernel, total)
 
 

@@ -9,16 +9,18 @@ from lanewise.ir.dialect import ops
 from lanewise.primitives import conv2d
 
 
-def test_too_many_math_functions_are_refused_before_they_are_expanded(target, monkeypatch):
+@pytest.mark.parametrize(("length", "steps"), [(8, 1000), (1001, 400)])
+@pytest.mark.parametrize("target", ["avx2", "portable"])
+def test_too_many_math_functions_are_refused_before_they_are_expanded(length, steps, target, monkeypatch):
     def iterate(x):
-        for _ in range(1000):
+        for _ in range(steps):
             x = (np.sin(x) + 1.5) ** x.clip(0, 1)
         return x
 
     built, add = [], Builder.add
     monkeypatch.setattr(Builder, "add", lambda self, op: built.append(None) or add(self, op))
     with pytest.raises(lw.Error, match="200,000 operations"):
-        lw.kernel(iterate).options(target=target).compile(lw.spec(1001, np.float32))
+        lw.kernel(iterate).options(target=target).compile(lw.spec(length, np.float32))
     assert len(built) < 100_000
 
 
