@@ -112,6 +112,11 @@ class Graph:
             if body.kind == "index":
                 return self.index(body.detail.substitute(places), body.dtype)
             return self.test([guard.substitute(places) for guard in body.detail])
+        if body.kind == "substitute" and not (padded or body.detail.padded):
+            # Copies of copies compose at once, so an index that outgrows its limit is refused at its own line.
+            outer: dict[Var, Index] = dict(zip(axes, indices))
+            composed = [index.substitute(outer) for index in body.detail.indices]
+            return self.substitute(body.operands[0], body.detail.axes, composed)
         detail = Substitute(tuple(axes), tuple(map(checked_size, indices)), padded)
         return self.node("substitute", body.dtype, detail, body) if body.free else body
 

@@ -120,6 +120,19 @@ def test_a_wrong_out(out, message):
         lw.kernel(lambda x: x + 1)(sample(3), out=out)
 
 
+def test_copies_of_copies_are_refused_as_soon_as_their_index_is_too_long():
+    steps = []
+
+    def shuffle(x):
+        while True:
+            steps.append(None)
+            x = x.reshape(2, 15).T.reshape(3, 10).T
+
+    with pytest.raises(lw.Error, match="at most 256 terms"):
+        lw.kernel(shuffle)(sample(30))
+    assert len(steps) < 10
+
+
 def test_traced_values_do_not_outlive_their_trace():
     kept = []
     lw.kernel(lambda x: kept.append(x)).reference(sample(3))
