@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from lanewise.dsl.functions import (
     binning,
+    coordinates,
     creation,
     elements,
     joining,

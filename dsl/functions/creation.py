@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.dsl import limits
 from lanewise.dsl.dtypes import common_type, kind, name_of
-from lanewise.dsl.functions.building import as_term, generated, joined, promoted, static, with_rank
+from lanewise.dsl.functions.building import as_term, generated, joined, promoted, require, static, with_rank
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.numpy import arithmetic, known, new_arrays, shapes
 from lanewise.dsl.numpy.registry import implements
@@ -159,6 +159,34 @@ def linspace(
     if dtype is not None:
         points = (np.floor(points) if kind(name_of(dtype)) in "iu" else points).astype(dtype)
     return (points, step) if retstep else points
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
+) -> Any:
+    scale = traced(base)
+    rank = max(np.ndim(traced(each)) for each in (start, stop, base))
+    first, last = (with_rank(whole(end, "np.logspace"), rank) if scale.ndim else end for end in (start, stop))
+    points = np.power(scale, linspace(first, last, num, endpoint))
+    return shapes.moveaxis(points if dtype is None else points.astype(dtype), 0, axis)
+
+
+@implements(np.geomspace)
+def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Any:
+    first, last = (whole(end, "np.geomspace").astype(np.float64) for end in (start, stop))
+    require(np.all((first != 0) & (last != 0)), "a geometric sequence cannot include zero", InvalidValue)
+    sign = np.sign(first)
+    points = logspace(np.log10(first / sign), np.log10(last / sign), num, endpoint) * sign
+    places = arange(points.shape[0])[(slice(None), *[None] * (points.ndim - 1))]
+    points = np.where(places == points.shape[0] - 1, last, points) if endpoint else points
+    points = np.where(places == 0, first, points)
+    return shapes.moveaxis(points if dtype is None else points.astype(dtype), 0, axis)
+
+
+@implements(np.from_dlpack)
+def from_dlpack(x: Any, /, *, device: Any = None, copy: Any = None) -> Any:
+    return array(x, copy=copy)
 
 
 @implements(np.array)

@@ -214,3 +214,56 @@ def _reinterpreted(array: Tensor, dtype: str) -> Tensor:
 
 
 implements(np.ndarray.view)(view)
+
+
+@implements(np.fix)
+def fix(x: Any) -> Any:
+    return np.trunc(traced(x))
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Any:
+    return np.imag(traced(x)) == 0
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return np.imag(traced(x)) != 0
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    radians = np.arctan2(0, traced(z))
+    return radians * (180 / np.pi) if deg else radians
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> Any:
+    left, right = whole(a1, "np.array_equiv"), whole(a2, "np.array_equiv")
+    try:
+        return np.all(left == right)
+    except InvalidValue:  # The shapes do not broadcast, so the answer holds only for these.
+        for extent in (*left.extents, *right.extents):
+            left.graph.sizes.fix(extent)
+        return False
+
+
+@implements(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    array = whole(x, "np.piecewise")
+    listed = isinstance(condlist, list | tuple) and (not array.ndim or any(np.ndim(each) for each in condlist))
+    is_stacked = not listed and np.ndim(condlist) > array.ndim
+    conditions = [
+        whole(each, "np.piecewise").astype(bool) for each in (condlist if listed or is_stacked else [condlist])
+    ]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~reduce(np.logical_or, conditions))
+    if len(funclist) != len(conditions):
+        raise InvalidValue(f"np.piecewise has {len(funclist)} functions for {len(conditions)} conditions")
+    result = np.zeros_like(array)
+    for condition, piece in zip(conditions, funclist):
+        if array.ndim:
+            result[condition] = piece(array[condition], *args, **kw) if callable(piece) else piece
+        else:
+            result[...] = np.where(condition, piece(array, *args, **kw) if callable(piece) else piece, result)
+    return result

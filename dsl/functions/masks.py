@@ -13,10 +13,10 @@ import numpy as np
 
 from lanewise.dsl.captures.reads import MAX_GUARDED_BYTES
 from lanewise.dsl.dtypes import kind
-from lanewise.dsl.functions.building import require
-from lanewise.dsl.numpy import known, new_arrays, reductions, shapes
+from lanewise.dsl.functions.building import dimension, require
+from lanewise.dsl.numpy import known, lookups, new_arrays, reductions, shapes
 from lanewise.dsl.numpy.assignment import assign
-from lanewise.dsl.numpy.indexing import sliced
+from lanewise.dsl.numpy.indexing import entries_of, sliced
 from lanewise.dsl.numpy.registry import implements
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import traced, whole
@@ -24,6 +24,8 @@ from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.traced import Traced
 from lanewise.dsl.tracing.values import Value, check_current
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
+
+KEEP_THE_SHAPE = "its shape depends on data, so keep the shape with np.where(mask, x, 0), or reduce x[mask]"
 
 
 class DataDependentShape(InvalidIndex, InvalidType):
@@ -171,6 +173,23 @@ def get_item(array: Tensor, key: Any) -> Any:
     return selection.like(selection.values.copied())
 
 
+def has_selection(key: Any) -> bool:
+    return any(type(entry) is Masked for entry in (key if type(key) is tuple else (key,)))
+
+
+def look_up(array: Tensor, key: Any) -> Masked:
+    """`table[indices[mask]]` is `table[indices][mask]`, but the indices that the mask leaves out may be any."""
+    entries = key if type(key) is tuple else (key,)
+    model = next(entry for entry in entries if type(entry) is Masked)
+    if has_mask(key) or any(type(entry) is Masked and entry.dtype == bool for entry in entries):
+        raise DataDependentShape("a selection cannot index beside or as a mask; join the masks with &")
+    aligned = [model.aligned(entry) for entry in entries]
+    safe = entries_of(tuple(np.where(model.where, a, 0) if type(e) is Masked else a for e, a in zip(entries, aligned)))
+    rank = max(entry.ndim for entry in safe if isinstance(entry, Tensor))
+    position = lookups.first_chosen_dimension(array, safe) + rank - model.mask.ndim - model.trailing
+    return Masked(whole(lookups.get_item(array, tuple(safe)), "indexing"), model.mask, position)
+
+
 def set_item(array: Tensor, key: Any, value: Any) -> None:
     parts = _key(key)
     assert parts is not None
@@ -231,6 +250,10 @@ def call(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> An
         wide = reductions.product_type(*(each.values for each in arguments)) if name == "dot" else None
         product = np.multiply(*arguments, dtype=wide)
         return product.sum(dtype=product.dtype)
+    if name == "take" and not isinstance(first, Masked) and len(arguments) <= 3 and set(options) <= {"axis"}:
+        array, axis = whole(first, "np.take"), arguments[2] if arguments[2:] else options.get("axis")
+        array, d = (array.ravel(), 0) if axis is None else (array, dimension(array, axis))
+        return array[(*[slice(None)] * d, arguments[1])]
     if not isinstance(first, Masked):
         raise DataDependentShape
     if name == "ndim":
@@ -247,6 +270,19 @@ def call(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> An
     return _reduced(
         function, first, arguments[1] if arguments[1:] else options.pop("axis", None), arguments[2:], options
     )
+
+
+def reduce(ufunc: np.ufunc, selection: Masked, options: dict[str, Any]) -> Any:
+    if "where" in options or "out" in options:
+        raise DataDependentShape
+    function, axis = _AS_FUNCTION.get(ufunc, ufunc.reduce), options.pop("axis", 0)
+    if options.get("dtype") is None:
+        options.pop("dtype", None)
+    return _reduced(function, selection, axis, (), options)
+
+
+# These have no identity, so `_reduced` must know them by name.
+_AS_FUNCTION: dict[Any, Any] = {np.maximum: np.max, np.minimum: np.min, np.fmax: np.nanmax, np.fmin: np.nanmin}
 
 
 def _reduced(function: Any, selection: Masked, axis: Any, more: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ from lanewise.dsl.tracing.operands import common_shape, integer, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term
 from lanewise.dsl.tracing.values import Value, as_extent
-from lanewise.ir.errors import InvalidType, InvalidValue
+from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
 from lanewise.ir.index import ONE, Index
 
 
@@ -176,3 +177,24 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, subok: b
     view = array.rearranged((*extents, *widths), source, (*array.labels, *[None] * len(widths)))
     view.writable = False
     return view
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Tensor:
+    array, place = whole(a, "np.rollaxis"), static(start, "`start`")
+    if not -array.ndim <= place <= array.ndim:
+        raise InvalidIndex(f"start {place} is out of bounds for {array.described_shape}")
+    d, place = dimension(array, axis), place + array.ndim * (place < 0)
+    return shapes.moveaxis(array, d, place - (d < place))
+
+
+@implements(np.resize)
+def resize(a: Any, new_shape: Any) -> Any:
+    flat = whole(a, "np.resize").ravel()
+    shape = [flat.graph.sizes.fix(integer(extent, "an extent")) for extent in shapes.several(new_shape)]
+    if min(shape, default=0) < 0:
+        raise InvalidValue("the extents of np.resize cannot be negative")
+    period = flat.graph.sizes.fix(flat.extents[0])
+    if not period:
+        return np.zeros_like(flat, shape=shape)
+    return generated([Index.of(math.prod(shape))], lambda i: flat.at([i % period])).reshape(shape)

@@ -187,7 +187,7 @@ def reduce(
     value = value if dtype is None else value.astype(dtype)
     if ufunc in _REDUCTIONS:
         return FUNCTIONS[_REDUCTIONS[ufunc]](value, **options)
-    if ufunc in (np.bitwise_and, np.bitwise_or):
+    if ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):
         return reductions.reduce(ufunc.__name__, value, **options)
     if ufunc is np.logical_xor:
         options["initial"] = None if initial is None else traced(initial).astype(bool)

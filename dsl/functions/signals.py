@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.dsl.dtypes import kind
+from lanewise.dsl.dtypes import kind, name_of
 from lanewise.dsl.functions.building import (
     dimension,
     generated,
@@ -18,11 +18,12 @@ from lanewise.dsl.functions.building import (
     static,
     with_rank,
 )
+from lanewise.dsl.functions.creation import arange
 from lanewise.dsl.graph.nodes import AxisVar
 from lanewise.dsl.graph.recording import range_guards
 from lanewise.dsl.numpy import arithmetic, shapes
 from lanewise.dsl.numpy.registry import implements
-from lanewise.dsl.tracing.operands import traced, whole
+from lanewise.dsl.tracing.operands import integer, traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term, literal
 from lanewise.ir.errors import InvalidType, InvalidValue
@@ -164,3 +165,68 @@ def polyval(p: Any, x: Any) -> Any:
     for position in range(coefficients.graph.sizes.fix(coefficients.extents[0])):
         value = value * points + coefficients[position]
     return value
+
+
+def _coefficients(p: Any, name: str) -> Tensor:
+    array = with_rank(whole(p, name), 1)
+    if array.ndim > 1:
+        raise InvalidValue(f"{name} takes a vector of coefficients, not {array.described_shape}")
+    return array
+
+
+def _termwise(function: Any, ufunc: np.ufunc) -> None:
+    @implements(function)
+    def implementation(a1: Any, a2: Any) -> Any:
+        sides = [_coefficients(p, f"np.{function.__name__}") for p in (a1, a2)]
+        lengths = [side.graph.sizes.fix(side.extents[0]) for side in sides]
+        return ufunc(*(np.pad(side, (max(lengths) - length, 0)) for side, length in zip(sides, lengths)))
+
+
+_termwise(np.polyadd, np.add)
+_termwise(np.polysub, np.subtract)
+
+
+@implements(np.polyder)
+def polyder(p: Any, m: Any = 1) -> Any:
+    result = _coefficients(p, "np.polyder")
+    if (order := static(m, "the order of np.polyder")) < 0:
+        raise InvalidValue("the order of np.polyder cannot be negative")
+    for _ in range(order):
+        result = result[:-1] * arange(result.shape[0] - 1, 0, -1)
+    return result
+
+
+@implements(np.vander)
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    vector = whole(x, "np.vander")
+    if vector.ndim != 1:
+        raise InvalidValue(f"np.vander takes a vector, not {vector.described_shape}")
+    columns = vector.shape[0] if N is None else N
+    if not vector.graph.sizes.holds(integer(columns, "`N`")):
+        raise InvalidValue("np.vander cannot have a negative number of columns")
+    factors = np.where(arange(columns) == 0, 1, vector[:, None].astype(np.promote_types(vector.dtype, int)))
+    powers = np.cumprod(factors, 1)
+    return powers if increasing else powers[:, ::-1].copy()
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    flat = whole(ary, "np.ediff1d").ravel()
+    before, after = ([] if end is None else [whole(end, "np.ediff1d").ravel()] for end in (to_begin, to_end))
+    steps = flat[1:] - flat[:-1]
+    return np.concatenate([*before, steps, *after], dtype=flat.dtype) if before or after else steps
+
+
+@implements(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
+    array = whole(p, "np.unwrap")
+    d, dtype = dimension(array, axis), np.result_type(array, period)
+    steps, is_whole = np.diff(array, axis=d), kind(name_of(dtype)) != "f"
+    half = period // 2 if is_whole else period / 2
+    reduced = (steps + half) % period - half
+    ties = (reduced == -half) & (steps > 0)  # Half a period either way keeps its sign.
+    reduced = np.where(ties & (period % 2 == 0) if is_whole else ties, half, reduced)
+    jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, reduced - steps)
+    result, rest = array.astype(dtype), (*[slice(None)] * d, slice(1, None))
+    result[rest] = array[rest] + np.cumsum(jumps, d)
+    return result

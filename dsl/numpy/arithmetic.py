@@ -173,7 +173,8 @@ def average(total: Term, count: Term) -> Term:
 
 
 COMBINING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
-COMBINING |= {"any": np.logical_or, "all": np.logical_and, "bitwise_or": np.bitwise_or, "bitwise_and": np.bitwise_and}
+COMBINING |= {"any": np.logical_or, "all": np.logical_and}
+COMBINING |= {ufunc.__name__: ufunc for ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor)}
 
 
 def accumulated_as(name: str, dtype: str) -> str:

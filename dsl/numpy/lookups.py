@@ -78,6 +78,11 @@ def _index_arrays(array: Tensor, entries: Sequence[Any]) -> tuple[dict[int, tupl
     return arrays, front if advanced[-1] - advanced[0] < len(advanced) else 0
 
 
+def first_chosen_dimension(array: Tensor, entries: Sequence[Any]) -> int:
+    """Where the dimensions of the index arrays stand in the result."""
+    return _index_arrays(array, entries)[1]
+
+
 def _has_arrays(entries: Sequence[Any]) -> bool:
     return any(isinstance(entry, Tensor) for entry in entries)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -129,6 +129,8 @@ def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[
         return _outside(getattr(function, method), inputs, options)
     name = f"np.{function.__name__}"
     if _any_masked(inputs):
+        if method == "reduce":
+            return masks.reduce(function, inputs[0], options)
         if method != "__call__" or function.signature:
             raise masks.DataDependentShape
         return masks.elementwise(function, masks.harmless(function, inputs), options)
@@ -211,6 +213,7 @@ def deliver(result: Any, out: Any, casting: str = "same_kind", where: Any = True
 def function(numpy_function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     if ACTIVE.get() is None:
         return _outside(numpy_function, arguments, options)
+    arguments, options = _with_named_out(numpy_function, arguments, options)
     if _any_masked((*arguments, *options.values())):
         return masks.call(numpy_function, arguments, options)
     module = getattr(numpy_function, "__module__", "numpy.ndarray")
@@ -218,6 +221,26 @@ def function(numpy_function: Any, arguments: Sequence[Any], options: dict[str, A
     if numpy_function not in FUNCTIONS:
         raise _unsupported(name)
     return _call(name, FUNCTIONS[numpy_function], arguments, dict(options))
+
+
+def _with_named_out(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Passes `out`, and what follows it, by name."""
+    names = _positional_names(function) if len(arguments) > 1 and function in FUNCTIONS else ()
+    at = names.index("out") if "out" in names else len(arguments)
+    if not at < len(arguments) <= len(names) or isinstance(arguments[at], Axis | LoneAxis | int):
+        return arguments, options
+    named = dict(zip(names[at:], arguments[at:]))
+    if repeated := named.keys() & options.keys():
+        raise InvalidType(f"np.{function.__name__} got `{min(repeated)}` twice")
+    return arguments[:at], named | options
+
+
+@cache
+def _positional_names(function: Any) -> tuple[str, ...]:
+    if function in (np.dot, np.concatenate):  # NumPy before 2.4 has no signatures for its functions in C.
+        return "", "", "out"
+    source = inspect.unwrap(function)
+    return source.__code__.co_varnames[: source.__code__.co_argcount] if inspect.isfunction(source) else ()
 
 
 def _call(name: str, implementation: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -251,17 +274,30 @@ def _unsupported(name: str) -> InvalidType:
 
 
 _ADVICE = {
-    **dict.fromkeys(
-        ("nonzero", "flatnonzero", "argwhere", "compress", "extract", "unique", "trim_zeros"),
-        "its shape depends on data, so keep the shape with np.where(mask, x, 0), or reduce x[mask]",
-    ),
-    **dict.fromkeys(("sort", "argsort", "partition", "median"), "use lw.top_k, or NumPy outside the kernel"),
+    name: advice
+    for names, advice in {
+        "nonzero flatnonzero argwhere extract trim_zeros intersect1d union1d setdiff1d setxor1d": masks.KEEP_THE_SHAPE,
+        "unique unique_values unique_counts unique_inverse unique_all": (
+            "its shape depends on data, so count with np.bincount(x, minlength=n), or call it outside the kernel"
+        ),
+        "sort argsort lexsort partition argpartition": "use lw.top_k, or NumPy outside the kernel",
+        "median nanmedian quantile nanquantile percentile nanpercentile": "it sorts, so call it outside the kernel",
+        "apply_along_axis apply_over_axes": "give the function an `axis`, or loop over the rows with lw.range",
+        "flat": "read x.ravel(), and assign with np.put",
+        "tolist": "index the array, or loop over it with lw.range",
+        "place": "assign under the mask, as in y[mask] = x[mask]",
+        "polymul": "it drops leading zeros, so its shape depends on data; use np.convolve",
+        "histogram2d histogramdd": "find the bins with np.searchsorted, and count with np.add.at",
+    }.items()
+    for name in names.split()
 }
 
 
 def get_item(thing: Any, key: Any) -> Any:
     if ACTIVE.get() is None:
         return _outside(lambda array: array[key], (thing,), {})
+    if masks.has_selection(key):
+        return masks.look_up(whole(thing, "indexing"), key)
     return (masks.get_item if masks.has_mask(key) else lookups.get_item)(whole(thing, "indexing"), key)
 
 
@@ -336,6 +372,7 @@ FUNCTIONS |= {
 }
 
 vars(MEANINGS).update(
+    advice=_ADVICE,
     axes=axes,
     copy_method=copy_method,
     function=function,

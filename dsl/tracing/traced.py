@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lanewise.ir.errors import InvalidType
+from lanewise.ir.errors import InvalidType, InvalidValue
 
 
 class UnknownAttribute(InvalidType, AttributeError):
@@ -140,14 +140,15 @@ class Traced(Operand):
         raise InvalidType(
             "`if`, `while`, `and`, `or` and `not` cannot test a traced value, which is known only at run time; "
             "use np.where, &, |, ~, np.minimum and np.maximum, or lw.require for a check. "
+            "To iterate until done, take the most steps with lw.range and keep a finished value with np.where. "
             "A parameter after `*` is a plain Python value"
         )
 
     def __index__(self) -> int:
         raise InvalidType(
-            "a traced value is known only at run time, so it cannot be a Python number, size an array or index one "
-            "outside the kernel; use NumPy's functions on it, not those of `math`. "
-            "A parameter after `*` is a plain Python value, and a captured array must be a lw.constant"
+            "a traced value is known only at run time, so it cannot be a Python number, size an array or index a list; "
+            "use NumPy's functions on it, not those of `math`, loop with lw.range, not range, and look it up in an "
+            "array. A parameter after `*` is a plain Python value, and a large captured array must be a lw.constant"
         )
 
     def __int__(self) -> int:
@@ -193,6 +194,14 @@ class Traced(Operand):
     def imag(self) -> Any:
         return MEANINGS.function(np.imag, (self,), {})
 
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+        if device != "cpu":
+            raise InvalidValue(f"a kernel cannot move an array to {device!r}; choose its device with `target=`")
+        return self
+
+    def compress(self, condition: Any, *arguments: Any, **options: Any) -> Any:
+        return MEANINGS.function(np.compress, (condition, self, *arguments), options)
+
     def conjugate(self) -> Any:
         return self
 
@@ -203,7 +212,8 @@ class Traced(Operand):
 
     def __getattr__(self, name: str) -> Any:
         if hasattr(np.ndarray, name) and not name.startswith("_"):
-            raise UnknownAttribute(f"`.{name}` is not supported in a kernel")
+            advice = MEANINGS.advice.get(name)
+            raise UnknownAttribute(f"`.{name}` is not supported in a kernel{f'; {advice}' if advice else ''}")
         raise UnknownAttribute(f"a traced value has no attribute `{name}`")
 
 

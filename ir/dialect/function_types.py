@@ -116,6 +116,7 @@ IDENTITIES: dict[str, Callable[[int], int | float]] = {
     "minui": lambda bits: -1,
     "andi": lambda bits: -1,
     "ori": lambda bits: 0,
+    "xori": lambda bits: 0,
 }
 
 # Arith leaves these undefined for some operands: a zero divisor, a long shift, a float out of range.
