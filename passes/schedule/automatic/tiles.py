@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from lanewise.ir.dialect import ops
 from lanewise.ir.index import Var
 from lanewise.ir.machine_model import LINE, PAGE
 from lanewise.passes.core import budgets
+from lanewise.passes.core.analysis import slice_of
+from lanewise.passes.core.rebuild import walk
 from lanewise.passes.schedule.automatic.nest import (
     Nest,
     copies_within,
@@ -28,7 +31,12 @@ def choose_tiles(root: Nest) -> None:
             nest.take_cheapest([partial(_tile, nest, vector), *sliding], window_cycles)
     for nest in root.walk():
         if nest.vector is None and not nest.reduces and not any(outer.vector for outer in nest.ancestors()):
-            (_overlap_steps if nest.recurs and not nest.children else _jam_rows)(nest)
+            if nest.recurs and not nest.children:
+                _overlap_steps(nest)
+            elif _waits_for_an_index(nest):
+                _overlap_rows(nest)
+            else:
+                _jam_rows(nest)
 
 
 def _tile(nest: Nest, vector: Var) -> None:
@@ -126,6 +134,23 @@ def _overlap_steps(nest: Nest) -> None:
         nest.choose(free[0], unroll=copies)
     for axis in nest.free_axes:
         nest.choose(axis, unroll=copies_within(budgets.PLAIN_CODE, nest.jammed_size, min(most, nest.steps(axis))))
+
+
+def _waits_for_an_index(nest: Nest) -> bool:
+    """Whether some loads of an iteration cannot start until one of its reductions has ended."""
+    sources = (source for clamp in walk(nest.op, ops.ClampOp) for source in slice_of(clamp.value, nest.op))
+    return any(isinstance(source, ops.ReduceOp) and source.parent is nest.op.body for source in sources)
+
+
+def _overlap_rows(nest: Nest) -> None:
+    """The rows take the place of the interleaved accumulators, so that they wait together."""
+    model, free = nest.model, nest.free_axes
+    if not free or nest.steps(free[0]) < model.jammed_axis_tiles:
+        return
+    for inner in nest.walk():
+        if inner.vector:
+            inner.choose(inner.vector, interleave=1)
+    nest.choose(free[0], unroll=copies_within(budgets.TILE_CODE, nest.code_size, model.plain_copies))
 
 
 def _jam_rows(nest: Nest) -> None:
