@@ -6,8 +6,8 @@ from contextlib import nullcontext
 import numpy as np
 
 import lanewise as lw
-from fuzz.cases import TARGETS
-from fuzz.programs import Choices
+from fuzz.kernels.cases import TARGETS
+from fuzz.kernels.programs import Choices
 from support.guard_pages import SIDES, guarded
 from support.guarded_scratch import guarded_scratch
 

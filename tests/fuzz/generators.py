@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
-from fuzz import aliases, histories, lookups, loops, modes, reuse, views
-from fuzz.cases import Case
+from fuzz import aliases, histories, lookups, loops, reuse, views
+from fuzz.kernels import modes
+from fuzz.kernels.cases import Case
 from fuzz.library_calls import LibraryCall
 from lanewise.backend import targets
 from lanewise.runtime.cache import variants

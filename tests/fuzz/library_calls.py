@@ -4,9 +4,9 @@ import numpy as np
 
 from benchmarks import references
 from benchmarks.arrays import laid_out, random
-from fuzz.cases import TARGETS
-from fuzz.layouts import BLOCK_SIZES, Placed, padding_is_zero
-from fuzz.programs import Choices
+from fuzz.kernels.cases import TARGETS
+from fuzz.kernels.layouts import BLOCK_SIZES, Placed, padding_is_zero
+from fuzz.kernels.programs import Choices
 from lanewise import Blocked, primitives
 from support.guard_pages import SIDES, guarded
 from support.primitives import assert_close

@@ -7,8 +7,8 @@ import pytest
 
 from fuzz import campaign, faults
 from fuzz.generators import GENERATORS
-from fuzz.intervals import Interval, monotone, reduced
-from fuzz.programs import Program
+from fuzz.kernels.intervals import Interval, monotone, reduced
+from fuzz.kernels.programs import Program
 
 QUICK = [(name, seed) for name, generator in GENERATORS.items() for seed in range(generator.quick)]
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import lanewise as lw
-from fuzz.cases import Case
+from fuzz.kernels.cases import Case
 
 
 @pytest.mark.heavy

@@ -3,10 +3,10 @@
 import numpy as np
 
 import lanewise as lw
-from fuzz.families import FAMILIES
-from fuzz.layouts import BLOCK_SIZES, FILLER, Placed, padding_is_zero
-from fuzz.programs import Choices
-from fuzz.schedules import legal_schedule
+from fuzz.kernels.families import FAMILIES
+from fuzz.kernels.layouts import BLOCK_SIZES, FILLER, Placed, padding_is_zero
+from fuzz.kernels.programs import Choices
+from fuzz.kernels.schedules import legal_schedule
 from lanewise.backend import targets
 from lanewise.ir.errors import Unavailable
 

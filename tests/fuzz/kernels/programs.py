@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fuzz import intervals
-from fuzz.intervals import NARROW, Interval, computed_as, is_float
+from fuzz.kernels import intervals
+from fuzz.kernels.intervals import NARROW, Interval, computed_as, is_float
 
 INTEGERS = ("int32", "int8", "uint8", "int16", "int64", "uint16", "uint32", "uint64")
 DTYPES = ("float32",) * 10 + ("float64", "float64", "int32", "int32", "bfloat16", "bool", *INTEGERS, *NARROW)

@@ -1,8 +1,8 @@
 """What the fuzzer can check of a case."""
 
 import lanewise as lw
-from fuzz.mutations import mutated
-from fuzz.schedules import any_schedule
+from fuzz.kernels.mutations import mutated
+from fuzz.kernels.schedules import any_schedule
 from lanewise.ir.dialect.ops import ArgumentOp, BandOp, ScalarOp, kernel_of
 from lanewise.ir.text import from_text, to_text
 from lanewise.ir.verify import safety

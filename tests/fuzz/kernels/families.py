@@ -1,6 +1,6 @@
 """Programs built around the shapes that have passes of their own, which a free expression seldom hits."""
 
-from fuzz.programs import DTYPES, Program
+from fuzz.kernels.programs import DTYPES, Program
 
 STORED = {
     "float32": [("float32", "float32")] * 3 + [("bfloat16", "bfloat16")] * 2 + [("float16", "float32")],

@@ -1,0 +1,1 @@
+"""Random kernels, and the layouts, schedules and modes in which each is checked."""
