@@ -15,10 +15,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks import against, suites, tables
+from benchmarks import against, suites
+from benchmarks.harness import tables
+from benchmarks.harness.timing import cores, pin
 from benchmarks.peers.runs import MODULES
 from benchmarks.problem import Suite
-from benchmarks.timing import cores, pin
 
 POOLS = ("LANEWISE", "OMP", "OPENBLAS", "MKL", "NUMBA")
 STALLED = 3
@@ -87,7 +88,7 @@ def run_worker(chosen: list[Suite], threads: int, options: argparse.Namespace) -
         job = {name: getattr(options, name) for name in ("match", "peers", "quick", "show")}
         job |= {"suites": [suite.name for suite in chosen], "report": str(report)}
         environment["BENCHMARK_JOB"] = json.dumps(job)
-        command = [sys.executable, "-m", "benchmarks.worker"]
+        command = [sys.executable, "-m", "benchmarks.harness.worker"]
         # JAX has no setting for its threads, but counts the cores that it may use.
         status = subprocess.run(command, env=environment, preexec_fn=lambda: pin(cores()[-threads:])).returncode
         return status, json.loads(report.read_text()) if report.exists() else {}

@@ -20,9 +20,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from benchmarks import suites, tables
+from benchmarks import suites
+from benchmarks.harness import tables
+from benchmarks.harness.timing import QUICK_ROUNDS
 from benchmarks.problem import Case, Suite
-from benchmarks.timing import QUICK_ROUNDS
 from lanewise.backend import targets
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -49,7 +50,7 @@ class Worker:
 
     def send(self, *request: Any) -> None:
         if self._process is None:
-            command, pipe = [sys.executable, "-m", "benchmarks.against_worker"], subprocess.PIPE
+            command, pipe = [sys.executable, "-m", "benchmarks.harness.against_worker"], subprocess.PIPE
             self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=self._environment, cwd=ROOT)
         with suppress(BrokenPipeError):  # `receive` reports it.
             self._process.stdin.write(json.dumps(request).encode() + b"\n")

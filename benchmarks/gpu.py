@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from benchmarks.tables import duration
+from benchmarks.harness.tables import duration
 from lanewise.primitives import reduce
 
 ROUNDS = 21

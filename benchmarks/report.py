@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import suites, tables
-from benchmarks.tables import Row
+from benchmarks import suites
+from benchmarks.harness import tables
+from benchmarks.harness.tables import Row
 
 BEGIN, END = "<!-- results -->", "<!-- end of results -->"
 WORST_SHOWN = 10

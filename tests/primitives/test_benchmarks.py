@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import against, measure, report, suites, tables
+from benchmarks import against, report, suites
+from benchmarks.harness import measure, tables
 from benchmarks.problem import Call
 from benchmarks.problems import fused, streaming
 from lanewise import primitives

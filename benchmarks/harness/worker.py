@@ -10,8 +10,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from benchmarks import measure, suites, tables
+from benchmarks import suites
 from benchmarks.first_call import PROBLEMS, FirstCall
+from benchmarks.harness import measure, tables
 from benchmarks.peers import runs
 from benchmarks.problem import Case, Suite
 from lanewise.backend import targets

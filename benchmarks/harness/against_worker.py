@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from benchmarks import suites, timing
+from benchmarks import suites
 from benchmarks.first_call import FirstCall
+from benchmarks.harness import timing
 from benchmarks.problem import WrongAnswer
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from benchmarks import tables
 from benchmarks.first_call import FirstCall
+from benchmarks.harness import tables
+from benchmarks.harness.tables import OURS
+from benchmarks.harness.timing import QUICK_ROUNDS, let_pools_sleep, race
 from benchmarks.peers import runs
 from benchmarks.problem import Problem, Work, WrongAnswer
-from benchmarks.tables import OURS
-from benchmarks.timing import QUICK_ROUNDS, let_pools_sleep, race
 from lanewise.backend import targets
 from lanewise.runtime.native import peaks
 

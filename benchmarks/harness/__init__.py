@@ -1,0 +1,1 @@
+"""Runs, times and prints the cases, for the commands in the folder above."""
