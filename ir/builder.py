@@ -24,9 +24,9 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from lanewise.ir.arrays import float_bits
 from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.definitions.loops import new_body
 from lanewise.ir.dialect.function_types import IDENTITIES
 from lanewise.ir.dialect.functions import constant_of, make_function, operands_if, shuffle_mask
-from lanewise.ir.dialect.loops import new_body
 from lanewise.ir.dialect.shortcuts import AnyOp, append, create, ops_of
 from lanewise.ir.folding import before_round_trip, fold
 from lanewise.ir.index import Index, IndexLike, Var

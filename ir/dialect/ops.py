@@ -13,7 +13,9 @@ from xdsl.dialects import arith, builtin, math, vector
 from xdsl.ir import Block, Dialect, Operation
 
 from lanewise.ir.dialect import types
-from lanewise.ir.dialect.accesses import (
+from lanewise.ir.dialect.attributes import BlocksAttr, IndicesAttr, PlansAttr, TargetAttr
+from lanewise.ir.dialect.base import Op, variable_of
+from lanewise.ir.dialect.definitions.accesses import (
     AccessOp,
     ByteAccessOp,
     GatherOp,
@@ -25,15 +27,21 @@ from lanewise.ir.dialect.accesses import (
     StoreOp,
     WriteOp,
 )
-from lanewise.ir.dialect.attributes import BlocksAttr, IndicesAttr, PlansAttr, TargetAttr
-from lanewise.ir.dialect.base import Op, variable_of
-from lanewise.ir.dialect.branches import WhereOp
-from lanewise.ir.dialect.data_indices import CheckOp, ClampOp
-from lanewise.ir.dialect.declarations import AllocOp, ArgumentOp, ArrayOp, ResultOp, ScalarOp, SizeOp, array_of
-from lanewise.ir.dialect.folds import FoldOp, RecurOp
-from lanewise.ir.dialect.gpu import DeriveOp, ItemsOp, LaunchOp, SpreadOp
-from lanewise.ir.dialect.kernel import KernelOp, RequireOp, kernel_of
-from lanewise.ir.dialect.loops import (
+from lanewise.ir.dialect.definitions.branches import WhereOp
+from lanewise.ir.dialect.definitions.data_indices import CheckOp, ClampOp
+from lanewise.ir.dialect.definitions.declarations import (
+    AllocOp,
+    ArgumentOp,
+    ArrayOp,
+    ResultOp,
+    ScalarOp,
+    SizeOp,
+    array_of,
+)
+from lanewise.ir.dialect.definitions.folds import FoldOp, RecurOp
+from lanewise.ir.dialect.definitions.gpu import DeriveOp, ItemsOp, LaunchOp, SpreadOp
+from lanewise.ir.dialect.definitions.kernel import KernelOp, RequireOp, kernel_of
+from lanewise.ir.dialect.definitions.loops import (
     BandOp,
     ForOp,
     LoopOp,
@@ -46,9 +54,9 @@ from lanewise.ir.dialect.loops import (
     TileOp,
     YieldOp,
 )
+from lanewise.ir.dialect.definitions.values import ApplyOp, AssembleOp, IndexOp, TestOp
 from lanewise.ir.dialect.shortcuts import ops_of
 from lanewise.ir.dialect.traits import is_statement
-from lanewise.ir.dialect.values import ApplyOp, AssembleOp, IndexOp, TestOp
 
 __all__ = ["AccessOp", "ArrayOp", "BandOp", "ByteAccessOp", "Op", "RegionOp", "SequentialOp", "SpreadOp"]
 __all__ += ["IndirectOp", "array_of", "is_statement", "kernel_of", "variable_of"]

@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
 from lanewise.ir.dialect import ops
-from lanewise.ir.dialect.kernel import BrokenRule
+from lanewise.ir.dialect.definitions.kernel import BrokenRule
 from lanewise.ir.errors import InvalidValue
 
 

@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from lanewise.ir.builder import Builder, Values, erase_unused
 from lanewise.ir.dialect import ops
-from lanewise.ir.dialect.loops import new_body
+from lanewise.ir.dialect.definitions.loops import new_body
 from lanewise.ir.index import Index, Var
 from lanewise.ir.index.bounds import NEVER, larger, smaller, solve
 from lanewise.ir.machine_model import MachineModel

@@ -11,9 +11,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from lanewise.ir.dialect import types
-from lanewise.ir.dialect.accesses import AccessOp
 from lanewise.ir.dialect.base import definition, flag_def
-from lanewise.ir.dialect.loops import (
+from lanewise.ir.dialect.definitions.accesses import AccessOp
+from lanewise.ir.dialect.definitions.loops import (
     BandOp,
     CarryingOp,
     YieldOp,

@@ -13,8 +13,8 @@ from xdsl.printer import Printer
 from xdsl.traits import RecursiveMemoryEffect
 
 from lanewise.ir.dialect import types
-from lanewise.ir.dialect.accesses import AccessOp
 from lanewise.ir.dialect.base import Op, definition, flag_def
+from lanewise.ir.dialect.definitions.accesses import AccessOp
 from lanewise.ir.dialect.syntax.literals import accept, expect, separated
 from lanewise.ir.dialect.syntax.operations import emit, parse_body, parse_types, parse_value, print_body
 

@@ -17,8 +17,8 @@ from xdsl.traits import HasParent, Pure
 
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.base import IndexedOp, definition, index_def, integer_def, text_def
-from lanewise.ir.dialect.declarations import AllocOp
-from lanewise.ir.dialect.loops import RegionOp, new_body
+from lanewise.ir.dialect.definitions.declarations import AllocOp
+from lanewise.ir.dialect.definitions.loops import RegionOp, new_body
 from lanewise.ir.dialect.syntax.literals import expect, parse_integer, parse_string, quoted
 from lanewise.ir.dialect.syntax.operations import Name, emit, parse_index, parse_name, print_body
 from lanewise.ir.dialect.traits import InKernel

@@ -14,11 +14,11 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from lanewise.ir.dialect import types
-from lanewise.ir.dialect.accesses import AccessOp
 from lanewise.ir.dialect.attributes import TargetAttr
 from lanewise.ir.dialect.base import Op, data_def, definition, integer_def, text_def
-from lanewise.ir.dialect.data_indices import CheckOp
-from lanewise.ir.dialect.declarations import AllocOp, ArgumentOp, ResultOp, ScalarOp, SizeOp
+from lanewise.ir.dialect.definitions.accesses import AccessOp
+from lanewise.ir.dialect.definitions.data_indices import CheckOp
+from lanewise.ir.dialect.definitions.declarations import AllocOp, ArgumentOp, ResultOp, ScalarOp, SizeOp
 from lanewise.ir.dialect.function_types import type_error
 from lanewise.ir.dialect.functions import extracted_lane, function_of, shuffle_mask
 from lanewise.ir.dialect.shortcuts import ops_inside

@@ -15,8 +15,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.base import IndexedOp, definition, flag_def, index_def, indices_def
-from lanewise.ir.dialect.declarations import ArrayOp, array_of
-from lanewise.ir.dialect.loops import ParallelOp
+from lanewise.ir.dialect.definitions.declarations import ArrayOp, array_of
+from lanewise.ir.dialect.definitions.loops import ParallelOp
 from lanewise.ir.dialect.syntax.literals import accept, bracketed, expect, separated
 from lanewise.ir.dialect.syntax.operations import (
     emit,

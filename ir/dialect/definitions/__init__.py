@@ -1,0 +1,1 @@
+"""The class of each op, by topic. Other code takes them from `ops`, which lists them all."""
