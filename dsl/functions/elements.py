@@ -29,7 +29,10 @@ _ROUND_COPIES_INTEGERS = np.round(_INTEGERS := np.arange(2)) is not _INTEGERS
 @implements(np.where)
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None or y is None:
-        raise InvalidType("np.where needs a condition and two values in a kernel")
+        raise InvalidType(
+            "np.where needs a condition and two values in a kernel, since the length of its indices depends on data; "
+            "index with the mask itself, as in x[mask].sum() or x[mask] = 0"
+        )
     return new_arrays.as_array(reductions.chosen(condition, x, y))
 
 

@@ -256,6 +256,10 @@ def call(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> An
         return array[(*[slice(None)] * d, arguments[1])]
     if not isinstance(first, Masked):
         raise DataDependentShape
+    if name in ("argmax", "argmin", "cumsum", "cumprod"):
+        raise DataDependentShape(
+            f"the positions in x[mask] depend on data; write np.where(mask, x, fill).{name}(), which counts those of x"
+        )
     if name == "ndim":
         return first.ndim
     if name == "count_nonzero":

@@ -32,7 +32,7 @@ def set_item(array: Tensor, entries: Sequence[Any], thing: Any) -> None:
     if not _is_injective(indices, free):
         raise InvalidIndex(
             f"the indices ({', '.join(map(repr, indices))}) may reach an element of {array.description} twice; "
-            "an assignment writes each element once, so index the right side instead and reduce"
+            "an assignment writes each element once, so use np.add.at, or index the right side instead and reduce"
         )
     axes, node = mentioned_axes(entries), element(value.term, array)
     located, storage = array.locate(indices), array.storage

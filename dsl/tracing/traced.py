@@ -147,8 +147,8 @@ class Traced(Operand):
     def __index__(self) -> int:
         raise InvalidType(
             "a traced value is known only at run time, so it cannot be a Python number, size an array or index a list; "
-            "use NumPy's functions on it, not those of `math`, loop with lw.range, not range, and look it up in an "
-            "array. A parameter after `*` is a plain Python value, and a large captured array must be a lw.constant"
+            "use NumPy's functions for those of `math`, lw.range for range, and an array for a list. "
+            "A parameter after `*` is a plain Python value"
         )
 
     def __int__(self) -> int:

@@ -109,6 +109,17 @@ def test_xor_reduces_on_every_target(target, rng):
         np.testing.assert_array_equal(result, np.bitwise_xor.reduce(x, axis))
 
 
+def test_add_at_takes_the_indices_that_an_assignment_refuses():
+    @lw.kernel
+    def pairs(y, x):
+        (i,) = x.axes("i")
+        np.add.at(y, i // 2, x[i])
+
+    x, y = sample(6), np.zeros(3, np.float32)
+    pairs(y, x)
+    np.testing.assert_array_equal(y, x[::2] + x[1::2])
+
+
 def halve(x):
     while x.max() > 1:
         x = x / 2
@@ -129,6 +140,8 @@ REFUSALS = [
     (lambda x, k: np.bitwise_xor.reduce(x), TypeError, "float32"),
     (lambda x, k: x.sum(0, None, x[0], out=x[1]), TypeError, "`out`"),
     (lambda x, k: halve(x), TypeError, "`while`.*lw.range"),
+    (lambda x, k: x[k > 0].argmax(), IndexError, r"fill\).argmax"),
+    (lambda x, k: np.where(k > 0), TypeError, "the mask itself"),
     (lambda x, k: x.nonzero(), TypeError, "np.where"),
     (lambda x, k: np.compress(k[0] > 0, x), TypeError, "np.where"),
     (lambda x, k: np.unique(k), TypeError, "np.bincount"),
