@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import ml_dtypes  # noqa: F401  Teaches NumPy the name bfloat16.
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings

@@ -85,6 +85,13 @@ lw.kernel "every_op" version 1 {
     lw.write %32, %y[%t, 0] : f32
     lw.yield %a
   }
+  %33 = arith.constant dense<[0, 4]> : vector<2xi32>
+  %34 = lw.gather %y[8] + %33 if %n - 1 >= 0 : vector<2xf32>
+  lw.scatter %34, %y[16] + %33 : vector<2xf32>
+  %35 = lw.assemble %a, %31 : vector<2xf32>
+  %36 = lw.where %0 rare else %a : f32 {
+    lw.yield %31
+  }
 }
 """
 SCALARS = list(dict.fromkeys([*types.INTEGER.values(), *types.STORAGE.values()]))
@@ -186,7 +193,7 @@ def test_constants_keep_their_bits(dtype):
         ("%v = arith.addi %f, %f : f32", "5:1: arith.addi: Unexpected attribute f32"),
         ("%v = arith.addf %f : f32", "5:20: Expected ','"),
         ("%v = arith.addf %f, %f : f64", "used with type f64, but has been previously used or defined with type f32"),
-        ("%v = math.atan %f : f32", "there is no function 'atan'"),
+        ("%v = math.round %f : f32", "there is no function 'round'"),
         ("%v = lw.apply nothing %f : f32", "there is no function 'nothing'"),
         ("%v = arith.constant 256 : i8", "256 is not a value of the type i8"),
         ("%v = arith.constant dense<0> : vector<99999999xi8>", "from 1 to 1024 lanes"),

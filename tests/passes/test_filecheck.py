@@ -7,7 +7,6 @@ the pass's output, and the interpreter must give the same answer before and afte
 import re
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the name bfloat16.
 import numpy as np
 import pytest
 from filecheck.matcher import Matcher
