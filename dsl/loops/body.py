@@ -226,18 +226,18 @@ class LoopBody:
         rotating = {rotation.storage: rotation for rotation in self.rotations.values() if self.tracings > 1}
         taken: dict[Storage, ArrayCarrier] = {}
         for place, array in self.arrays.items():
-            if place not in self.given or not isinstance(finals[place], Tensor):
+            if place not in self.given or not isinstance(final := finals[place], Tensor):
                 continue
-            storage = finals[place].storage
-            if (earlier := taken.setdefault(storage, array)) is not array:
-                array.sharers[earlier] = None
-            if storage in owners:
-                array.sharers |= {owners[storage].initial.storage: None, **owners[storage].sharers}
-                array.sharers.pop(array, None)
-            elif storage in rotating:
-                array.sharers |= dict.fromkeys(each.storage for each in rotating[storage].initial)
-            elif storage.born <= self.counter.body.start:
-                array.sharers[storage] = None
+            for storage in final.storage.originals(limit=owners.keys() | rotating.keys()):
+                if (earlier := taken.setdefault(storage, array)) is not array:
+                    array.sharers[earlier] = None
+                if storage in owners:
+                    array.sharers |= {owners[storage].initial.storage: None, **owners[storage].sharers}
+                    array.sharers.pop(array, None)
+                elif storage in rotating:
+                    array.sharers |= dict.fromkeys(each.storage for each in rotating[storage].initial)
+                elif storage.born <= self.counter.body.start:
+                    array.sharers[storage] = None
 
     def _hand_on(self, finals: dict[Place, Any]) -> dict[Place, Callable[[], Any]]:
         """Ends the step. Gives, for each variable that is not carried, what it will hold after the loop."""

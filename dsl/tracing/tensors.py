@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +45,18 @@ class Storage:
     @property
     def is_passed(self) -> bool:
         return self.buffer is not None and self.buffer.role in ("argument", "out")
+
+    def originals(self, limit: Container[Storage]) -> list[Storage]:
+        """Itself, and each storage that it may be a loop's copy of. The search goes no further than `limit`."""
+        found = [self]
+        for storage in found:
+            if storage not in limit:
+                found += {
+                    twins.original: None
+                    for twins in storage.twins
+                    if twins.copy is storage and twins.original not in found
+                }
+        return found
 
     def cast_doubt(self) -> None:
         """Notes an assignment, which NumPy would show in the twins too."""

@@ -487,6 +487,16 @@ def assigned_under_a_carried_view(x, n):
         y = x[2:4]
 
 
+@refused("an array of its own")
+def shared_by_an_inner_loop(x, n):
+    y, z = x.copy(), x * 2
+    for i in lw.range(n):
+        y[0] += 1
+        x[i] = z[0]
+        for _ in lw.range(n):
+            y = z
+
+
 @refused("must be an integer")
 def a_float_bound(x, n):
     for _ in lw.range(n / 2):

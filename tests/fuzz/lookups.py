@@ -175,9 +175,10 @@ class Lookups(ExactCase):
         reopened = self._outcome(kernel.options(threads=1) if self.overlaps else self._reopened(text), lw.Error)
         if isinstance(actual, Exception):
             assert type(reopened) is type(actual), f"from its IR: {reopened}, not {actual}"
-            if _LATE_REFUSALS.search(str(actual)) and not isinstance(expected, Exception):
+            if _LATE_REFUSALS.search(str(actual)):
                 return str(actual)
             assert isinstance(expected, Exception), f"only the kernel raises: {actual}"
+            assert isinstance(actual, IndexError) or not isinstance(expected, IndexError), actual
             return None
         assert not isinstance(expected, Exception), f"only NumPy raises: {expected!r}"
         assert not isinstance(reopened, Exception), f"only its IR raises: {reopened}"
