@@ -32,7 +32,12 @@ def _extreme(builtin: Callable[..., Any], /, *arguments: Any, **options: Any) ->
         return builtin(*arguments, **options)
     items = list(arguments if arguments[1:] else arguments[0])
     are_scalars = all(isinstance(item, Value | int | float | np.number | np.bool_) for item in items)
-    if not are_scalars or not any(isinstance(item, Value) and item.sample is None for item in items):
+    values = [item for item in items if isinstance(item, Value)]
+    are_extents = all(
+        type(item) is int or (isinstance(item, Value) and item.term.weak and item.term.affine is not None)
+        for item in items
+    )
+    if not are_scalars or not any(are_extents or value.sample is None for value in values):
         return builtin(items, **options)
     best = items[0]
     for item in items[1:]:

@@ -79,7 +79,7 @@ def element_indices(
         if isinstance(entry, Value) and entry.term.affine is None and (entry.free or padded):
             node = index_node(entry.term, array.extents[d])
             if not padded:
-                check_inside(node, array, d)
+                check_inside(node, array, d, [axis.extent for axis in sorted(entry.free, key=lambda axis: axis.serial)])
             indices.append(node if padded else wrapped(node, array.extents[d]))
         elif isinstance(entry, Value) and entry.free:
             index = entry.term.affine

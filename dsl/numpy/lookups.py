@@ -50,7 +50,7 @@ class _Selection:
         place = term.affine
         if place is not None and all(sizes.proves(guard) for guard in _extremes_inside(place, extent)):
             return place
-        check_inside(index_node(index.at(index.places), extent), array, d)
+        check_inside(index_node(index.at(index.places), extent), array, d, index.extents)
         return indexing.from_the_end(term, extent)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from lanewise.dsl.dtypes import integer_range, kind
@@ -15,7 +17,7 @@ from lanewise.dsl.tracing.terms import Term, operand
 from lanewise.dsl.tracing.values import Value, listed, unwrapped
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
-from lanewise.ir.index import ZERO, Index, minimum, product
+from lanewise.ir.index import ZERO, Index, minimum
 from lanewise.ir.index.bounds import always
 from lanewise.ir.signature import NEGATIVE_POWER
 
@@ -71,10 +73,12 @@ def index_node(term: Term, extent: Index) -> Node:
     return operand(term._replace(weak=False), "int32" if is_narrow else "int64")
 
 
-def check_inside(node: Node, array: Tensor, d: int) -> None:
-    """Has the kernel raise, if the index leaves the dimension at any point of its axes."""
+def check_inside(node: Node, array: Tensor, d: int, shape: Sequence[Index] = ()) -> None:
+    """Has the kernel raise, if the index leaves the dimension at any point of the `shape` of its own array."""
     graph, extent = array.graph, array.extents[d]
     low, high = _signed_bounds(node)
+    if ZERO in shape:
+        return
     if max(high, -low - 1) < min(graph.sizes.hint(extent), 2**31) and graph.sizes.proves(extent - max(high + 1, -low)):
         return
     size = "" if extent.terms else f", whose size is {extent}"
@@ -82,8 +86,9 @@ def check_inside(node: Node, array: Tensor, d: int) -> None:
     worst = _farthest(node) if node.free else node
     culprit, limit = operand(Term(worst, node.dtype), "int64"), graph.index(extent)
     inside = op("cmpi.ult", op("addi", culprit, limit), graph.index(extent * 2))
-    if node.free and not graph.sizes.proves(extent - 1):  # With no indices, nothing is outside.
-        inside = op("ori", inside, graph.test([-product(axis.extent for axis in node.free)]))
+    varying = [length for length in shape if length.terms]
+    if varying:  # With no indices, nothing is outside.
+        inside = op("ori", inside, graph.test([-reduce(minimum, varying)]))
     graph.assertion(inside, message, InvalidIndex, culprit)
 
 

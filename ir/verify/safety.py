@@ -86,6 +86,9 @@ class _Checker:
         self._signed: set[Var] = set()
         self._depth_of: dict[SSAValue, int] = {}
         self._reducing = 0
+        # That the ranges around have a step. Only an access that uses a range's variable cannot be hoisted out of them.
+        self._running: list[Index] = []
+        self._implied: dict[Var, list[Index]] = {}
 
     def body(self, owner: ops.Op, axes: tuple[Var, ...], facts: list[Index]) -> list[_PlacedAccess]:
         """Checks the body of `owner`, and gives its accesses to written arrays."""
@@ -100,13 +103,18 @@ class _Checker:
             elif isinstance(op, ops.ArrayOp):
                 self._depth_of[op.result] = len(axes)
             elif isinstance(op, ops.AccessOp):
-                access = _PlacedAccess(op, axes, [*op.guards, *facts])
+                variables = sorted({each for index in op.position for each in index.variables}, key=lambda v: v.serial)
+                implied = [fact for variable in variables for fact in self._implied.get(variable, ())]
+                access = _PlacedAccess(op, axes, [*op.guards, *facts, *implied])
                 _check_bounds(access)
                 accesses += [access] * op.array.written
             elif isinstance(op, ops.BandOp):
                 accesses += self._band(op, axes, facts)
             elif isinstance(op, ops.RangeOp):
+                outer = self._running
+                self._running = self._implied[op.variables[0]] = [*outer, op.stop - 1 - op.start]
                 self.body(op, axes, facts)
+                self._running = outer
         return accesses
 
     def _band(self, op: ops.BandOp, axes: tuple[Var, ...], facts: list[Index]) -> list[_PlacedAccess]:

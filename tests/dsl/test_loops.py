@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.ir.text import to_text
+from support import stages
 from support.same_as_numpy import assert_same_as_numpy
 
 RNG = np.random.default_rng(0)
@@ -279,6 +281,26 @@ def test_state_is_carried_wherever_it_hides():
         return slots.steps, deep[0][0][0][0][0][0], Tally.steps
 
     assert_same_as_numpy(counted, V, 7)
+
+
+def _no_indices(a, index, n):
+    a[0, index[::-1][n:n]] = 3
+    return a[1, : n - 3][np.zeros(9, int)[: n - 3]].sum(), a[2, n:n].sum()
+
+
+def _implied_by_an_outer_step(a, index, n):
+    for i in lw.range(2):
+        for j in reversed(lw.range(i)):
+            for k in reversed(lw.range(j, 3)):
+                a[0, index[k : k + 3]] = k
+    return a.sum(), index[: max(len(index) - 2, 1)].sum()
+
+
+@pytest.mark.parametrize("function", [_no_indices, _implied_by_an_outer_step])
+def test_the_traced_ir_of_a_corner_opens_again(function):
+    assert_same_as_numpy(function, A, np.arange(9), 3, dynamic=True)
+    text = to_text(stages.traced(lw.kernel(function), A.copy(), np.arange(9), 3))
+    np.testing.assert_allclose(lw.from_ir(text)(A.copy(), np.arange(9), 3), function(A.copy(), np.arange(9), 3))
 
 
 def test_a_loop_sees_its_writes_through_another_argument():
