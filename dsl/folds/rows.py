@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.dsl.functions.building import as_term, dimension, generated
 from lanewise.dsl.graph.variables import stepped_in
 from lanewise.dsl.numpy import reductions
-from lanewise.dsl.numpy.gathers import gather
+from lanewise.dsl.numpy.subscripts.gathers import gather
 from lanewise.dsl.tracing.operands import indexed, traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term, operand, strong

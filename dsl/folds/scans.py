@@ -10,8 +10,9 @@ import numpy as np
 from lanewise.dsl.dtypes import DTYPES, kind, name_of, ufunc_types
 from lanewise.dsl.folds.rows import along_axis
 from lanewise.dsl.functions.building import allocated, replaced, window
-from lanewise.dsl.numpy import assignment, reductions, ufuncs
+from lanewise.dsl.numpy import reductions, ufuncs
 from lanewise.dsl.numpy.registry import implements
+from lanewise.dsl.numpy.subscripts import assignment
 from lanewise.dsl.tracing.operands import traced
 from lanewise.dsl.tracing.strides import Decision
 from lanewise.dsl.tracing.tensors import Tensor

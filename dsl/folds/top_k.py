@@ -12,9 +12,10 @@ from lanewise.dsl.folds.rows import Blocks, index_type, positions
 from lanewise.dsl.functions.building import allocated, dimension, generated, static, window
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.variables import stepped_in
-from lanewise.dsl.numpy import assignment, reductions
-from lanewise.dsl.numpy.gathers import gather
+from lanewise.dsl.numpy import reductions
 from lanewise.dsl.numpy.shapes import moveaxis
+from lanewise.dsl.numpy.subscripts import assignment
+from lanewise.dsl.numpy.subscripts.gathers import gather
 from lanewise.dsl.tracing.operands import whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import operand

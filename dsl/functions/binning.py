@@ -12,10 +12,10 @@ from lanewise.dsl.functions.building import allocated, as_term, require, static
 from lanewise.dsl.functions.creation import linspace, zeros
 from lanewise.dsl.graph.variables import longest
 from lanewise.dsl.numpy.arithmetic import astype, call, where
-from lanewise.dsl.numpy.assignment import assign
-from lanewise.dsl.numpy.gathers import gather
 from lanewise.dsl.numpy.reductions import chosen
 from lanewise.dsl.numpy.registry import implements
+from lanewise.dsl.numpy.subscripts.assignment import assign
+from lanewise.dsl.numpy.subscripts.gathers import gather
 from lanewise.dsl.tracing.operands import elementwise, integer, traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term, literal, strong

@@ -10,9 +10,9 @@ import numpy as np
 from lanewise.dsl.dtypes import DTYPES, casts_same_kind, common_type, computed_as, kind
 from lanewise.dsl.graph.nodes import Buffer, axes_in
 from lanewise.dsl.graph.recording import active
-from lanewise.dsl.numpy.assignment import assign
-from lanewise.dsl.numpy.indexing import Padded, sliced
 from lanewise.dsl.numpy.shapes import dimension_numbers
+from lanewise.dsl.numpy.subscripts.assignment import assign
+from lanewise.dsl.numpy.subscripts.indexing import Padded, sliced
 from lanewise.dsl.tracing.layouts import lay_out
 from lanewise.dsl.tracing.operands import indexed, integer, whole
 from lanewise.dsl.tracing.strides import C_ORDER, Decision, Strides

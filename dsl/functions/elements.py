@@ -12,8 +12,8 @@ from lanewise.dsl.functions.building import generated, replaced, static
 from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.numpy import arithmetic, new_arrays, reductions, shapes
-from lanewise.dsl.numpy.assignment import assign
 from lanewise.dsl.numpy.registry import implements
+from lanewise.dsl.numpy.subscripts.assignment import assign
 from lanewise.dsl.tracing.operands import elementwise, traced, whole
 from lanewise.dsl.tracing.tensors import Storage, Tensor
 from lanewise.dsl.tracing.terms import Term, literal, stored, strong

@@ -12,8 +12,8 @@ from lanewise.dsl import limits
 from lanewise.dsl.dtypes import name_of
 from lanewise.dsl.functions.building import check_cast, dimension, joined, promoted, static, window, with_rank
 from lanewise.dsl.numpy import shapes
-from lanewise.dsl.numpy.indexing import sliced
 from lanewise.dsl.numpy.registry import implements
+from lanewise.dsl.numpy.subscripts.indexing import sliced
 from lanewise.dsl.tracing.operands import traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.ir.errors import InvalidType, InvalidValue

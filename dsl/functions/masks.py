@@ -14,10 +14,11 @@ import numpy as np
 from lanewise.dsl.captures.reads import MAX_GUARDED_BYTES
 from lanewise.dsl.dtypes import kind
 from lanewise.dsl.functions.building import dimension, require
-from lanewise.dsl.numpy import known, lookups, new_arrays, reductions, shapes
-from lanewise.dsl.numpy.assignment import assign
-from lanewise.dsl.numpy.indexing import entries_of, sliced
+from lanewise.dsl.numpy import known, new_arrays, reductions, shapes
 from lanewise.dsl.numpy.registry import implements
+from lanewise.dsl.numpy.subscripts import lookups
+from lanewise.dsl.numpy.subscripts.assignment import assign
+from lanewise.dsl.numpy.subscripts.indexing import entries_of, sliced
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import traced, whole
 from lanewise.dsl.tracing.tensors import Tensor

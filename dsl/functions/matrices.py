@@ -9,8 +9,8 @@ import numpy as np
 from lanewise.dsl.functions.building import generated, padded_at, static
 from lanewise.dsl.functions.creation import tri
 from lanewise.dsl.numpy import arithmetic, shapes
-from lanewise.dsl.numpy.assignment import assign
 from lanewise.dsl.numpy.registry import implements
+from lanewise.dsl.numpy.subscripts.assignment import assign
 from lanewise.dsl.tracing.operands import integer, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term, literal

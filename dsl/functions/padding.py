@@ -10,8 +10,8 @@ import numpy as np
 from lanewise.dsl.dtypes import kind
 from lanewise.dsl.functions.building import allocated, generated, padded_at, replaced, window
 from lanewise.dsl.numpy import known
-from lanewise.dsl.numpy.assignment import assign
 from lanewise.dsl.numpy.registry import implements
+from lanewise.dsl.numpy.subscripts.assignment import assign
 from lanewise.dsl.tracing.operands import integer, whole
 from lanewise.dsl.tracing.strides import Decision, Strides
 from lanewise.dsl.tracing.tensors import Tensor

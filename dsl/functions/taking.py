@@ -11,8 +11,9 @@ from lanewise.dsl.dtypes import integer_range, kind, name_of
 from lanewise.dsl.functions import masks
 from lanewise.dsl.functions.building import along, dimension, joined, replaced, require, window, with_rank
 from lanewise.dsl.functions.creation import arange
-from lanewise.dsl.numpy import known, lookups, reductions, shapes
+from lanewise.dsl.numpy import known, reductions, shapes
 from lanewise.dsl.numpy.registry import FUNCTIONS, implements
+from lanewise.dsl.numpy.subscripts import lookups
 from lanewise.dsl.tracing.operands import traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.values import Value, as_extent

@@ -35,7 +35,7 @@ from lanewise.dsl.loops.carried import (
 )
 from lanewise.dsl.loops.places import ABSENT, Place, Places
 from lanewise.dsl.loops.statement import ForStatement
-from lanewise.dsl.numpy.assignment import in_memory
+from lanewise.dsl.numpy.subscripts.assignment import in_memory
 from lanewise.dsl.tracing.operands import whole
 from lanewise.dsl.tracing.tensors import Storage, Tensor
 from lanewise.dsl.tracing.traced import Unusable

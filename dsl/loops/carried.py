@@ -13,7 +13,7 @@ from lanewise.dsl.dtypes import common_type, computed_as
 from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.variables import AxisVar, longest, stepped_in
-from lanewise.dsl.numpy.assignment import assign
+from lanewise.dsl.numpy.subscripts.assignment import assign
 from lanewise.dsl.planning.collisions import may_meet
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.layouts import lay_out

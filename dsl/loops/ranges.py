@@ -15,7 +15,7 @@ from lanewise.dsl.graph.recording import ACTIVE, active
 from lanewise.dsl.graph.variables import stepped_in
 from lanewise.dsl.loops.body import LoopBody, left_early
 from lanewise.dsl.loops.statement import ForStatement
-from lanewise.dsl.numpy.positions import as_index, run_time_integer
+from lanewise.dsl.numpy.subscripts.positions import as_index, run_time_integer
 from lanewise.dsl.tracing.values import Value, as_extent
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ZERO, Index, ceil_divide

@@ -10,7 +10,7 @@ from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, common_type, computed_as,
 from lanewise.dsl.graph.nodes import Node, Reduce
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.variables import AxisVar, axes_in, stepped_in
-from lanewise.dsl.numpy.positions import check_exponent
+from lanewise.dsl.numpy.subscripts.positions import check_exponent
 from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS, LOGICAL, SPLITTING, op, rule_for, run
 from lanewise.dsl.tracing.terms import Term, fits, holds_index, literal, narrowed, operand, stored, zero
 from lanewise.ir.errors import InvalidValue

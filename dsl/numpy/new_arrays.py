@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise.dsl.dtypes import NARROW_FLOATS, name_of
-from lanewise.dsl.numpy import arithmetic, assignment, shapes
+from lanewise.dsl.numpy import arithmetic, shapes
+from lanewise.dsl.numpy.subscripts import assignment
 from lanewise.dsl.tracing.operands import elementwise, traced, whole
 from lanewise.dsl.tracing.strides import Decision, Shape, Strides, order_letter
 from lanewise.dsl.tracing.tensors import Tensor

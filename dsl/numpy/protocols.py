@@ -14,18 +14,9 @@ from lanewise.dsl.folds import scans, searches  # noqa: F401 - Importing them re
 from lanewise.dsl.functions import masks
 from lanewise.dsl.functions.building import check_cast
 from lanewise.dsl.graph.recording import ACTIVE
-from lanewise.dsl.numpy import (
-    arithmetic,
-    assignment,
-    indexing,
-    lookups,
-    new_arrays,
-    python_numbers,
-    reductions,
-    shapes,
-    ufuncs,
-)
+from lanewise.dsl.numpy import arithmetic, new_arrays, python_numbers, reductions, shapes, ufuncs
 from lanewise.dsl.numpy.registry import FUNCTIONS, UFUNC_METHODS
+from lanewise.dsl.numpy.subscripts import assignment, indexing, lookups
 from lanewise.dsl.tracing import extent_formulas
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import elementwise, traced, whole

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.graph.variables import stepped_in
-from lanewise.dsl.numpy.indexing import sliced
+from lanewise.dsl.numpy.subscripts.indexing import sliced
 from lanewise.dsl.tracing.operands import check_broadcasts_to, integer, whole
 from lanewise.dsl.tracing.strides import C_ORDER, Decision, order_letter
 from lanewise.dsl.tracing.tensors import Shape, Tensor, Twins

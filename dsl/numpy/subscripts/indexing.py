@@ -14,8 +14,8 @@ from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.recording import active, range_guards
 from lanewise.dsl.graph.variables import AxisVar, axes_in, is_axis, stepped_in
 from lanewise.dsl.numpy import arithmetic
-from lanewise.dsl.numpy.gathers import gather
-from lanewise.dsl.numpy.positions import check_inside, index_node, run_time_integer, scalar_position, wrapped
+from lanewise.dsl.numpy.subscripts.gathers import gather
+from lanewise.dsl.numpy.subscripts.positions import check_inside, index_node, run_time_integer, scalar_position, wrapped
 from lanewise.dsl.numpy.ufuncs import op
 from lanewise.dsl.tracing.operands import indexed, integer, traced
 from lanewise.dsl.tracing.tensors import Tensor

@@ -7,9 +7,9 @@ from typing import Any
 
 from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.variables import AxisVar, is_axis
-from lanewise.dsl.numpy import assignment, indexing
-from lanewise.dsl.numpy.gathers import gather
-from lanewise.dsl.numpy.positions import check_inside, index_node, scalar_position
+from lanewise.dsl.numpy.subscripts import assignment, indexing
+from lanewise.dsl.numpy.subscripts.gathers import gather
+from lanewise.dsl.numpy.subscripts.positions import check_inside, index_node, scalar_position
 from lanewise.dsl.planning.collisions import may_repeat
 from lanewise.dsl.tracing.operands import check_broadcasts_to, common_shape, indexed, traced
 from lanewise.dsl.tracing.tensors import Tensor

@@ -11,7 +11,7 @@ from lanewise.dsl.dtypes import NARROW_FLOATS, computed_as
 from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.variables import AxisVar
-from lanewise.dsl.numpy.indexing import element_indices, enumerated, selects_element, sliced
+from lanewise.dsl.numpy.subscripts.indexing import element_indices, enumerated, selects_element, sliced
 from lanewise.dsl.planning.collisions import may_repeat
 from lanewise.dsl.tracing.layouts import lay_out
 from lanewise.dsl.tracing.operands import check_broadcasts_to, indexed, traced

@@ -1,0 +1,1 @@
+"""`x[...]` and `x[...] = value`, with indices of every kind."""
