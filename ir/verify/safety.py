@@ -86,9 +86,7 @@ class _Checker:
         self._signed: set[Var] = set()
         self._depth_of: dict[SSAValue, int] = {}
         self._reducing = 0
-        # That the ranges around have a step. Only an access that uses a range's variable cannot be hoisted out of them.
-        self._running: list[Index] = []
-        self._implied: dict[Var, list[Index]] = {}
+        self._ranges: list[ops.RangeOp] = []
 
     def body(self, owner: ops.Op, axes: tuple[Var, ...], facts: list[Index]) -> list[_PlacedAccess]:
         """Checks the body of `owner`, and gives its accesses to written arrays."""
@@ -103,19 +101,26 @@ class _Checker:
             elif isinstance(op, ops.ArrayOp):
                 self._depth_of[op.result] = len(axes)
             elif isinstance(op, ops.AccessOp):
-                variables = sorted({each for index in op.position for each in index.variables}, key=lambda v: v.serial)
-                implied = [fact for variable in variables for fact in self._implied.get(variable, ())]
-                access = _PlacedAccess(op, axes, [*op.guards, *facts, *implied])
+                access = _PlacedAccess(op, axes, [*op.guards, *facts, *self._steps_taken(op)])
                 _check_bounds(access)
                 accesses += [access] * op.array.written
             elif isinstance(op, ops.BandOp):
                 accesses += self._band(op, axes, facts)
             elif isinstance(op, ops.RangeOp):
-                outer = self._running
-                self._running = self._implied[op.variables[0]] = [*outer, op.stop - 1 - op.start]
+                self._ranges.append(op)
                 self.body(op, axes, facts)
-                self._running = outer
+                self._ranges.pop()
         return accesses
+
+    def _steps_taken(self, access: ops.AccessOp) -> list[Index]:
+        """That a range has a step, for each that the access cannot be hoisted out of."""
+        used = {variable for index in access.position for variable in index.variables}
+        facts, is_inside = [], False
+        for loop in reversed(self._ranges):
+            is_inside |= loop.variables[0] in used
+            if is_inside or not used.isdisjoint(loop.start.variables | loop.stop.variables):
+                facts.append(loop.stop - 1 - loop.start)
+        return facts
 
     def _band(self, op: ops.BandOp, axes: tuple[Var, ...], facts: list[Index]) -> list[_PlacedAccess]:
         if len(axes) + len(op.variables) > MAX_AXES:

@@ -179,7 +179,7 @@ def test_slices_of_different_lengths_are_an_error_when_met():
     ("function", "message"),
     [
         (lambda x, r: x[: r[0]], "shape of a result cannot depend on data"),
-        (lambda x, r: len(x[: r[0]]), "depends on data"),
+        (lambda x, r: list(x[: r[0]]), "depends on data"),
         (lambda x, r: x[x[0, 0]], "must be an integer, not float32"),
         (lambda x, r: x[r, r[1:]], "do not fit together"),
         (lambda x, r: x[r, r, r, r], "too many indices"),
