@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc, i1, i8
@@ -65,8 +65,13 @@ class _Lowering:
                 self.registers[buffer] = builder.constant(0, _type(buffer.dtype))
             else:
                 self.arrays[buffer] = builder.alloc(self._array(buffer))
+        # The conditions on sizes come first, since what follows may divide by one.
+        on_sizes = list(takewhile(lambda each: each.condition.kind == "test", plan.requirements))
+        for condition, message in on_sizes:
+            builder.location = _location(condition.line)
+            builder.require(self._value(condition), message)
         self._operations(plan.prologue)
-        for condition, message in plan.requirements:
+        for condition, message in plan.requirements[len(on_sizes) :]:
             builder.location = _location(condition.line)
             builder.require(self.values[condition], message)
         self._statements(plan.statements)

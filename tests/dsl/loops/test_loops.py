@@ -303,6 +303,11 @@ def test_the_traced_ir_of_a_corner_opens_again(function):
     np.testing.assert_allclose(lw.from_ir(text)(A.copy(), np.arange(9), 3), function(A.copy(), np.arange(9), 3))
 
 
+def test_traced_ir_requires_a_size_to_be_positive_before_it_divides_by_it():
+    text = to_text(stages.traced(lw.kernel(lambda x: x * x[11 % len(x)]).options(dynamic=True), V))
+    np.testing.assert_array_equal(lw.from_ir(text)(V), V * V[2])
+
+
 def test_a_loop_sees_its_writes_through_another_argument():
     def shift(x, y):
         for i in lw.range(1, len(x)):
