@@ -171,8 +171,8 @@ class _Checker:
         if not isinstance(op, ops.Op):
             return None
         unsigned = op.shape if isinstance(op, ops.ArgumentOp) else op.expressions
-        if any(index.variables & self._signed for index in unsigned):
-            return "a signed size can only be a stride of an argument"
+        if not isinstance(op, ops.TestOp) and any(index.variables & self._signed for index in unsigned):
+            return "a signed size can only be a stride of an argument, or be tested"
         for divisor in (divisor for index in op.expressions for divisor in _divisors(index)):
             if not follows(divisor - 1, facts):
                 return f"cannot prove that the divisor {divisor} is positive"
@@ -187,9 +187,13 @@ def _follows_elements(symbol: SSAValue) -> bool:
     return isinstance(symbol.owner, ops.ClampOp) and not ops.is_statement(symbol.owner)
 
 
+def _is_signed(symbol: SSAValue) -> bool:
+    return isinstance(symbol.owner, ops.SizeOp) and symbol.owner.signed
+
+
 def _facts_of(condition: SSAValue) -> list[Index]:
     if isinstance(condition.owner, ops.TestOp):
-        return list(condition.owner.guards)
+        return [guard for guard in condition.owner.guards if not any(map(_is_signed, condition.owner.symbols))]
     return [
         fact
         for part in operands_if(condition, "andi")

@@ -308,6 +308,16 @@ def test_traced_ir_requires_a_size_to_be_positive_before_it_divides_by_it():
     np.testing.assert_array_equal(lw.from_ir(text)(V), V * V[2])
 
 
+def test_traced_ir_may_require_the_strides_that_made_a_reshape_a_copy():
+    def clear(a):
+        flat = a.ravel()
+        a[0] = 0
+        return flat + 0
+
+    text = to_text(stages.traced(lw.kernel(clear).options(dynamic=True), A.copy()[::2, ::2]))
+    np.testing.assert_array_equal(lw.from_ir(text)(A.copy()[::2, ::2]), clear(A.copy()[::2, ::2]))
+
+
 def test_a_loop_sees_its_writes_through_another_argument():
     def shift(x, y):
         for i in lw.range(1, len(x)):
