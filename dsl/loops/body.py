@@ -28,6 +28,7 @@ from lanewise.dsl.loops.carried import (
     ScalarForm,
     Uncarriable,
     as_traced,
+    check_never_wraps,
     check_same_form,
     follows_steps,
     refusal,
@@ -173,6 +174,7 @@ class LoopBody:
             last = Value(last.at(()))
         if isinstance(first, Value) and isinstance(last, Value):
             self.forms[place] = self.forms.get(place, ScalarForm.of(first)).widened(last)
+            check_never_wraps(first, self.forms[place])
         elif isinstance(first, Value) or (isinstance(last, Value) and last.free):
             raise Uncarriable("changes between a scalar or indexed value and an array")
         else:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.dsl.dtypes import common_type, computed_as
+from lanewise.dsl.dtypes import common_type, computed_as, kind
 from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.variables import AxisVar, longest, stepped_in
@@ -67,6 +67,13 @@ class ScalarForm:
             raise Uncarriable("has an axis whose extent follows the loop")
         axes = sorted(value.free.union(self.axes), key=lambda axis: axis.serial)
         return ScalarForm(dtype, self.weak and value.term.weak, tuple(axes))
+
+
+def check_never_wraps(first: Value, form: ScalarForm) -> None:
+    """The first step computes with a Python integer, which a narrower or unsigned type would wrap."""
+    is_count = form.dtype == "int32" and first.term.number in (-1, 0, 1)
+    if first.term.weak and kind(form.dtype) in "iu" and form.dtype != "int64" and not is_count:
+        raise Uncarriable(f"changes from a Python integer to {form.dtype}")
 
 
 class ScalarCarrier:

@@ -318,6 +318,17 @@ def test_traced_ir_may_require_the_strides_that_made_a_reshape_a_copy():
     np.testing.assert_array_equal(lw.from_ir(text)(A.copy()[::2, ::2]), clear(A.copy()[::2, ::2]))
 
 
+def test_a_python_integer_does_not_wrap_in_the_first_step():
+    def previous(x, n):
+        y, last = np.zeros(4, np.int64), 200
+        for i in lw.range(n):
+            y[i] = last + 100
+            last = x[i]
+        return y
+
+    assert_same_as_numpy(previous, np.arange(4, dtype=np.uint8), 4)
+
+
 def test_a_loop_sees_its_writes_through_another_argument():
     def shift(x, y):
         for i in lw.range(1, len(x)):
