@@ -108,7 +108,7 @@ class Tensor(Traced):
     `labels` are the names that the user gave the dimensions, if any; loops take them. `strides` are NumPy's.
     """
 
-    __slots__ = ("dimensions", "extents", "graph", "indices", "labels", "storage", "strides", "writable")
+    __slots__ = ("_strides", "dimensions", "extents", "graph", "indices", "labels", "storage", "writable")
     has_contents = False  # Whether its elements are known while it is traced.
 
     def __init__(
@@ -123,12 +123,22 @@ class Tensor(Traced):
         self.graph, self.storage, self.extents = active(), storage, extents
         self.dimensions = self.graph.dimensions(extents)
         self.indices = self.places if indices is None else tuple(map(checked_size, indices))
-        self.labels, self.writable, self.strides = labels, writable, strides
+        self.labels, self.writable, self._strides = labels, writable, strides
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Makes `isinstance(x, np.ndarray)` true in a kernel."""
         return np.ndarray if asked_by_user() else type(self)
+
+    @property
+    def strides(self) -> Strides:
+        if asked_by_user():
+            raise UnknownAttribute("strides")
+        return self._strides
+
+    @strides.setter
+    def strides(self, strides: Strides) -> None:
+        self._strides = strides
 
     @staticmethod
     def of_buffer(buffer: Buffer) -> Tensor:

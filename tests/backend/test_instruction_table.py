@@ -14,6 +14,7 @@ from lanewise.ir.dialect import types
 from lanewise.ir.index import lane
 from lanewise.ir.instructions import INSTRUCTIONS, Effect
 from lanewise.ir.interpreter.semantics import evaluate
+from lanewise.runtime.cache import variants
 from support.assembly import count
 from support.low_level import Native, declare, lowered
 
@@ -80,5 +81,6 @@ def test_a_target_without_it_refuses_a_row(name, lanes):
 
 def test_the_passes_find_the_dot_product_of_another_architecture(monkeypatch):
     monkeypatch.setattr(targets, "_named", lambda name, source: ARM)
+    monkeypatch.setattr(variants, "_resolved", variants._resolved.__wrapped__)
     product = lw.kernel(lambda x, w: x.astype(np.int32) @ w.astype(np.int32)).options(target="aarch64")
     assert "usdot" in product.compile(lw.spec((8, 64), np.uint8), lw.spec((64, 16), np.int8)).asm()

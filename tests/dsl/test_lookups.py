@@ -163,6 +163,27 @@ def test_an_index_that_cannot_leave_its_array_is_not_checked():
     assert "lw.check" in lw.kernel(lambda t, i: t[i & 256]).compile(table, data).ir()
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_an_index_confined_to_a_dynamic_extent_is_not_checked(dtype):
+    wild = (ROWS * 99).astype(dtype)
+    for function in (
+        lambda x, r: x[r.clip(0, len(x) - 1)],
+        lambda x, r: x[r % len(x)],
+        lambda x, r: x.take(r, 0, mode="clip"),
+    ):
+        kernel = lw.kernel(function)
+        for rows in range(2, 8):
+            np.testing.assert_array_equal(kernel(guarded(X[:rows]), wild), function(X[:rows], wild))
+        assert "lw.check" not in kernel.options(dynamic=True).compile(X, wild).ir()
+    with pytest.raises(IndexError, match="index 7 "):
+        lw.kernel(lambda x, r: x[r.clip(0, len(x))]).options(dynamic=True)(X, wild)
+
+
+def test_an_exponent_from_axes_cannot_be_negative():
+    with pytest.raises(ValueError, match="negative"):
+        lw.kernel(lambda r: r ** (np.arange(len(r)) - 1))(ROWS)
+
+
 def test_slices_of_different_lengths_are_an_error_when_met():
     @lw.kernel
     def put(x, y, start):

@@ -87,7 +87,13 @@ KERNELS = {
 
 # The interpreter needs no processor, so every machine checks every target.
 @pytest.mark.parametrize(
-    ("target", "dynamic"), [("cooperlake", False), ("avx2", False), ("sse4.1", False), ("skylake-avx512", True)]
+    ("target", "dynamic"),
+    [
+        ("cooperlake", False),
+        ("avx2", False),
+        ("sse4.1", False),
+        pytest.param("skylake-avx512", True, marks=pytest.mark.heavy),
+    ],
 )
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_stage_gives_the_same_answer(name, target, dynamic):

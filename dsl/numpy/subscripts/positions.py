@@ -7,9 +7,10 @@ from functools import reduce
 from typing import Any
 
 from lanewise.dsl.dtypes import integer_range, kind
-from lanewise.dsl.graph.nodes import Node, Reduce, reachable
+from lanewise.dsl.graph.nodes import Node, Reduce
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.sizes import LONGEST
+from lanewise.dsl.graph.variables import is_axis
 from lanewise.dsl.numpy.ufuncs import op
 from lanewise.dsl.tracing.operands import indexed, integer
 from lanewise.dsl.tracing.tensors import Tensor
@@ -17,8 +18,8 @@ from lanewise.dsl.tracing.terms import Term, operand
 from lanewise.dsl.tracing.values import Value, listed, unwrapped
 from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
-from lanewise.ir.index import ZERO, Index, minimum
-from lanewise.ir.index.bounds import always
+from lanewise.ir.index import ONE, ZERO, Index, minimum
+from lanewise.ir.index.bounds import always, least
 from lanewise.ir.signature import NEGATIVE_POWER
 
 Bounds = tuple[int, int]
@@ -81,6 +82,9 @@ def check_inside(node: Node, array: Tensor, d: int, shape: Sequence[Index] = ())
         return
     if max(high, -low - 1) < min(graph.sizes.hint(extent), 2**31) and graph.sizes.proves(extent - max(high + 1, -low)):
         return
+    is_confined = extent.terms and _is_at_most(node, 1, extent - 1) and _is_at_most(node, -1, ONE)
+    if is_confined and graph.sizes.proves(extent - 1):
+        return
     size = "" if extent.terms else f", whose size is {extent}"
     message = f"index {{}} is out of bounds for dimension {d} of {array.description}{size}"
     worst = _farthest(node) if node.free else node
@@ -92,6 +96,28 @@ def check_inside(node: Node, array: Tensor, d: int, shape: Sequence[Index] = ())
     graph.assertion(inside, message, InvalidIndex, culprit)
 
 
+def _is_at_most(node: Node, sign: int, limit: Index, depth: int = 8) -> bool:
+    """Whether `sign * node <= limit`, where that rests on an extent, as after `clip(0, n - 1)` or `% n`."""
+    if always(limit - max(sign * end for end in _signed_bounds(node))):
+        return True
+    if node.kind == "index":
+        return always(limit - node.detail * sign) and _fits(node)
+    if not depth or node.kind != "apply":
+        return False
+    sides = (_is_at_most(each, sign, limit, depth - 1) for each in node.operands[node.detail == "select" :])
+    if node.detail == ("minsi" if sign > 0 else "maxsi"):
+        return any(sides)
+    if node.detail == "mod.s" and (divisor := node.operands[1]).kind == "index":
+        return _fits(divisor) and always(divisor.detail) and always(limit - (divisor.detail - 1 if sign > 0 else 0))
+    return node.detail in ("extsi", "select", "minsi", "maxsi") and all(sides)
+
+
+def _fits(node: Node) -> bool:
+    low, high = integer_range(node.dtype)
+    guards = (least(guard, is_axis) for guard in (node.detail - low, high - node.detail))
+    return node.dtype == "int64" or all(map(active().sizes.proves, guards))
+
+
 def _farthest(node: Node) -> Node:
     """The index that needs the longest dimension. One reduction finds it, in the order 0, -1, 1, -2, 2 and so on."""
     rank = op("xori", op("addi", node, node), op("shr.s", node, 8 * ITEMSIZE[node.dtype] - 1))
@@ -100,10 +126,10 @@ def _farthest(node: Node) -> Node:
 
 
 def check_exponent(node: Node) -> None:
-    """Has the kernel raise, as NumPy does, if data makes a signed integer exponent negative."""
-    if _signed_bounds(node)[0] < 0 and any(each.kind == "read" for each in reachable([node])):
-        least = _reduced("minsi", node) if node.free else node
-        active().assertion(op("cmpi.sge", least, 0), NEGATIVE_POWER.message, InvalidValue)
+    """Has the kernel raise, as NumPy does, if data or an axis makes a signed integer exponent negative."""
+    if _signed_bounds(node)[0] < 0:
+        lowest = _reduced("minsi", node) if node.free else node
+        active().assertion(op("cmpi.sge", lowest, 0), NEGATIVE_POWER.message, InvalidValue)
 
 
 def _reduced(combiner: str, node: Node) -> Node:
