@@ -121,7 +121,10 @@ def flatten(value: Any, name: str, skip_none: bool = False) -> tuple[Tree, list[
         inside.pop()
         return Tree(kind, children, labels, keys)
 
-    return visit(value, name), leaves
+    try:
+        return visit(value, name), leaves.copy()
+    finally:
+        leaves.clear()  # `visit` refers to itself, and would keep the caller's arrays alive until the next collection.
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any, name: str) -> Any:
