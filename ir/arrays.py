@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from lanewise.ir.index import Index, IndexLike, Var, ceil_divide, combine, product
 
@@ -83,7 +84,7 @@ class ArrayType:
             shape[block.axis] = ceil_divide(shape[block.axis], block.size) * block.size
         return tuple(shape)
 
-    @property
+    @cached_property
     def nbytes(self) -> Index:
         """The size of a dense array."""
         return product(self.padded_shape) * self.itemsize
