@@ -7,11 +7,12 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lanewise.dsl import trees
 from lanewise.dsl.captures.values import frozen
+from lanewise.ir.caching import cached_property
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
 from lanewise.ir.target import Target
 from lanewise.passes.schedule.steps import Schedule, Step

@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from lanewise.ir.caching import cached_property
 from lanewise.ir.index import Index, IndexLike, Var, ceil_divide, combine, product
 
 ITEMSIZE = {

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from lanewise.ir.caching import cached_property
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.machine_model import MODELS, MachineModel
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -13,6 +12,7 @@ from lanewise.build import Build
 from lanewise.explain import instructions
 from lanewise.explain.listing import Listing, Loop
 from lanewise.explain.nests import Line, Nest, line_of, nests_of, traffic
+from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.signature import Array, Size

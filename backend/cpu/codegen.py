@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
 
 from lanewise.backend.cpu.frame import CpuEmitter
 from lanewise.backend.llvm.compiler import assembly_of, compile_llvm
+from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -16,6 +15,7 @@ from lanewise.backend.gpu.spirv import spirv_of
 from lanewise.backend.llvm.compiler import assembly_of
 from lanewise.backend.llvm.emitter import Emitter
 from lanewise.backend.llvm.writer import LlvmValue, bits_of, constant
+from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, maximum
 from lanewise.ir.target import Target

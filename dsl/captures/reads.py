@@ -12,7 +12,7 @@ import types
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from enum import Enum
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter, itemgetter
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from lanewise.dsl.captures.guards import MISSING, READERS, Captures, Guard, Kind
 from lanewise.dsl.captures.libraries import is_atom, is_fixed, is_library, is_pure, module_of
 from lanewise.dsl.captures.values import slots_of
 from lanewise.dsl.graph.source import Line
+from lanewise.ir.caching import cached_property
 
 MAX_GUARDED_ITEMS = 4096  # Of the containers and objects that one trace reads whole.
 MAX_GUARDED_BYTES = 1 << 16  # Of one array that it reads whole.

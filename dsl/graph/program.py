@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from lanewise.dsl.captures.guards import Captures
@@ -18,6 +17,7 @@ from lanewise.dsl.planning.planner import Planner
 from lanewise.dsl.planning.scratch import lay_out_scratch, separate_updates
 from lanewise.dsl.trees import Tree
 from lanewise.ir.arrays import float_bits
+from lanewise.ir.caching import cached_property
 from lanewise.ir.index import Index, Var
 from lanewise.ir.signature import Array, Scalar, Signature, Size, Slot
 

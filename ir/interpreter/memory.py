@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from lanewise.ir.caching import cached_property
 from lanewise.ir.errors import InvalidValue, OutOfMemory
 from lanewise.ir.index import Index
 from lanewise.ir.signature import Array

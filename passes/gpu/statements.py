@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import i1, i8
@@ -11,6 +10,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder
+from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import ZERO, Index
 from lanewise.ir.signature import Array

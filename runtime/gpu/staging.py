@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from lanewise.ir.caching import cached_property
 from lanewise.ir.errors import OutOfMemory
 from lanewise.ir.signature import Array
 

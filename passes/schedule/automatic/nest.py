@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
+from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.dialect.traits import is_uniform
