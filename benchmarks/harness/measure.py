@@ -20,7 +20,7 @@ best_rates: dict[str, float] = {}
 
 def _load(peer: str, wanted: Collection[str]) -> Any:
     """The peer's module, or None if it is not wanted or not installed."""
-    if peer in skipped or (wanted and peer.removesuffix("-parallel") not in wanted):
+    if peer in skipped or (wanted and not {peer, peer.partition("-")[0]} & {*wanted}):
         return None
     try:
         return runs.load(peer)

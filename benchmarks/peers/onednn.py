@@ -31,6 +31,7 @@ TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int32": 4, "int8": 5, "uint
 ANY_LAYOUT, BLOCKED_LAYOUTS = 1, {16: 78, 8: 102}
 SRC, SRC_1, DST, WEIGHTS, BIAS, SCALE, SHIFT, WORKSPACE, DIFF_SRC, DIFF_DST = 1, 2, 17, 33, 41, 51, 52, 64, 129, 145
 SCALES_OF = 4096
+POST_OP = 32768  # Times one more than its place in the list.
 TRAINING, INFERENCE = 64, 96
 QUERY_KERNEL, QUERY_WEIGHTS, QUERY_WORKSPACE = 8, 131, 135
 USE_SCALE, USE_SHIFT, RMS = 2, 4, 32
@@ -201,6 +202,20 @@ def matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> Primitive:
     operands, src, dst = _operands(a, out)
     descriptor = _new("matmul_primitive_desc_create", ENGINE, src, _tagged(b, ANY_LAYOUT), None, dst, None)
     return Primitive(descriptor, {**operands, WEIGHTS: _packed(descriptor, b)})
+
+
+def gated_mlp(x: np.ndarray, gate: np.ndarray, up: np.ndarray, down: np.ndarray, out: np.ndarray) -> list[Primitive]:
+    """Three products, of which the second applies the SiLU and the gating as post-ops."""
+    ups, hidden = (aligned([len(x), up.shape[1]], x.dtype) for _ in range(2))
+    operands, src, dst = _operands(x, hidden)
+    operands[factor := 2 * POST_OP | SRC_1] = _memory(ups)
+    attributes, post_ops = _new("primitive_attr_create"), _new("post_ops_create")
+    _call("post_ops_append_eltwise", post_ops, SWISH, c_float(1), c_float(0))
+    _call("post_ops_append_binary", post_ops, MULTIPLY, operands[factor])
+    _call("primitive_attr_set_post_ops", attributes, post_ops)
+    descriptor = _new("matmul_primitive_desc_create", ENGINE, src, _tagged(gate, ANY_LAYOUT), None, dst, attributes)
+    gating = Primitive(descriptor, {**operands, WEIGHTS: _packed(descriptor, gate)})
+    return [matmul(x, up, ups), gating, matmul(hidden, down, out)]
 
 
 def conv2d(

@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.arrays import bfloat16
 from benchmarks.problem import Run, in_turn
 
+HALIDE_SCHEDULERS = {"halide": None, "halide-adams": "Adams2019", "halide-mullapudi": "Mullapudi2016"}
 MODULES = {
     "onednn": "benchmarks.peers.onednn",
     "numpy": "numpy",
@@ -20,6 +21,7 @@ MODULES = {
     "torch.compile": "torch",
     "numba": "benchmarks.peers.numba_loops",
     "numba-parallel": "benchmarks.peers.numba_loops",
+    **dict.fromkeys(HALIDE_SCHEDULERS, "benchmarks.peers.halide_pipelines"),
     "jax": "jax",
     "onnxruntime": "onnxruntime",
 }
@@ -39,7 +41,7 @@ def load(peer: str) -> Any:
     if module.__name__ == "jax":
         module.config.update("jax_platforms", "cpu")
         module.config.update("jax_cpu_enable_async_dispatch", False)
-    versions[peer.removesuffix(".compile").removesuffix("-parallel")] = module.__version__
+    versions[peer.removesuffix(".compile").partition("-")[0]] = module.__version__
     return module
 
 
@@ -67,6 +69,15 @@ def jax_compiled(function: Callable[..., Any], *arrays: np.ndarray) -> Run:
     jax = load("jax")
     jitted, resident = jax.jit(function), [jax.device_put(array) for array in arrays]
     return Run(lambda: jitted(*resident).block_until_ready(), allocates=True)
+
+
+def halide_peers(name: str, source: np.ndarray, out: np.ndarray) -> dict[str, Callable[[Any], Run]]:
+    """The pipeline of that name with its written schedule, and with each autoscheduler's."""
+
+    def run(autoscheduler: str | None, pipelines: Any) -> Run:
+        return Run(pipelines.compiled(name, source, out, autoscheduler))
+
+    return {peer: partial(run, autoscheduler) for peer, autoscheduler in HALIDE_SCHEDULERS.items()}
 
 
 def numba_peers(name: str, *arguments: Any) -> dict[str, Callable[[Any], Run]]:
