@@ -9,6 +9,7 @@ from lanewise.primitives._peephole import lstm_peephole_grad, peephole
 from lanewise.primitives._pooling import avg_pool2d, max_pool2d
 from lanewise.primitives._quantization import dequantize, quantize
 from lanewise.primitives._reduce import reduce
+from lanewise.primitives._tokens import embedding, rope
 
 __all__ = [
     "avg_pool2d",
@@ -16,6 +17,7 @@ __all__ = [
     "copy",
     "dequantize",
     "elu",
+    "embedding",
     "gelu",
     "gelu_tanh",
     "hardsigmoid",
@@ -35,6 +37,7 @@ __all__ = [
     "reduce",
     "relu",
     "rms_norm",
+    "rope",
     "silu",
     "softmax",
     "softplus",

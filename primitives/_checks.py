@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.ir.errors import InvalidType, InvalidValue
+from lanewise.dsl.functions.building import require
+from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
 from lanewise.ir.numpy_types import as_dtype
 from lanewise.primitives._narrow import NARROW_FLOATS
 
@@ -48,6 +49,24 @@ def check_shape(name: str, array: Any, shape: Sequence[Any], meaning: str) -> No
     lw.require(array.ndim == len(shape), message)
     for given, wanted in zip(array.shape, shape):
         lw.require(given == wanted, message)
+
+
+def check_broadcasts(name: str, array: Any, shape: Sequence[Any], meaning: str) -> None:
+    message = f"{name} has shape {tuple(array.shape)}, which does not broadcast to {meaning}, {tuple(shape)}"
+    lw.require(array.ndim <= len(shape), message)
+    for given, wanted in zip(reversed(array.shape), reversed(shape)):
+        lw.require((given == wanted) | (given == 1), message)
+
+
+def check_indices(name: str, indices: Any) -> None:
+    """Integers that do not count from the end. The lookup itself refuses those that are too large."""
+    if indices is None or isinstance(indices, tuple | list | dict):
+        raise InvalidType(f"{name} must be integers, not {type(indices).__name__}")
+    dtype = np.result_type(indices)
+    if dtype.kind not in "iu":
+        raise InvalidType(f"{name} must be integers, not {dtype}")
+    if dtype.kind == "i":
+        require(np.all(indices >= 0), f"{name} must not be negative", InvalidIndex)
 
 
 def check_scalars(**values: Any) -> None:
