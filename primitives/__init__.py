@@ -1,6 +1,7 @@
 """The primitive library. Each is an ordinary `lw.kernel`; images are logical NCHW and weights logical OIHW."""
 
 from lanewise.primitives._activations import elu, gelu, gelu_tanh, hardsigmoid, hardswish, mish, relu, silu, softplus
+from lanewise.primitives._attention import attention
 from lanewise.primitives._contractions import conv2d, matmul, qconv2d
 from lanewise.primitives._copy import copy
 from lanewise.primitives._lrn import lrn, lrn_backward, lrn_training
@@ -12,6 +13,7 @@ from lanewise.primitives._reduce import reduce
 from lanewise.primitives._tokens import embedding, rope
 
 __all__ = [
+    "attention",
     "avg_pool2d",
     "conv2d",
     "copy",
