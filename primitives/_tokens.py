@@ -4,7 +4,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.primitives._checks import FLOATS, check_array, check_broadcasts, check_indices
-from lanewise.primitives._narrow import widened
+from lanewise.primitives._narrow import narrowed_like, widened
 from lanewise.primitives._types import Array
 
 
@@ -27,19 +27,22 @@ def rope(x: Array, cos: Array, sin: Array, *, interleaved: bool = False) -> Arra
         lw.require(array.ndim > 0, f"{name} must have at least one dimension")
     lw.require(x.shape[-1] % 2 == 0, f"x has rows of {x.shape[-1]}, but must have an even length to form pairs")
     half = x.shape[-1] // 2
-    first, second = (np.s_[..., ::2], np.s_[..., 1::2]) if interleaved else (np.s_[..., :half], np.s_[..., half:])
+    side = -1 if interleaved else -2
 
-    def for_each_side(name: str, angles: Array) -> tuple[Array, Array]:
+    def in_pairs(array: Array) -> Array:
+        return widened(array).reshape(*array.shape[:-1], *((half, 2) if interleaved else (2, half)))
+
+    def for_pairs(name: str, angles: Array) -> Array:
         if 2 * angles.shape[-1] == x.shape[-1]:
             check_broadcasts(name, angles, (*x.shape[:-1], half), "the pairs of x")
-            return widened(angles), widened(angles)
+            return np.expand_dims(widened(angles), side)
         lw.require(angles.shape[-1] == x.shape[-1], f"{name} has shape {angles.shape}, but x has {half} pairs in a row")
         check_broadcasts(name, angles, x.shape, "the shape of x")
-        return widened(angles[first]), widened(angles[second])
+        return in_pairs(angles)
 
-    (cos_a, cos_b), (sin_a, sin_b) = for_each_side("cos", cos), for_each_side("sin", sin)
-    a, b = widened(x[first]), widened(x[second])
-    y = np.empty_like(x)
-    y[first] = a * cos_a - b * sin_a
-    y[second] = b * cos_b + a * sin_b
-    return y
+    pairs = in_pairs(x)
+    partners = np.flip(pairs, side)
+    is_first = np.expand_dims(np.arange(2) == 0, 0 if interleaved else 1)
+    turned = np.where(is_first, -partners, partners)
+    y = (pairs * for_pairs("cos", cos) + turned * for_pairs("sin", sin)).reshape(x.shape)
+    return narrowed_like(x, y.astype(pairs.dtype))

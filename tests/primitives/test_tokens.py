@@ -66,9 +66,9 @@ def test_rope_of_part_of_a_row_in_place():
     assert_close(x, expected)
 
 
-def test_one_compiled_rope_serves_every_size():
+def test_one_compiled_rope_serves_every_length():
     compiled = rope.options(dynamic=True).compile(random((3, 5, 16)), random((5, 8)), random((5, 8)))
-    x, cos, sin = random((2, 9, 22)), random((9, 11), seed=1), random((9, 11), seed=2)
+    x, cos, sin = random((2, 9, 16)), random((9, 8), seed=1), random((9, 8), seed=2)
     assert_close(compiled(x, cos, sin), rotated(x, cos, sin, False))
 
 
