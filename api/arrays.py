@@ -15,7 +15,7 @@ from lanewise.dsl.trace import tracing
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.kernels import kernel
-from lanewise.runtime.arrays import memory
+from lanewise.runtime.arrays import memory, nibbles
 from lanewise.runtime.arrays.blocked import Blocked, Layout, checked_shape
 from lanewise.runtime.arrays.foreign import as_ndarray
 from lanewise.runtime.arrays.pytorch import outside_dynamo
@@ -46,7 +46,7 @@ def blocked(x: Any, layout: str) -> Blocked:
 def constant(value: Any) -> Any:
     """A private copy of an array, which each compiled kernel packs once. Of a `spec`, the stand-in for one."""
     if isinstance(value, Spec):
-        return Spec(replace(value._description, constant=True))
+        return Spec(replace(nibbles.described(value._description), constant=True))
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         raise InvalidType("lw.constant takes an array; a number that is fixed at compile time is a parameter after *")
     return value if isinstance(value, Constant) else Constant(value)

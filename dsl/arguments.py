@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from lanewise.ir.arrays import Block
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Each byte of an array holds two elements of `dtype`, neighbours among the `extent` along `axis`."""
+
+    dtype: str
+    axis: int
+    extent: int
+
+    def shape(self, of_bytes: Sequence[Any]) -> tuple[Any, ...]:
+        return (*of_bytes[: self.axis], self.extent, *of_bytes[self.axis + 1 :])
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,7 @@ class ArrayArgument:
     bound: int | None = None
     varying_extents: frozenset[int] = frozenset()
     varying_strides: frozenset[int] = frozenset()
+    pairs: Pairs | None = None
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ir.arrays import ITEMSIZE
+from lanewise.ir.arrays import ITEMSIZE, NIBBLES
 from lanewise.ir.errors import InvalidType
 from lanewise.ir.numpy_types import DTYPES, as_dtype
 
 NARROW_FLOATS = frozenset(("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16"))
-_KINDS = {name: "f" if "float" in name else name[0] for name in DTYPES}
+_KINDS = {name: "f" if "float" in name else name[0] for name in ITEMSIZE}
 
 # An operand's type, and whether it is weak: that of a Python scalar.
 Typing = tuple[str, bool]
@@ -28,7 +28,7 @@ def name_of(dtype: Any) -> str:
         return _name(resolved)
     except KeyError:
         raise InvalidType(
-            f"the type {resolved} is not supported; the supported types are {', '.join(DTYPES)}"
+            f"the type {resolved} is not supported; the supported types are {', '.join(ITEMSIZE)}"
         ) from None
 
 
@@ -49,7 +49,7 @@ def computed_as(dtype: str) -> str:
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
-    bits = 8 * ITEMSIZE[dtype]
+    bits = 4 if dtype in NIBBLES else 8 * ITEMSIZE[dtype]
     return (0, 2**bits - 1) if kind(dtype) == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 

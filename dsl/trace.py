@@ -69,7 +69,7 @@ def trace(
     every: Classes = {}
     varying: Classes = {}
     for key, array in (*arrays.items(), *outs.items()):
-        every |= {(key, d): (key, d) for d in range(len(array.shape))}
+        every |= {(key, d): (key, d) for d in range(len(array.shape)) if not array.pairs}
         varying |= {(key, d): (key, d) for d in sorted(array.varying_extents)}
     if not dynamic and not varying:
         return call.run({}).program()

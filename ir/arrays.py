@@ -25,7 +25,11 @@ ITEMSIZE = {
     "bfloat16": 2,
     "float32": 4,
     "float64": 8,
+    "int4": 1,
+    "uint4": 1,
 }
+# An array of these has each element in the low half of a byte, as `ml_dtypes` does. Nothing computes in them.
+NIBBLES = ("int4", "uint4")
 
 
 def float_bits(number: float) -> bytes:

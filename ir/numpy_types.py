@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ir.arrays import ITEMSIZE
+from lanewise.ir.arrays import ITEMSIZE, NIBBLES
 
-_FROM_ML_DTYPES = frozenset(("float8_e4m3fn", "float8_e5m2", "bfloat16"))
+_FROM_ML_DTYPES = frozenset(("float8_e4m3fn", "float8_e5m2", "bfloat16", *NIBBLES))
 
 
 def as_dtype(dtype: Any) -> np.dtype:
@@ -26,6 +26,8 @@ def float_limits(dtype: np.dtype) -> np.finfo:
 
 
 class _ByName(Mapping[str, np.dtype]):
+    """Finds every element type, and lists those that have arithmetic."""
+
     def __getitem__(self, name: str) -> np.dtype:
         if name not in self:
             raise KeyError(name)
@@ -35,10 +37,10 @@ class _ByName(Mapping[str, np.dtype]):
         return name in ITEMSIZE
 
     def __iter__(self) -> Iterator[str]:
-        return iter(ITEMSIZE)
+        return (name for name in ITEMSIZE if name not in NIBBLES)
 
     def __len__(self) -> int:
-        return len(ITEMSIZE)
+        return len(ITEMSIZE) - len(NIBBLES)
 
 
 DTYPES: Mapping[str, np.dtype] = _ByName()

@@ -4,6 +4,7 @@ from lanewise.primitives._activations import elu, gelu, gelu_tanh, hardsigmoid, 
 from lanewise.primitives._attention import attention
 from lanewise.primitives._contractions import conv2d, matmul, qconv2d
 from lanewise.primitives._copy import copy
+from lanewise.primitives._linear import linear, quantize_weights, quantized_linear
 from lanewise.primitives._lrn import lrn, lrn_backward, lrn_training
 from lanewise.primitives._norms import layer_norm, log_softmax, rms_norm, softmax
 from lanewise.primitives._peephole import lstm_peephole_grad, peephole
@@ -25,6 +26,7 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "layer_norm",
+    "linear",
     "log_softmax",
     "lrn",
     "lrn_backward",
@@ -36,6 +38,8 @@ __all__ = [
     "peephole",
     "qconv2d",
     "quantize",
+    "quantize_weights",
+    "quantized_linear",
     "reduce",
     "relu",
     "rms_norm",

@@ -21,11 +21,7 @@ from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.blocked import Layout
 
 TYPES = {
-    **{
-        f"{name[0]}{size * 8}": name
-        for name, size in ITEMSIZE.items()
-        if re.fullmatch(r"[a-z]+\d+", name) and name[0] != "b"
-    },
+    **{name[0] + parts[1]: name for name in ITEMSIZE if (parts := re.fullmatch(r"(?:u?int|float)(\d+)", name))},
     "bf16": "bfloat16",
     "f8e4m3": "float8_e4m3fn",
     "f8e5m2": "float8_e5m2",

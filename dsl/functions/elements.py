@@ -18,7 +18,7 @@ from lanewise.dsl.tracing.operands import elementwise, traced, whole
 from lanewise.dsl.tracing.tensors import Storage, Tensor
 from lanewise.dsl.tracing.terms import Term, literal, stored, strong
 from lanewise.dsl.tracing.values import Value
-from lanewise.ir.arrays import ITEMSIZE
+from lanewise.ir.arrays import ITEMSIZE, NIBBLES
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import Index
 
@@ -172,6 +172,8 @@ def view(a: Any, dtype: Any = None) -> Any:
     """The method of that name. A view of another type cannot be assigned to."""
     value = traced(a)
     target = name_of(value.dtype if dtype is None else dtype)
+    if target != value.dtype.name and {target, value.dtype.name} & {*NIBBLES}:
+        raise InvalidType(f"a kernel cannot view {value.dtype} as {target}; convert it with astype")
     if isinstance(value, Value):
         if DTYPES[target].itemsize != value.dtype.itemsize:
             raise InvalidValue(f"a scalar of {value.dtype} can be viewed only as a type of its size, not as {target}")

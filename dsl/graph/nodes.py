@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from lanewise.dsl.arguments import Pairs
 from lanewise.dsl.graph.source import Line
 from lanewise.dsl.graph.variables import AxisVar, Body, Position, axes_in, innermost, stepped_in
 from lanewise.ir.arrays import ArrayType
@@ -33,6 +34,7 @@ class Buffer:
     bound: int | None = None
     written: bool = False
     writes: list[int] = field(default_factory=list)
+    pairs: Pairs | None = None
 
 
 class Read(NamedTuple):

@@ -13,6 +13,7 @@ from lanewise.dsl.graph.variables import AxisVar, axes_in, stepped_in
 from lanewise.dsl.numpy.subscripts.positions import check_exponent
 from lanewise.dsl.numpy.ufuncs import BITWISE, COMPARISONS, LOGICAL, SPLITTING, op, rule_for, run
 from lanewise.dsl.tracing.terms import Term, fits, holds_index, literal, narrowed, operand, stored, zero
+from lanewise.ir.arrays import NIBBLES
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import LARGEST, Index, product
 from lanewise.ir.index.bounds import larger, smaller
@@ -180,7 +181,7 @@ COMBINING |= {ufunc.__name__: ufunc for ufunc in (np.bitwise_and, np.bitwise_or,
 def accumulated_as(name: str, dtype: str) -> str:
     if name in ("any", "all"):
         return "bool"
-    widened = {"b": "int64", "i": "int64", "u": "uint64"} if name in ("sum", "prod") else {}
+    widened = {"b": "int64", "i": "int64", "u": "uint64"} if name in ("sum", "prod") and dtype not in NIBBLES else {}
     return widened.get(kind(dtype), dtype)
 
 

@@ -59,7 +59,7 @@ def declare(sizes: Sizes, name: str, role: Any, key: Hashable, array: ArrayArgum
         dense = dense * ceil_divide(shape[d], block_sizes.get(d, 1))
         innermost = False
     layout = ArrayType(array.dtype, tuple(shape), tuple(strides), array.blocks)
-    return Buffer(name, role, array.dtype, layout, order, key, array.constant, array.bound)
+    return Buffer(name, role, array.dtype, layout, order, key, array.constant, array.bound, pairs=array.pairs)
 
 
 def lay_out(buffer: Buffer, shape: Sequence[Index], models: Sequence[Buffer]) -> Buffer:

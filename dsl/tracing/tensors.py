@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.dsl.arguments import Pairs
 from lanewise.dsl.dtypes import DTYPES, computed_as
 from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import active, checked_size
 from lanewise.dsl.graph.variables import AxisVar
 from lanewise.dsl.tracing.callers import asked_by_user
 from lanewise.dsl.tracing.strides import C_ORDER, Decision, Strides
-from lanewise.dsl.tracing.terms import Term
+from lanewise.dsl.tracing.terms import Term, half_of
 from lanewise.dsl.tracing.traced import MEANINGS, Traced, UnknownAttribute
 from lanewise.dsl.tracing.values import Value, as_extent, unwrapped
-from lanewise.ir.arrays import ITEMSIZE
+from lanewise.ir.arrays import ITEMSIZE, ArrayType
 from lanewise.ir.errors import InvalidType
 from lanewise.ir.index import ZERO, Index, Var, product
 
@@ -142,6 +143,8 @@ class Tensor(Traced):
 
     @staticmethod
     def of_buffer(buffer: Buffer) -> Tensor:
+        if buffer.pairs:
+            return Tensor._of_pairs(buffer, buffer.pairs)
         shape = buffer.type.shape
         storage = Storage(buffer.dtype, active().dimensions(shape), buffer)
         if buffer.role == "argument":  # Arguments may overlap, so a write to one may show in any other.
@@ -149,6 +152,18 @@ class Tensor(Traced):
             storage.twins = active().argument_twins if active().overlapping else []
         strides = C_ORDER if buffer.type.blocks else Strides(buffer.type.strides, ITEMSIZE[buffer.dtype])
         return Tensor(storage, shape, None, (None,) * len(shape), strides=strides.normalized(shape))
+
+    @staticmethod
+    def _of_pairs(buffer: Buffer, pairs: Pairs) -> Tensor:
+        shape = tuple(map(Index.of, pairs.shape(buffer.type.shape)))
+        axes = active().dimensions(shape)
+        byte = active().read(buffer, [axis.place // (1 + (d == pairs.axis)) for d, axis in enumerate(axes)])
+        strides = Strides(ArrayType.dense(pairs.dtype, shape, buffer.order).strides, 1).normalized(shape)
+        array = Tensor.of_formula(
+            half_of(byte, axes[pairs.axis].place, pairs.dtype), axes, (None,) * len(axes), strides
+        )
+        array.writable = False
+        return array
 
     @staticmethod
     def of_formula(term: Term, axes: Sequence[AxisVar], labels: Labels, strides: Strides = C_ORDER) -> Tensor:

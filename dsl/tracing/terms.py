@@ -12,8 +12,8 @@ from lanewise.dsl.dtypes import DTYPES, NARROW_FLOATS, Typing, computed_as, inte
 from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.variables import is_axis, stepped_in
-from lanewise.ir.arrays import ITEMSIZE
-from lanewise.ir.errors import IntegerOverflow
+from lanewise.ir.arrays import ITEMSIZE, NIBBLES
+from lanewise.ir.errors import IntegerOverflow, InvalidType
 from lanewise.ir.index import Index
 from lanewise.ir.index.bounds import greatest, least
 
@@ -77,6 +77,8 @@ def operand(term: Term, dtype: str) -> Node:
 
     A Python scalar is first rounded to it, as in NumPy.
     """
+    if dtype in NIBBLES:
+        raise InvalidType(f"a kernel stores {dtype} but does not compute in it; widen it with astype(np.int8)")
     if term.is_python_scalar and dtype in NARROW_FLOATS:
         term = narrowed(term, dtype)
     if term.weak and kind(term.dtype) in "iu" and kind(dtype) in "iu":
@@ -107,6 +109,8 @@ def strong(term: Term) -> Term:
 
 def stored(term: Term, dtype: str) -> Node:
     """The term as `astype` and assignment convert it."""
+    if dtype in NIBBLES:
+        return _as_nibble(term, dtype)
     if dtype not in NARROW_FLOATS:
         return operand(term, dtype)
     if term.node.dtype == dtype:
@@ -116,12 +120,46 @@ def stored(term: Term, dtype: str) -> Node:
     return active().apply("truncf", dtype, wide)
 
 
+def _with(function: str, dtype: str, node: Node, number: int) -> Node:
+    return active().apply(function, dtype, node, active().constant(number, dtype))
+
+
+def _as_nibble(term: Term, dtype: str) -> Node:
+    """The byte that holds it. An integer wraps, and a float saturates."""
+    if term.weak and kind(term.dtype) in "iu":
+        _check_fit(term, dtype)
+    if term.number is not None:
+        return active().constant(int(_converted_number(term.number, dtype)) & 15, dtype)
+    byte = _converted(term, "int8")
+    if kind(term.dtype) == "f":
+        low, high = integer_range(dtype)
+        byte = _with("minsi", "int8", _with("maxsi", "int8", byte, low), high)
+    return _with("andi", dtype, byte, 15)
+
+
+def _from_nibble(term: Term) -> Node:
+    """Its value as a byte. The node is that already, unless it has the nibble's own type."""
+    if term.node.dtype not in NIBBLES:
+        return term.node
+    low = _with("andi", "int8", term.node, 15)
+    return low if term.dtype == "uint4" else _with("subi", "int8", _with("xori", "int8", low, 8), 8)
+
+
+def half_of(byte: Node, position: Index, dtype: str) -> Term:
+    """One of the two elements in a byte of a `lw.constant`, the even one low. An int4 is stored plus 8."""
+    graph = active()
+    half = _with("andi", "uint8", graph.apply("shrui", "uint8", byte, graph.index(position % 2 * 4, "uint8")), 15)
+    return Term(half if dtype == "uint4" else _with("subi", "int8", half, 8), dtype)
+
+
 def _converted(term: Term, target: str) -> Node:
     graph, node, source = active(), term.node, term.dtype
     if (number := term.number) is not None:
         return graph.constant(_converted_number(number, target), target)
     if node.dtype in NARROW_FLOATS:
         node = graph.apply("extf", "float32", node)
+    if source in NIBBLES:
+        node, source = _from_nibble(term), source.replace("4", "8")
     source = computed_as(source)
     if source == target:
         return node

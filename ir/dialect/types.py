@@ -49,6 +49,8 @@ STORAGE: dict[str, Attribute] = {
     "bfloat16": bf16,
     "float32": f32,
     "float64": f64,
+    "int4": i8,
+    "uint4": i8,
 }
 NARROW_FLOATS = (f8E4M3FN, f8E5M2, f16, bf16)
 MAX_LANES = 1024

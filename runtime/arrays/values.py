@@ -11,8 +11,9 @@ import numpy as np
 from lanewise.dsl.arguments import Argument, ArrayArgument, ScalarArgument
 from lanewise.dsl.dtypes import DTYPES, name_of
 from lanewise.dsl.tracing.captured import Capturable
+from lanewise.ir.arrays import NIBBLES
 from lanewise.ir.errors import Error, IntegerOverflow, InvalidType, InvalidValue
-from lanewise.runtime.arrays import dlpack, memory
+from lanewise.runtime.arrays import dlpack, memory, nibbles
 from lanewise.runtime.arrays.blocked import Blocked, Layout
 from lanewise.runtime.arrays.foreign import as_ndarray
 from lanewise.runtime.arrays.subclasses import check_arithmetic
@@ -30,23 +31,26 @@ class Constant(Capturable):
     __slots__ = ("__weakref__", "_description", "_serial", "_value")
 
     def __init__(self, value: Any) -> None:
+        pairs = None
         if isinstance(value, Blocked):
+            if value.dtype.name in NIBBLES:
+                raise InvalidType(f"a lw.constant of {value.dtype} has a layout of its own; pass np.asarray(value)")
             self._value: Blocked | np.ndarray = Blocked(memory.copy_of(value.data), value.layout, value.shape)
         else:
             array = np.asarray(value) if isinstance(value, np.generic) else as_ndarray(value, "value")
-            name_of(array.dtype)
-            self._value = memory.copy_of(array)
+            pairs = nibbles.pairs_for(name_of(array.dtype), array.shape, array.strides)
+            self._value = nibbles.paired(array, pairs) if pairs else memory.copy_of(array)
         contents = operand_of(self._value, "value")
         contents.data.flags.writeable = contents.data.base.flags.writeable = False
         small = False
-        if self.dtype == np.int8:  # Padding lanes count too, as a kernel may read them.
+        if contents.data.dtype == np.int8:  # Padding lanes count too, as a kernel may read them.
             small = contents.data.min(initial=0) >= -SMALL_WEIGHT and contents.data.max(initial=0) <= SMALL_WEIGHT
-        self._description = replace(contents.array, constant=True, bound=SMALL_WEIGHT if small else None)
+        self._description = replace(contents.array, constant=True, bound=SMALL_WEIGHT if small else None, pairs=pairs)
         self._serial = next(_serials)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._value.shape
+        return Spec(self._description).shape
 
     @property
     def ndim(self) -> int:
@@ -54,13 +58,19 @@ class Constant(Capturable):
 
     @property
     def dtype(self) -> np.dtype:
-        return self._value.dtype
+        return Spec(self._description).dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._value, dtype, copy=copy).view()
+        if self._description.pairs and copy is False:
+            raise InvalidValue(f"a lw.constant of {self.dtype} has two elements in a byte, so its array is a copy")
+        return np.array(self._elements(), dtype, copy=copy).view()
+
+    def _elements(self) -> Any:
+        pairs = self._description.pairs
+        return nibbles.unpaired(np.asarray(self._value), pairs) if pairs else self._value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Constant, (self._value,)
+        return Constant, (self._elements(),)
 
     def __repr__(self) -> str:
         return f"<lanewise.Constant {self.dtype}{list(self.shape)}>"
@@ -77,7 +87,8 @@ class Spec:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._description.shape
+        array = self._description
+        return array.pairs.shape(array.shape) if array.pairs else array.shape
 
     @property
     def ndim(self) -> int:
@@ -85,7 +96,7 @@ class Spec:
 
     @property
     def dtype(self) -> np.dtype:
-        return DTYPES[self._description.dtype]
+        return DTYPES[(self._description.pairs or self._description).dtype]
 
     def __repr__(self) -> str:
         return f"<lanewise.Spec {self.dtype}{list(self.shape)}>"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from lanewise.dsl.arguments import ArrayArgument
+from lanewise.dsl.arguments import ArrayArgument, Pairs
 from lanewise.dsl.graph.program import Program, Source
 from lanewise.dsl.trees import LEAF, NOTHING, Tree, tuple_of
 from lanewise.ir.arrays import ArrayType, Block
@@ -38,6 +38,7 @@ class Interface:
 
     No slot in `written` may overlap another in `used`, except that the pairs in `in_place` may coincide exactly.
     `check_sizes`, if given, must see each new set of sizes before the code runs on it.
+    `pairs` says of each traced array whether its bytes are those of a 4-bit constant, which the IR does not tell.
     """
 
     signature: Signature
@@ -51,6 +52,7 @@ class Interface:
     errors: tuple[type[Exception], ...] = ()
     captured: tuple[Any, ...] = ()
     check_sizes: Callable[[list[int]], None] | None = None
+    pairs: tuple[Pairs | None, ...] = ()
 
     @staticmethod
     def of_program(program: Program) -> Interface:
@@ -65,6 +67,7 @@ class Interface:
             tuple(program.conditions),
             tuple(program.errors),
             tuple(program.captured),
+            pairs=tuple(buffer.pairs if buffer else None for buffer in program.buffers),
         )
 
     @staticmethod
@@ -116,6 +119,12 @@ class Interface:
                 operands[number] = call.outs[position]
             elif kind == "out":
                 raise InvalidType(f"'out' is missing or None, but {self.signature.name} was compiled with it")
+        for pairs, operand in zip(self.pairs, operands):
+            if operand and isinstance(operand.argument, ArrayArgument) and operand.argument.pairs != pairs:
+                raise InvalidType(
+                    f"{operand.name!r} is {_pairing(operand.argument.pairs)}, "
+                    f"but the code was compiled for an array that is {_pairing(pairs)}"
+                )
         for slot, operand in zip(slots, operands):
             if isinstance(slot, Array) and operand:
                 _check_kind(slot, operand)
@@ -215,3 +224,9 @@ def _check_layout(declared: ArrayType, operand: CallOperand, sizes: dict[Var, in
 
 def _blocking(array: ArrayArgument | ArrayType) -> str:
     return " and ".join(f"blocked by {block.size} on axis {block.axis}" for block in array.blocks) or "not blocked"
+
+
+def _pairing(pairs: Pairs | None) -> str:
+    if pairs is None:
+        return "no 4-bit lw.constant"
+    return f"a lw.constant of {pairs.dtype} with {pairs.extent} elements along axis {pairs.axis}"
