@@ -2,21 +2,25 @@
 
 from lanewise.primitives._activations import elu, gelu, gelu_tanh, hardsigmoid, hardswish, mish, relu, silu, softplus
 from lanewise.primitives._attention import attention
-from lanewise.primitives._contractions import conv2d, matmul, qconv2d
+from lanewise.primitives._contractions import conv1d, conv2d, conv3d, conv_transpose2d, matmul, qconv2d
 from lanewise.primitives._copy import copy
 from lanewise.primitives._linear import linear, quantize_weights, quantized_linear
 from lanewise.primitives._lrn import lrn, lrn_backward, lrn_training
 from lanewise.primitives._norms import layer_norm, log_softmax, rms_norm, softmax
 from lanewise.primitives._peephole import lstm_peephole_grad, peephole
-from lanewise.primitives._pooling import avg_pool2d, max_pool2d
+from lanewise.primitives._pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 from lanewise.primitives._quantization import dequantize, quantize
 from lanewise.primitives._reduce import reduce
 from lanewise.primitives._tokens import embedding, rope
 
 __all__ = [
+    "adaptive_avg_pool2d",
     "attention",
     "avg_pool2d",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose2d",
     "copy",
     "dequantize",
     "elu",

@@ -89,12 +89,23 @@ def check_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def check_pair(name: str, value: Any, least: int) -> tuple[int, int]:
-    """One integer or two, as (height, width)."""
-    pair = value if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2:
-        raise InvalidValue(f"{name} must be one integer or a pair, not {value!r}")
-    return check_integer(name, pair[0], least), check_integer(name, pair[1], least)
+def check_per_dimension(name: str, value: Any, count: int) -> Sequence[Any]:
+    """One value for all of `count` spatial dimensions, or one for each."""
+    values = value if isinstance(value, tuple | list) else (value,) * count
+    if len(values) != count:
+        others = {1: "", 2: " or a pair"}.get(count, f" or {count} of them")
+        raise InvalidValue(f"{name} must be one integer{others}, not {value!r}")
+    return values
+
+
+def check_integers(name: str, value: Any, least: int, count: int = 2) -> tuple[int, ...]:
+    return tuple(check_integer(name, each, least) for each in check_per_dimension(name, value, count))
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, Integral | np.bool_):
+        raise InvalidType(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def check_zero_point(name: str, zero_point: Any, dtype: Any) -> None:

@@ -12,7 +12,7 @@ from lanewise.primitives._checks import (
     cast,
     check_array,
     check_integer,
-    check_pair,
+    check_integers,
     check_scalars,
     check_shape,
     check_type,
@@ -20,8 +20,8 @@ from lanewise.primitives._checks import (
     rank,
 )
 from lanewise.primitives._quantization import QUANTIZED, quantize
-from lanewise.primitives._types import Array, Pair, Scalar
-from lanewise.primitives._windows import slide
+from lanewise.primitives._types import Array, Padding, Pair, Scalar, Sizes
+from lanewise.primitives._windows import POSITIONS, TAPS, along_channels, borders, slide, span, spread
 
 
 @lw.kernel
@@ -32,9 +32,10 @@ def matmul(a: Array, b: Array) -> Array:
 
 def _taps(x: Any, w: Any, fill: Any, stride: Any, padding: Any, dilation: Any, groups: Any) -> tuple[Any, ...]:
     """The pixel and the weight of each product, the axes to sum over, and the result's axes."""
-    stride, dilation = check_pair("stride", stride, 1), check_pair("dilation", dilation, 1)
-    padding, groups = check_pair("padding", padding, 0), check_integer("groups", groups, 1)
-    inputs, outputs = x.shape[1], w.shape[0]
+    count = x.ndim - 2
+    stride, dilation = check_integers("stride", stride, 1, count), check_integers("dilation", dilation, 1, count)
+    border = borders(padding, list(map(span, w.shape[2:], dilation)), stride)
+    groups, inputs, outputs = check_integer("groups", groups, 1), x.shape[1], w.shape[0]
     lw.require(inputs % groups == 0, f"groups={groups} does not divide the {inputs} channels of x")
     lw.require(outputs % groups == 0, f"groups={groups} does not divide the {outputs} output channels of w")
     lw.require(
@@ -43,16 +44,39 @@ def _taps(x: Any, w: Any, fill: Any, stride: Any, padding: Any, dilation: Any, g
     )
 
     n, oc, ic = lw.axis("n", x.shape[0]), lw.axis("oc", outputs), lw.axis("ic", w.shape[1])
-    oh, r, row = slide("h r", x.shape[2], w.shape[2], stride[0], padding[0], dilation[0])
-    ow, s, column = slide("w s", x.shape[3], w.shape[3], stride[1], padding[1], dilation[1])
+    names = zip(POSITIONS[count], TAPS[count])
+    positions, taps, pixel = zip(*map(slide, names, x.shape[2:], w.shape[2:], stride, border, dilation))
     channel = ic if groups == 1 or outputs == 0 else oc // (outputs // groups) * w.shape[1] + ic
-    image = x.padded(fill) if any(padding) else x
-    return image[n, channel, row, column], w[oc, ic, r, s], (r, s, ic), (n, oc, oh, ow)
+    image = x.padded(fill) if padding == "same" or any(map(any, border)) else x
+    return image[n, channel, *pixel], w[oc, ic, *taps], (*taps, ic), (n, oc, *positions)
 
 
-def _per_channel(name: str, values: Any, w: Any) -> Any:
-    check_shape(name, values, w.shape[:1], "one value for each output channel")
-    return values[:, None, None]
+def _per_channel(name: str, values: Any, y: Any) -> Any:
+    check_shape(name, values, y.shape[1:2], "one value for each output channel")
+    return along_channels(values, y)
+
+
+def _convolve(dimensions: str, x: Any, w: Any, bias: Any, *options: Any) -> Any:
+    check_array("x", x, f"N C {dimensions}", FLOATS)
+    check_array("w", w, f"O I {dimensions}", FLOATS)
+    pixel, weight, taps, axes = _taps(x, w, 0, *options)
+    y = lw.array((pixel * weight).sum(taps), *axes)
+    return y if bias is None else y + _per_channel("bias", bias, y)
+
+
+@lw.kernel
+def conv1d(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Array:
+    """Convolve (N, C, W) floats with (O, C / groups, S) weights. `padding` may be (before, after) or "same"."""
+    return _convolve("W", x, w, bias, stride, padding, dilation, groups)
 
 
 @lw.kernel
@@ -62,16 +86,64 @@ def conv2d(
     bias: Array | None = None,
     *,
     stride: Pair = 1,
-    padding: Pair = 0,
+    padding: Padding = 0,
     dilation: Pair = 1,
     groups: int = 1,
 ) -> Array:
-    """Convolve (N, C, H, W) floats with (O, C / groups, R, S) weights. Each option is one integer or a pair."""
+    """Convolve (N, C, H, W) floats with (O, C / groups, R, S) weights.
+
+    Each option is one integer or a (height, width) pair. `padding` may be "same", or hold (before, after) pairs.
+    """
+    return _convolve("H W", x, w, bias, stride, padding, dilation, groups)
+
+
+@lw.kernel
+def conv3d(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Array:
+    """Convolve (N, C, D, H, W) floats with (O, C / groups, Q, R, S) weights. The options are as for `conv2d`."""
+    return _convolve("D H W", x, w, bias, stride, padding, dilation, groups)
+
+
+@lw.kernel
+def conv_transpose2d(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    output_padding: Pair = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Array:
+    """Deconvolve (N, C, H, W) floats with (C, O / groups, R, S) weights.
+
+    Pixel i of `x`, times tap r, is added to pixel stride · i + dilation · r − padding of the result.
+    """
     check_array("x", x, "N C H W", FLOATS)
-    check_array("w", w, "O I H W", FLOATS)
-    pixel, weight, taps, axes = _taps(x, w, 0, stride, padding, dilation, groups)
-    y = lw.array((pixel * weight).sum(taps), *axes)
-    return y if bias is None else y + _per_channel("bias", bias, w)
+    check_array("w", w, "I O H W", FLOATS)
+    steps, gaps = check_integers("stride", stride, 1), check_integers("dilation", dilation, 1)
+    border, extra = check_integers("padding", padding, 0), check_integers("output_padding", output_padding, 0)
+    groups, inputs = check_integer("groups", groups, 1), x.shape[1]
+    lw.require(inputs % groups == 0, f"groups={groups} does not divide the {inputs} channels of x")
+    lw.require(inputs == w.shape[0], f"x has {inputs} channels, but w takes {w.shape[0]}")
+
+    n, oc, ic = lw.axis("n", x.shape[0]), lw.axis("oc", groups * w.shape[1]), lw.axis("ic", inputs // groups)
+    options = zip(("hr", "ws"), x.shape[2:], w.shape[2:], steps, border, extra, gaps)
+    positions, taps, pixel, (on_row, on_column) = zip(*(spread(*each) for each in options))
+    grouped = groups > 1 and w.shape[1] != 0
+    channel, output = (oc // w.shape[1] * (inputs // groups) + ic, oc % w.shape[1]) if grouped else (ic, oc)
+    products = x.padded(0)[n, channel, *pixel] * w[channel, output, *taps]
+    y = lw.array(np.where(on_row & on_column, products, 0).sum((*taps, ic)), n, oc, *positions)
+    return y if bias is None else y + _per_channel("bias", bias, y)
 
 
 @lw.kernel
@@ -86,7 +158,7 @@ def qconv2d(
     dst_zero_point: Scalar = 0,
     *,
     stride: Pair = 1,
-    padding: Pair = 0,
+    padding: Padding = 0,
     dilation: Pair = 1,
     groups: int = 1,
     dtype: DTypeLike = np.float32,
@@ -117,12 +189,12 @@ def qconv2d(
         return acc + cast(dst_zero_point, np.int32)
 
     if rank(weight_scale):
-        weight_scale = _per_channel("weight_scale", weight_scale, w)
+        weight_scale = _per_channel("weight_scale", weight_scale, acc)
     v = acc.astype(np.float32)
     scale = math.prod(cast(each, np.float32) for each in (src_scale, weight_scale) if each is not None)
     if bias is None:
         v = v * scale
     else:
         check_array("bias", bias, types=("float32", *QUANTIZED))
-        v = lw.fma(v, scale, _per_channel("bias", bias, w).astype(np.float32))
+        v = lw.fma(v, scale, _per_channel("bias", bias, acc).astype(np.float32))
     return quantize(v, dst_scale, dst_zero_point, dtype=dtype) if quantized else v.astype(dtype)

@@ -5,3 +5,5 @@ from typing import Any, TypeAlias
 Array: TypeAlias = Any
 Scalar: TypeAlias = Any
 Pair: TypeAlias = int | tuple[int, int]
+Sizes: TypeAlias = int | tuple[int, ...]
+Padding: TypeAlias = int | str | tuple[int | tuple[int, int], ...]
