@@ -365,7 +365,13 @@ class Builder:
         return carried if loop and loop.yielded == loop.body.args[1:] else results
 
     def steps(
-        self, name: str, start: Index, stop: Index, body: Callable[[Index, Values], Values | None], carried: Values = ()
+        self,
+        name: str,
+        start: Index,
+        stop: Index,
+        body: Callable[[Index, Values], Values | None],
+        carried: Values = (),
+        parallel: bool = False,
     ) -> Values:
         """A `lw.range`, whose body holds statements."""
         if (stop - start).hi <= 0:
@@ -378,7 +384,7 @@ class Builder:
             return yielded
 
         self._forget_arguments()  # A later statement of the body may write one before the next step.
-        make = partial(ops.RangeOp, name, start, stop, carried)
+        make = partial(ops.RangeOp, name, start, stop, carried, parallel=parallel)
         results = self.region(lambda block, _: make(block), [(name, start, stop)], statements, carried)
         self._writes += 1
         return results

@@ -47,5 +47,6 @@ def is_uniform(value: SSAValue) -> bool:
 
 class AmongStatements(OpTrait):
     def verify(self, op: Operation) -> None:
-        if not is_statement(op):
+        parent = op.parent_op()
+        if not is_statement(parent if parent is not None and parent.name == "lw.parallel" else op):
             raise VerifyException("it must stand directly in the kernel or in a lw.range")

@@ -107,6 +107,8 @@ class _Checker:
             elif isinstance(op, ops.BandOp):
                 accesses += self._band(op, axes, facts)
             elif isinstance(op, ops.RangeOp):
+                if op.parallel:
+                    raise InvalidOp(op, "only the compiler makes one parallel; write lw.loop for independent steps")
                 self._ranges.append(op)
                 self.body(op, axes, facts)
                 self._ranges.pop()

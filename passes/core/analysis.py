@@ -32,7 +32,7 @@ def _nominal_value(variable: Var) -> int:
         return 0
     if not isinstance(variable.value.owner, ops.SizeOp):
         first, last = nominal(variable.first), nominal(variable.last)
-        return (first + last) // 2 if first >= 0 and last < 2**31 - 1 else max(min(_NOMINAL_EXTENT, last), first)
+        return max((first + last) // 2 if first >= 0 and last < 2**31 - 1 else min(_NOMINAL_EXTENT, last), first)
     return _NOMINAL_STRIDE if variable.lo < 0 else _NOMINAL_EXTENT
 
 

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import constant_of, function_of
 from lanewise.ir.dialect.math_functions import DEAR
-from lanewise.ir.index import Index, combine, product
+from lanewise.ir.index import Index, combine, maximum, product
 from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import nominal, varying_in
@@ -39,9 +39,14 @@ def outgrows_l2(target: Target, size: int, times: int | None) -> bool:
     return times is not None and size >= times * target.l2
 
 
-def work(band: ops.BandOp, model: MachineModel) -> Index:
-    """The cycles of a whole scheduled nest, in terms of the run-time sizes."""
-    return _parts(band, model, 1, 1) // _PARTS
+def work(op: ops.BandOp | ops.RangeOp, model: MachineModel) -> Index:
+    """The cycles of a whole scheduled nest or range, in terms of the run-time sizes."""
+    if isinstance(op, ops.BandOp):
+        return _parts(op, model, 1, 1) // _PARTS
+    step = combine((work(inner, model), 1) for inner in op.body.ops if isinstance(inner, ops.BandOp | ops.RangeOp))
+    clamped = {inner.variables[0] for inner in op.body.ops if isinstance(inner, ops.ClampOp)}
+    typical = {variable: Index.of(nominal(variable.index)) for variable in clamped} | {op.variables[0]: op.start}
+    return maximum(step.substitute(typical), 0) * maximum(op.stop - op.start, 0)
 
 
 def _parts(band: ops.BandOp, model: MachineModel, lanes: int, reuse: int) -> Index:

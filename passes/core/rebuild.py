@@ -187,7 +187,7 @@ class Rebuilder:
     def visit_range(self, op: ops.RangeOp) -> Values:
         start, stop = self.all_indices(op.bounds)
         initial = self.all_values(op.initial)
-        return self.b.steps(op.label, start, stop, lambda index, carried: self.enter(op, [index], carried), initial)
+        return self.b.steps(op.label, start, stop, lambda at, held: self.enter(op, [at], held), initial, op.parallel)
 
     def visit_clamp(self, op: ops.ClampOp) -> None:
         self.indices[op.variables[0]] = self.b.clamp(self.values[op.value], self.index(op.first), self.index(op.last))

@@ -23,8 +23,12 @@ def _hoist_from(loop: ops.RangeOp, writers: Counter[SSAValue]) -> None:
     for op in list(loop.body.ops):
         used = {operand for inner in within(op) for operand in inner.operands}
         if varying.isdisjoint(used) and _may_run_early(op, loop, changed, writers):
-            op.detach()
-            loop.parent.insert_op_before(op, loop)
+            if isinstance(op, ops.AllocOp):
+                continue  # It moves with the statement that fills it. Until then, each thread needs its own.
+            filled = [buffer.owner for buffer in written_in(op) if buffer.owner.parent is loop.body]
+            for moved in (*sorted(filled, key=loop.body.get_operation_index), op):
+                moved.detach()
+                loop.parent.insert_op_before(moved, loop)
             changed -= written_in(op)
         else:
             varying.update(op.results)
@@ -39,6 +43,7 @@ def _may_run_early(op: Operation, loop: ops.RangeOp, changed: set[SSAValue], wri
     return (
         all(isinstance(buffer.owner, ops.AllocOp) and writers[buffer] == 1 for buffer in outputs)
         and inputs.isdisjoint(changed)
+        and all(buffer.owner.parent is not loop.body for buffer in inputs)
         and not (writes_argument and any(_may_alias(buffer) for buffer in inputs))
         and (always(loop.stop - loop.start - 1) or not _relies_on_a_step(op, loop))
     )

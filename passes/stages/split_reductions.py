@@ -44,6 +44,8 @@ class _Splitter(Staging):
         self.cuts: dict[ops.ReduceOp, tuple[Var, int]] = {}
         for statement in (op for body in ops.statement_bodies(kernel) for op in body.ops):
             inside = statement.body.ops if isinstance(statement, ops.LoopOp) else [statement]
+            if ops.RangeOp.shares(statement):
+                continue
             if any(isinstance(op, ops.LoopOp) for op in inside):
                 continue  # Its inner loops would gain no threads from a cut, and would read each row a second time.
             for op in inside:

@@ -96,10 +96,21 @@ class _Blocker(EdgeGuarding):
         def whole(window: tuple[Index, Index] | None) -> None:
             descend(0, [ZERO] * len(extents), window, lambda *_: self.visit_body(op.body))
 
-        if (total := product(shared)).hi > 1:
+        if (total := product(shared)).hi > 1 and not ops.RangeOp.shares(op):
             self.b.parallel(total, self.index(work(op, self.target.model)), lambda begin, end: whole((begin, end)))
         else:
             whole(None)
+
+    def visit_range(self, op: ops.RangeOp) -> Values:
+        if not op.parallel:
+            return super().visit_range(op)
+        start, stop = self.all_indices(op.bounds)
+
+        def share(begin: Index, end: Index) -> None:
+            self.b.steps(op.label, start + begin, start + end, lambda at, _: self.enter(op, [at]))
+
+        self.b.parallel(maximum(stop - start, 0), self.index(work(op, self.target.model)), share)
+        return ()
 
     def _sweep(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import DenseArrayBase, i32
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -244,6 +244,7 @@ class SequentialOp(CarryingOp):
     label: str = text_def()
     start = index_def()
     stop = index_def()
+    FLAG: ClassVar[str]
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
 
     def __init__(
@@ -265,7 +266,7 @@ class SequentialOp(CarryingOp):
     def print(self, printer: Printer) -> None:
         emit(printer, " ")
         print_variable(printer, self.body.args[0], self.label)
-        emit(printer, " = ", self.start, " to ", self.stop, " unroll" * (isinstance(self, ForOp) and self.unroll))
+        emit(printer, " = ", self.start, " to ", self.stop, f" {self.FLAG}" * getattr(self, self.FLAG))
         print_carried(printer, self.body.args[1:], self.initial)
         print_body(printer, self)
 
@@ -275,7 +276,7 @@ class SequentialOp(CarryingOp):
         expect(parser, "=")
         start = parse_index(parser)
         expect(parser, "to")
-        stop, flags = parse_index(parser), {"unroll": accept(parser, "unroll")} if issubclass(cls, ForOp) else {}
+        stop, flags = parse_index(parser), {cls.FLAG: accept(parser, cls.FLAG)}
         names, initial = parse_carried(parser)
         op = cls(label, start, stop, initial, new_body(1, initial), **flags)
         op.parse_result_types(parser)
@@ -284,10 +285,24 @@ class SequentialOp(CarryingOp):
 
 @definition
 class RangeOp(SequentialOp):
-    """A loop of the user's, around whole statements."""
+    """A loop around whole statements. The steps of a `parallel` one are independent, and threads share them."""
 
     name = "lw.range"
+    parallel = flag_def()
+    FLAG: ClassVar[str] = "parallel"
     traits = traits_def(AmongStatements(), HoldsStatements())
+
+    @staticmethod
+    def shares(op: Operation) -> bool:
+        """Whether the op stands in a parallel range, and so runs on one thread."""
+        parent = op.parent_op()
+        return parent is not None and ((isinstance(parent, RangeOp) and parent.parallel) or RangeOp.shares(parent))
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.parallel:
+            self.check(not self.initial and not self.shares(self), "a parallel one carries nothing, and stands in none")
+            self.check(all(op.name != "lw.check" for op in self.walk()), "a parallel one holds no lw.check")
 
 
 @definition
@@ -296,6 +311,7 @@ class ForOp(SequentialOp):
 
     name = "lw.for"
     unroll = flag_def()
+    FLAG: ClassVar[str] = "unroll"
 
 
 @lru_cache(256)

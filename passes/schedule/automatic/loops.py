@@ -6,6 +6,7 @@ import math
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Var
+from lanewise.passes.core.analysis import follows_steps, read_in, within
 from lanewise.passes.schedule.automatic.nest import Nest, ceil, extent, is_static
 
 
@@ -105,11 +106,19 @@ def cross_in_blocks(nest: Nest) -> None:
             nest.choose(inner, blocks=(nest.model.streams,))
 
 
+def _is_within_a_task(op: ops.BandOp) -> bool:
+    """Whether it follows the steps of a parallel range. One that does not will be hoisted out of it."""
+    if not ops.RangeOp.shares(op):
+        return False
+    reads_own = any(isinstance(each.owner, ops.AllocOp) and ops.RangeOp.shares(each.owner) for each in read_in(op))
+    return reads_own or any(follows_steps(index) for inner in within(op, ops.Op) for index in inner.expressions)
+
+
 def share_among_threads(nest: Nest) -> None:
     every = [axis for each in nest.walk() for axis in each.axes]
     cycles = sum(each.iterations * max(each.body.cycles, nest.model.least_iteration_cycles) for each in nest.walk())
     lanes = max(plan.lanes for each in nest.walk() for plan in each.plans.values())
-    is_nested = isinstance(nest.op.parent_op(), ops.BandOp)
+    is_nested = isinstance(nest.op.parent_op(), ops.BandOp) or _is_within_a_task(nest.op)
     if nest.reduces or is_nested or (all(map(is_static, every)) and cycles / lanes < nest.model.cycles_per_thread):
         return
     tasks, last = 1, None
