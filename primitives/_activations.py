@@ -5,14 +5,26 @@ import math
 import numpy as np
 
 import lanewise as lw
-from lanewise.primitives._narrow import narrowed_like, widened
-from lanewise.primitives._types import Array
+from lanewise.primitives._checks import FLOATS, check_array, check_broadcasts, rank
+from lanewise.primitives._narrow import narrowed_like, typed_as, widened
+from lanewise.primitives._types import Array, Scalar
+from lanewise.primitives._windows import along_channels
 
 
 @lw.kernel
 def relu(x: Array) -> Array:
     """max(x, 0)."""
     return np.maximum(x, 0)
+
+
+@lw.kernel
+def prelu(x: Array, slope: Array | Scalar) -> Array:
+    """x where it is positive, and slope · x elsewhere. There is one slope, or one for each channel of (N, C, ...)."""
+    check_array("x", x, types=FLOATS)
+    if rank(slope):
+        check_broadcasts("slope", slope, x.shape[1:2] or (1,), "one value for each channel")
+        slope = along_channels(slope, x) if x.ndim > 1 else slope[0]
+    return typed_as(x, np.where(x > 0, x, widened(slope) * widened(x)))
 
 
 @lw.kernel

@@ -42,6 +42,14 @@ def check_array(name: str, array: Any, axes: str | None = None, types: Sequence[
         check_type(name, array.dtype, types)
 
 
+def check_channels(name: str, array: Any, types: Sequence[str] = ()) -> Any:
+    """The C of an array of shape (N, C, ...)."""
+    check_array(name, array, types=types)
+    if array.ndim < 2:
+        raise InvalidValue(f"{name} must have the dimensions (N, C, ...), but it has {array.ndim}")
+    return array.shape[1]
+
+
 def check_shape(name: str, array: Any, shape: Sequence[Any], meaning: str) -> None:
     """Refuse any other shape, even one that would broadcast."""
     check_array(name, array)

@@ -12,7 +12,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.primitives._checks import FLOATS, check_array, check_integer, check_number, check_scalars, check_shape
-from lanewise.primitives._narrow import narrowed_like, widened
+from lanewise.primitives._narrow import typed_as, widened
 from lanewise.primitives._types import Array, Scalar
 
 
@@ -20,12 +20,6 @@ def _check(x: Any, alpha: Any, k: Any, size: Any, beta: Any) -> tuple[int, float
     check_array("x", x, "N C H W", FLOATS)
     check_scalars(alpha=alpha, k=k)
     return check_integer("size", size, 1), check_number("beta", beta)
-
-
-def _typed_as(x: Any, y: Any) -> Any:
-    """A NumPy scalar for alpha or k must not widen the result."""
-    y = narrowed_like(x, y)
-    return y if y.dtype == x.dtype else y.astype(x.dtype)
 
 
 def _window(x: Any, size: int, before: int, within: bool) -> tuple[Any, tuple[Any, ...]]:
@@ -50,7 +44,7 @@ def lrn(
 ) -> Array:
     """x · (k + α/N · Σ x²)^−β, summed over a window of channels, or with `within` of pixels."""
     size, beta = _check(x, alpha, k, size, beta)
-    return _typed_as(x, x * _omega(x, alpha, k, size, within) ** -beta)
+    return typed_as(x, x * _omega(x, alpha, k, size, within) ** -beta)
 
 
 @lw.kernel
@@ -60,7 +54,7 @@ def lrn_training(
     """`lrn`, and an opaque workspace that saves `lrn_backward` from summing the windows again."""
     size, beta = _check(x, alpha, k, size, beta)
     omega = _omega(x, alpha, k, size, within)
-    return _typed_as(x, x * omega**-beta), omega.astype(np.float64 if x.dtype == np.float64 else np.float32)
+    return typed_as(x, x * omega**-beta), omega.astype(np.float64 if x.dtype == np.float64 else np.float32)
 
 
 @lw.kernel

@@ -26,3 +26,9 @@ def narrowed_like(x: Any, y: Any) -> Any:
     result = np.empty_like(y, x.dtype)
     result[...] = y
     return result if isinstance(y, np.ndarray) else result[()]
+
+
+def typed_as(x: Any, y: Any) -> Any:
+    """`y` in the type of `x`, although a parameter of a wider type went into it."""
+    y = narrowed_like(x, y)
+    return y if y.dtype == x.dtype else y.astype(x.dtype)

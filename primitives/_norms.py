@@ -1,11 +1,14 @@
-"""Softmaxes and norms of rows."""
+"""Softmaxes, and norms of rows, channels and groups."""
+
+from typing import Any
 
 import numpy as np
 
 import lanewise as lw
-from lanewise.primitives._checks import FLOATS, check_array, check_number, check_shape
-from lanewise.primitives._narrow import narrowed_like, widened
+from lanewise.primitives._checks import FLOATS, check_array, check_channels, check_integer, check_number, check_shape
+from lanewise.primitives._narrow import narrowed_like, typed_as, widened
 from lanewise.primitives._types import Array
+from lanewise.primitives._windows import along_channels
 
 
 @lw.kernel
@@ -47,3 +50,62 @@ def rms_norm(x: Array, scale: Array, *, eps: float = 1e-6) -> Array:
     check_array("x", x, types=FLOATS)
     check_shape("scale", scale, x.shape[-1:], "the shape of a row of x")
     return x * _inverse_root(np.square(x).mean(axis=-1, keepdims=True), eps) * scale
+
+
+def _per_channel(x: Any, **parameters: Any) -> list[Any]:
+    channels = check_channels("x", x, FLOATS)
+    for name, values in parameters.items():
+        check_array(name, values, types=FLOATS)
+        check_shape(name, values, (channels,), "one value for each channel")
+    return [along_channels(widened(values), x) for values in parameters.values()]
+
+
+def _normalized(x: Any, mean: Any, variance: Any, scale: Any, shift: Any, eps: float) -> Any:
+    return typed_as(x, lw.fma(widened(x) - mean, scale * _inverse_root(variance, eps), shift))
+
+
+def _moments(x: Any, first: Any, mean_of: Any) -> tuple[Any, Any]:
+    """The mean, taken about an element as in `layer_norm`, and the variance about that mean."""
+    x, first = widened(x), widened(first)
+    mean = first + mean_of(x - first)
+    return mean, mean_of(np.square(x - mean))
+
+
+@lw.kernel
+def batch_norm(x: Array, mean: Array, variance: Array, scale: Array, shift: Array, *, eps: float = 1e-5) -> Array:
+    """(x − mean) / √(variance + eps) · scale + shift, with one value of each for every channel of (N, C, ...)."""
+    mean, variance, scale, shift = _per_channel(x, mean=mean, variance=variance, scale=scale, shift=shift)
+    return _normalized(x, mean, variance, scale, shift, eps)
+
+
+@lw.kernel
+def batch_norm_training(x: Array, scale: Array, shift: Array, *, eps: float = 1e-5) -> tuple[Array, Array, Array]:
+    """`batch_norm` by the batch's own statistics. Gives (y, mean, variance), and the variance is the biased one."""
+    scale, shift = _per_channel(x, scale=scale, shift=shift)
+    others = (0, *range(2, x.ndim))
+    for axis in others:
+        lw.require(x.shape[axis] >= 1, "x has no values to take the statistics of")
+    channel = (0, slice(None), *[0] * (x.ndim - 2))
+    mean, variance = _moments(x, along_channels(x[channel], x), lambda values: values.mean(others, keepdims=True))
+    return _normalized(x, mean, variance, scale, shift, eps), mean[channel], variance[channel]
+
+
+@lw.kernel
+def group_norm(x: Array, scale: Array, shift: Array, *, groups: int, eps: float = 1e-5) -> Array:
+    """Normalize each sample's `groups` groups of channels, over their pixels too, then scale and shift each channel."""
+    scale, shift = _per_channel(x, scale=scale, shift=shift)
+    channels, groups, pixels = x.shape[1], check_integer("groups", groups, 1), tuple(range(2, x.ndim))
+    lw.require(channels % groups == 0, f"groups={groups} does not divide the {channels} channels of x")
+    for extent in x.shape[1:]:
+        lw.require(extent >= 1, "the groups of x are empty")
+    n, c, g = lw.axis("n", x.shape[0]), lw.axis("c", channels), lw.axis("g", groups)
+    k = lw.axis("k", channels // groups)
+
+    def by_channel(value: Any) -> Any:
+        return np.expand_dims(lw.array(lw.array(value, n, g)[n, c // k.extent], n, c), pixels)
+
+    def group_mean(values: Any) -> Any:
+        return by_channel(values.mean(pixels)[n, g * k.extent + k].mean(k))
+
+    mean, variance = _moments(x, by_channel(x[n, g * k.extent, *[0] * len(pixels)]), group_mean)
+    return _normalized(x, mean, variance, scale, shift, eps)

@@ -16,6 +16,7 @@ def ones(*shape, dtype=np.float32):
 X, W = ones(1, 6, 5, 5), ones(4, 6, 1, 1)
 Q, QW = ones(1, 6, 5, 5, dtype=np.uint8), ones(4, 6, 1, 1, dtype=np.int8)
 ROWS, IMAGE, RESULT = (3, 8), X.shape, (1, 4, 5, 5)
+C, STEPS = ones(6), (ones(2, 3, 5), ones(3, 8), ones(8, 5), ones(8, 8))
 
 # What the message says, the built-in that the error also is, the shape and type of `out`, and the call.
 MISTAKES = [
@@ -60,6 +61,33 @@ MISTAKES = [
     ("groups=3 does not divide the 4", ValueError, RESULT, "f4", lambda out: p.qconv2d(Q, QW, groups=3, out=out)),
     ("stride must be at least 1", ValueError, RESULT, "f4", lambda out: p.conv2d(X, W, stride=0, out=out)),
     ("one integer or a pair", ValueError, RESULT, "f4", lambda out: p.conv2d(X, W, padding=(0, 0, 0), out=out)),
+    ("needs a stride of 1", ValueError, RESULT, "f4", lambda out: p.conv2d(X, W, padding="same", stride=2, out=out)),
+    ('must be "same"', ValueError, RESULT, "f4", lambda out: p.conv2d(X, W, padding="full", out=out)),
+    ("before, after", ValueError, RESULT, "f4", lambda out: p.conv1d(X[0], W[..., 0], padding=(1, 2, 3), out=out)),
+    (r"\(N, C, D, H, W\)", ValueError, RESULT, "f4", lambda out: p.conv3d(X, W, out=out)),
+    ("but w takes 4", ValueError, RESULT, "f4", lambda out: p.conv_transpose2d(X, W, out=out)),
+    (
+        "output_padding 1",
+        ValueError,
+        IMAGE,
+        "f4",
+        lambda out: p.conv_transpose2d(X[:, :4], W, output_padding=1, out=out),
+    ),
+    ("leaves nothing", ValueError, IMAGE, "f4", lambda out: p.conv_transpose2d(X[:, :4], W, padding=3, out=out)),
+    ("ceil_mode must be True", TypeError, IMAGE, "f4", lambda out: p.avg_pool2d(X, size=1, ceil_mode="no", out=out)),
+    ("no pixels", ValueError, IMAGE, "f4", lambda out: p.adaptive_avg_pool2d(X[:, :, :0], size=5, out=out)),
+    ("variance has shape", ValueError, IMAGE, "f4", lambda out: p.batch_norm(X, C, ones(1), C, C, out=out)),
+    (r"\(N, C, \.\.\.\)", ValueError, (6,), "f4", lambda out: p.batch_norm(C, C, C, C, C, out=out)),
+    ("no values", ValueError, IMAGE, "f4", lambda out: p.batch_norm_training(X[:0], C, C, out=(out, None, None))),
+    ("groups=5 does not divide", ValueError, IMAGE, "f4", lambda out: p.group_norm(X, C, C, groups=5, out=out)),
+    ("groups=0|groups must", ValueError, IMAGE, "f4", lambda out: p.channel_shuffle(X, groups=0, out=out)),
+    ("slope has shape", ValueError, IMAGE, "f4", lambda out: p.prelu(X, ones(5), out=out)),
+    ('or "bilinear"', ValueError, IMAGE, "f4", lambda out: p.interpolate(X, size=5, mode="trilinear", out=out)),
+    ("no meaning", ValueError, IMAGE, "f4", lambda out: p.interpolate(X, size=5, align_corners=True, out=out)),
+    ("labels must be int", TypeError, (), "f4", lambda out: p.cross_entropy(ones(3, 8), ones(3), out=out)),
+    ("labels has shape", ValueError, (), "f4", lambda out: p.cross_entropy(ones(3, 8), np.arange(8), out=out)),
+    (r"w_ih.*\(3H, C\)", ValueError, ROWS, "f4", lambda out: p.gru(*STEPS, None, None, out=(None, out))),
+    ("nonlinearity", ValueError, ROWS, "f4", lambda out: p.rnn(*STEPS, None, nonlinearity="elu", out=(None, out))),
     ("bias has shape", ValueError, RESULT, "f4", lambda out: p.conv2d(X, W, ones(1), out=out)),
     ("x must be uint8 or int8", TypeError, RESULT, "f4", lambda out: p.qconv2d(X, QW, out=out)),
     ("weight_scale has shape", ValueError, RESULT, "f4", lambda out: p.qconv2d(Q, QW, weight_scale=ones(6), out=out)),

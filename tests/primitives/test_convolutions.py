@@ -6,7 +6,7 @@ import pytest
 from benchmarks import references
 from benchmarks.arrays import random
 from lanewise.primitives import conv1d, conv2d, conv3d, conv_transpose2d, qconv2d
-from support.primitives import CPU_TARGETS, assert_close, sampled
+from support.primitives import CPU_TARGETS, sampled
 from support.pytorch_cases import LAYOUTS, Case, in_each_layout
 
 
@@ -53,10 +53,7 @@ def test_in_other_types_and_on_other_targets(case, layout, dtype, target):
 
 @pytest.mark.parametrize("case", [CASES[2], CASES[7]], ids=str)
 def test_dynamic_extents(case):
-    values = case.values("float64")
-    compiled = case.kernel.options(dynamic=True).compile(**values, **case.options)
-    values["x"] = random([3, values["x"].shape[1], 6, 11], "float64")
-    assert_close(compiled(**values), case.in_pytorch(values)[1][0].detach().numpy())
+    case.check_dynamic(lambda n, c, h, w: [3, c, 6, 11])
 
 
 @pytest.mark.parametrize("padding, borders", [("same", ((0, 1), (1, 1))), (((2, 0), (0, 1)), ((2, 0), (0, 1)))])

@@ -2,9 +2,8 @@
 
 import pytest
 
-from benchmarks.arrays import random
 from lanewise.primitives import adaptive_avg_pool2d, avg_pool2d, max_pool2d
-from support.primitives import CPU_TARGETS, assert_close, sampled
+from support.primitives import CPU_TARGETS, sampled
 from support.pytorch_cases import LAYOUTS, Case, in_each_layout
 
 
@@ -45,6 +44,4 @@ def test_in_other_types_and_on_other_targets(case, layout, dtype, target):
 
 @pytest.mark.parametrize("case", [CASES[5], CASES[7]], ids=str)
 def test_dynamic_extents(case):
-    compiled = case.kernel.options(dynamic=True).compile(random([2, 5, 9, 11], "float64"), **case.options)
-    x = random([3, 4, 13, 6], "float64")
-    assert_close(compiled(x), case.in_pytorch({"x": x})[1][0].detach().numpy())
+    case.check_dynamic(lambda *shape: [3, 4, 13, 6])

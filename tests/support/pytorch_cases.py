@@ -57,15 +57,24 @@ class Case:
         }
         return tensors, as_tuple(self.peer(torch, *tensors.values(), **self.options))
 
-    def check(self, layout, dtype="float64", target=None, looser=1):
+    def check(self, layout, dtype="float64", target=None):
         values = self.values(dtype)
-        _, expected = self.in_pytorch(values)
         first = next(iter(values))
         kernel = on(target, self.kernel) if target else self.kernel
         results = as_tuple(kernel(**values | {first: laid_out(values[first], layout)}, **self.options))
-        for result, answer in zip(results, expected, strict=True):
-            assert result.dtype == dtype
-            assert_close(np.asarray(result), answer.detach().numpy(), looser)
+        assert results[0].dtype == dtype
+        self._compare(results, values)
+
+    def check_dynamic(self, resized):
+        """Compiles for the case's shapes, and calls with an `x` of another."""
+        values = self.values("float64")
+        compiled = self.kernel.options(dynamic=True).compile(**values, **self.options)
+        values["x"] = random(resized(*values["x"].shape), "float64")
+        self._compare(as_tuple(compiled(**values)), values)
+
+    def _compare(self, results, values):
+        for result, answer in zip(results, self.in_pytorch(values)[1], strict=True):
+            assert_close(np.asarray(result), answer.detach().numpy())
 
 
 def in_each_layout(cases):
