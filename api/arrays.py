@@ -44,7 +44,7 @@ def blocked(x: Any, layout: str) -> Blocked:
 
 @outside_dynamo
 def constant(value: Any) -> Any:
-    """A private copy of an array, which each compiled kernel packs once. Of a `spec`, the stand-in for one."""
+    """A private copy of an array, which kernels pack once. Of a `spec`, the stand-in for one."""
     if isinstance(value, Spec):
         return Spec(replace(nibbles.described(value._description), constant=True))
     if isinstance(value, int | float) and not isinstance(value, np.generic):

@@ -6,22 +6,23 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
+from lanewise.backend.cpu.forms import Form, Inputs
 from lanewise.backend.cpu.frame import CpuEmitter
 from lanewise.backend.llvm.compiler import assembly_of, compile_llvm
 from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.index import Index
 from lanewise.ir.target import Target
 
 
 @dataclass(frozen=True)
 class Code:
-    """`constant_bytes` is the size of the block that holds the constant scratch, in terms of the kernel's sizes."""
+    """The context's `constants` lists the `forms`. `inputs` are what the kernel reads once they are filled."""
 
     symbol: str
     llvm: str
-    constant_bytes: Index
+    forms: tuple[Form, ...]
+    inputs: Inputs
     target: Target
 
     @cached_property
@@ -39,4 +40,4 @@ def generate(module: ModuleOp, target: Target, *, lines: bool = False) -> Code:
         raise InvalidValue(f"{target.name} is not a CPU target")
     emitter = CpuEmitter(ops.kernel_of(module), target, lines)
     text = emitter.run()
-    return Code(emitter.symbol, text, emitter.constant_bytes, target)
+    return Code(emitter.symbol, text, tuple(emitter.forms.by_once.values()), emitter.forms.inputs, target)

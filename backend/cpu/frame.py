@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from xdsl.ir import Block, SSAValue
 
+from lanewise.backend.cpu.forms import DECLARATIONS, Forms
 from lanewise.backend.cpu.memory import SCRATCH_ALIGNMENT, MemoryEmitter
 from lanewise.backend.llvm.writer import LlvmValue, bits_of, constant, type_text
 from lanewise.backend.targets import is_x86
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.dialect import ops
-from lanewise.ir.index import ZERO, Index, Var, ceil_divide, maximum, minimum
+from lanewise.ir.index import Index, Var, ceil_divide, maximum, minimum
 from lanewise.ir.index.bounds import greatest
 from lanewise.ir.target import Target
 
@@ -28,20 +29,19 @@ _CONTEXT = {
     "constants": "ptr",
     "fill": "i64",
 }
-_DECLARATIONS = (ops.SizeOp, ops.ScalarOp, ops.ArgumentOp, ops.ResultOp)
 
 
 class CpuEmitter(MemoryEmitter):
     def __init__(self, kernel: ops.KernelOp, target: Target, lines: bool = False) -> None:
         super().__init__(kernel, target, lines)
-        self.constant_bytes = ZERO
+        self.forms = Forms(kernel)
         self._context = LlvmValue("ptr", 0, "%context")
         self._exits: list[tuple[LlvmValue, str]] = []
         self._checks = 0
 
     def run(self) -> str:
         """The module's text."""
-        declarations = (op for op in self.kernel.body.ops if isinstance(op, _DECLARATIONS))
+        declarations = (op for op in self.kernel.body.ops if isinstance(op, DECLARATIONS))
         for slot, op in enumerate(declarations):
             element = "i64" if isinstance(op, ops.SizeOp) else "ptr"
             if isinstance(op, ops.ScalarOp):
@@ -77,8 +77,12 @@ class CpuEmitter(MemoryEmitter):
         return self.emit_for(op)
 
     def emit_once(self, op: ops.OnceOp) -> None:
-        with self.function.when(self.indices.compare("ne", self._from_context("fill"), 0)):
+        """A call that fills a form does nothing else."""
+        is_wanted = self.indices.compare("eq", self._from_context("fill"), list(self.forms.by_once).index(op) + 1)
+        with self.function.when(is_wanted):
             self.emit_body(op.body)
+            self.finish_streams()
+            self._exit_unless(constant("i1", 0), constant("i32", 0))
 
     def emit_parallel(self, op: ops.ParallelOp) -> None:
         total, work = op.total, op.work
@@ -169,9 +173,10 @@ class CpuEmitter(MemoryEmitter):
         layouts = {op: self._at_its_largest(op.array.type) for op in allocations}
         for op in sorted(allocations, key=lambda op: layouts[op].nbytes.hi):
             size = _whole_lines(layouts[op])
-            if op.array.constant:
-                self.values[op.result] = indices.address(self._from_context("constants"), self.constant_bytes)
-                self.constant_bytes += size
+            if op.result in self.forms.places:
+                form, offset = self.forms.places[op.result]
+                block = self._field(self._from_context("constants"), 8 * form, "ptr")
+                self.values[op.result] = indices.address(block, offset)
             elif stack + size.hi <= STACK_BYTES:
                 self.values[op.result] = self.function.alloca(max(size.hi, 1))
                 stack += size.hi

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def empty(shape: Sequence[int], dtype: np.dtype, strides: Sequence[int] | None =
         raise OutOfMemory(f"cannot allocate {size:,} bytes for {dtype} of shape {tuple(shape)}") from None
 
 
-def copy_of(array: np.ndarray) -> np.ndarray:
+def copy_of(array: np.ndarray, empty: Callable[..., np.ndarray] = empty) -> np.ndarray:
     """An aligned copy with no gaps, whose axes lie in the same order."""
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     copy = empty([array.shape[axis] for axis in order], array.dtype).transpose(tuple(np.argsort(order)))

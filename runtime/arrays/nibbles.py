@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from lanewise.dsl.arguments import ArrayArgument, Pairs
 from lanewise.dsl.dtypes import DTYPES
 from lanewise.ir.arrays import NIBBLES, ArrayType
-from lanewise.runtime.arrays import memory
 
 _BIAS = {"int4": 8, "uint4": 0}
 
@@ -37,9 +36,9 @@ def described(array: ArrayArgument) -> ArrayArgument:
     return ArrayArgument("uint8", shape, tuple(stride.constant for stride in strides), pairs=pairs)
 
 
-def paired(array: np.ndarray, pairs: Pairs) -> np.ndarray:
+def paired(array: np.ndarray, pairs: Pairs, empty: Callable[..., np.ndarray]) -> np.ndarray:
     form = described(ArrayArgument(pairs.dtype, array.shape, array.strides))
-    result = memory.empty(form.shape, np.dtype(np.uint8), form.strides)
+    result = empty(form.shape, np.dtype(np.uint8), form.strides)
     source, rows = (np.moveaxis(each.view(np.uint8), pairs.axis, -1) for each in (array, result))
     np.bitwise_and(source[..., ::2], 15, out=rows)
     rows[..., : pairs.extent // 2] |= source[..., 1::2] << 4

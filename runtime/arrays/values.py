@@ -16,32 +16,37 @@ from lanewise.ir.errors import Error, IntegerOverflow, InvalidType, InvalidValue
 from lanewise.runtime.arrays import dlpack, memory, nibbles
 from lanewise.runtime.arrays.blocked import Blocked, Layout
 from lanewise.runtime.arrays.foreign import as_ndarray
+from lanewise.runtime.arrays.pages import Pages
 from lanewise.runtime.arrays.subclasses import check_arithmetic
+from lanewise.runtime.cache import disk
 from lanewise.runtime.gpu import devices
 from lanewise.runtime.native.cpython_layout import address_of
 
 # Two products of a uint8 and a weight within this bound cannot overflow 16 bits.
 SMALL_WEIGHT = 64
+# A smaller constant stays in memory beside its packed form.
+LEAST_PAGED_BYTES = 2**17
 _serials = itertools.count()
 
 
 class Constant(Capturable):
-    """A private, read-only copy of an array, which each compiled kernel may pack once."""
+    """A private, read-only copy of an array, which kernels may pack once."""
 
-    __slots__ = ("__weakref__", "_description", "_serial", "_value")
+    __slots__ = ("__weakref__", "_description", "_pages", "_serial", "_value")
 
     def __init__(self, value: Any) -> None:
-        pairs = None
-        if isinstance(value, Blocked):
-            if value.dtype.name in NIBBLES:
-                raise InvalidType(f"a lw.constant of {value.dtype} has a layout of its own; pass np.asarray(value)")
-            self._value: Blocked | np.ndarray = Blocked(memory.copy_of(value.data), value.layout, value.shape)
-        else:
-            array = np.asarray(value) if isinstance(value, np.generic) else as_ndarray(value, "value")
-            pairs = nibbles.pairs_for(name_of(array.dtype), array.shape, array.strides)
-            self._value = nibbles.paired(array, pairs) if pairs else memory.copy_of(array)
+        if isinstance(value, Blocked) and value.dtype.name in NIBBLES:
+            raise InvalidType(f"a lw.constant of {value.dtype} has a layout of its own; pass np.asarray(value)")
+        source = value.data if isinstance(value, Blocked) else value
+        array = np.asarray(source) if isinstance(source, np.generic) else as_ndarray(source, "value")
+        pairs = nibbles.pairs_for(name_of(array.dtype), array.shape, array.strides)
+        self._pages = Pages() if array.nbytes >= LEAST_PAGED_BYTES * (2 if pairs else 1) else None
+        empty = self._pages.empty if self._pages else memory.empty
+        data: Any = nibbles.paired(array, pairs, empty) if pairs else memory.copy_of(array, empty)
+        data = self._pages.sealed(data) if self._pages else data
+        data.flags.writeable = data.base.flags.writeable = False
+        self._value = Blocked(data, value.layout, value.shape) if isinstance(value, Blocked) else data
         contents = operand_of(self._value, "value")
-        contents.data.flags.writeable = contents.data.base.flags.writeable = False
         small = False
         if contents.data.dtype == np.int8:  # Padding lanes count too, as a kernel may read them.
             small = contents.data.min(initial=0) >= -SMALL_WEIGHT and contents.data.max(initial=0) <= SMALL_WEIGHT
@@ -77,6 +82,11 @@ class Constant(Capturable):
 
     def _argument(self) -> ArrayArgument:
         return self._description
+
+    def _page_out(self) -> None:
+        """Hears that a packed form now serves in place of its elements."""
+        if self._pages and disk.limit():
+            self._pages.page_out(disk.directory())
 
 
 @dataclass(frozen=True, repr=False)

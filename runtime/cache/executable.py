@@ -16,14 +16,13 @@ import numpy as np
 
 from lanewise.backend import targets
 from lanewise.backend.llvm.linking import Linked, link
-from lanewise.ir.index import BUILD, Index, Var, combine
 from lanewise.ir.signature import Signature, Size
 from lanewise.ir.target import Target
 from lanewise.passes.schedule.steps import Schedule, Step
-from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.values import Constant
 from lanewise.runtime.cache import disk
 from lanewise.runtime.cache.counters import COUNTS
+from lanewise.runtime.cache.forms import FillFailed, FormTable, KernelForms, described
 from lanewise.runtime.cache.lock import COMPILING
 from lanewise.runtime.dispatch.interface import Binding
 from lanewise.runtime.gpu import devices
@@ -46,16 +45,11 @@ class Executable:
     def __init__(self, signature: Signature, target: Target, header: dict[str, Any], code: bytes) -> None:
         self.target = target
         self.schedule = Schedule(Step(kind, tuple(arguments)) for kind, arguments in header["schedule"])
-        self.packing_sizes: list[int] = header["packing_sizes"]
+        self.forms = KernelForms(header)
         self._signature, self._header, self._code = signature, header, code
         self.lower: Callable[[], ModuleOp] | None = None  # Kept for a GPU, whose driver may ask for smaller groups.
         self._linked: Linked | None = None
         self._launcher: Callable[[list[Any]], int] | None = None
-        self._packed: dict[tuple[int, ...], tuple[np.ndarray, list[weakref.ref[Constant]]]] = {}
-
-    @property
-    def packs(self) -> bool:
-        return self._header["constant_bytes"] != [0]
 
     def run(self, binding: Binding, values: list[Any], threads: int) -> tuple[int, int]:
         """Launches the code on filled slots. Returns its status, and the culprit of a check that failed."""
@@ -65,32 +59,22 @@ class Executable:
         return self._run_on_host(binding, values, threads, slots), struct.unpack_from("q", slots)[0]
 
     def _run_on_host(self, binding: Binding, values: list[Any], threads: int, slots: Any) -> int:
-        if not self.packs or self.packed(binding, values) is not None:
-            return self.launch(threads, self.packed(binding, values))(slots)
-        size = _decode(self._header["constant_bytes"], values).constant
-        block = memory.empty([size], np.dtype(np.uint8))
-        status = self.launch(threads, block, fill=True)(slots)
-        if not status:  # Until now the block was this thread's own, so no other call has seen it half filled.
-            key, packed = self._packing_key(binding, values), self._packed
-            watchers = [weakref.ref(constant, lambda _: packed.pop(key, None)) for constant in constants_of(binding)]
-            packed[key] = block, watchers
-        return status
+        def fill(table: FormTable, number: int) -> int:
+            return self.launch(threads, table, number + 1)(slots)
 
-    def packed(self, binding: Binding, values: list[Any]) -> np.ndarray | None:
-        """What an earlier call computed from these constants."""
-        found = self._packed.get(self._packing_key(binding, values))
-        return found[0] if found else None
+        try:
+            table = self.forms.found(binding, values) or self.forms.filled(binding, values, fill)
+        except FillFailed as failure:
+            return failure.args[0]
+        return self.launch(threads, table)(slots)
 
-    def launch(self, threads: int, packed: np.ndarray | None, fill: bool = False) -> library.Launch:
+    def launch(self, threads: int, table: FormTable | None, fill: int = 0) -> library.Launch:
         if self._linked is None:
             with COMPILING:
                 targets.check_runnable(self.target)
                 self._linked = self._linked or link(self._code, [self._header["symbol"]])
-        constants = 0 if packed is None else address_of(packed)
+        constants = address_of(table.addresses) if table else 0
         return library.Launch(self._linked.address(self._header["symbol"]), threads, constants, fill)
-
-    def _packing_key(self, binding: Binding, values: list[Any]) -> tuple[int, ...]:
-        return *(constant._serial for constant in constants_of(binding)), *(values[slot] for slot in self.packing_sizes)
 
     def _run_on_device(self, values: list[Any]) -> int:
         while True:
@@ -163,50 +147,12 @@ def _compile(module: ModuleOp, target: Target, schedule: Schedule | None) -> byt
 
     used = pipeline.run(module, target, schedule)
     code = generate(module, target)
-    header = {"schedule": list(map(astuple, used)), "packing_sizes": [], "constant_bytes": [0]}
+    header = {"schedule": list(map(astuple, used)), "forms": [], "inputs": [[], []]}
     if not target.is_gpu:
         slots = module.body.block.first_op.signature.slots  # type: ignore[union-attr]
         numbers = {slot.variable: number for number, slot in enumerate(slots) if isinstance(slot, Size)}
-        header.update(symbol=code.symbol, constant_bytes=_encode(code.constant_bytes, numbers))
-        if numbers and code.constant_bytes != 0:
-            needed = _sizes_that_packing_reads(module) | code.constant_bytes.variables
-            header.update(packing_sizes=[number for variable, number in numbers.items() if variable in needed])
+        header.update(described(code.forms, code.inputs, numbers), symbol=code.symbol)
     return json.dumps(header).encode() + b"\n" + code.object
-
-
-def _sizes_that_packing_reads(module: ModuleOp) -> set[Var]:
-    """Packed weights then serve every batch size."""
-    from lanewise.ir.dialect.ops import OnceOp, SizeOp, kernel_of
-
-    pending: list[Any] = [inner for op in kernel_of(module).body.ops if isinstance(op, OnceOp) for inner in op.walk()]
-    seen = set(pending)
-    while pending:
-        for operand in pending.pop().operands:
-            if operand.owner not in seen and hasattr(operand.owner, "operands"):
-                fresh = set(operand.owner.walk()) - seen
-                seen |= fresh
-                pending += fresh
-    return {op.variables[0] for op in seen if isinstance(op, SizeOp)}
-
-
-def _encode(index: Index, slots: dict[Var, int]) -> list[Any]:
-    """As JSON: the constant, then each factor with its slot number or its operation."""
-    return [index.constant] + [
-        [factor, slots[atom]]
-        if isinstance(atom, Var)
-        else [factor, [atom.kind, _encode(atom.left, slots), _encode(atom.right, slots)]]
-        for atom, factor in index.terms.items()
-    ]
-
-
-def _decode(encoded: list[Any], values: list[Any]) -> Index:
-    parts = [
-        (Index.of(values[atom]), factor)
-        if isinstance(atom, int)
-        else (BUILD[atom[0]](_decode(atom[1], values), _decode(atom[2], values)), factor)
-        for factor, atom in encoded[1:]
-    ]
-    return combine(parts, encoded[0])
 
 
 def _cell(value: Any) -> bytes:

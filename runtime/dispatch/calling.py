@@ -82,11 +82,11 @@ class Caller:
         interface, executable = variant.interface, variant.executable()
         builder = EntryBuilder(interface, call, binding)
         builder.check_arguments(guards)
-        builder.pin_sizes(None if interface.check_sizes else executable.packing_sizes)
+        builder.pin_sizes(None if interface.check_sizes else executable.forms.slots)
         builder.check_overlap()
         if conflicts:
             builder.require_overlap(*conflicts[0])
-        packed = executable.packed(binding, values)
+        packed = executable.forms.found(binding, values)
         launch = executable.launch(threads, packed)
         code = builder.finish(bytes(launch))
         entry = code, interface.fail, [builder.code.kept, executable, packed]

@@ -37,7 +37,7 @@ class Launch(ctypes.Structure):
         ("fill", ctypes.c_int64),
     )
 
-    def __init__(self, kernel: int, threads: int, constants: int = 0, fill: bool = False) -> None:
+    def __init__(self, kernel: int, threads: int, constants: int = 0, fill: int = 0) -> None:
         services = map(library().address, ("run_parallel", "allocate", "release"))
         super().__init__(kernel, *services, threads, constants, fill)
 

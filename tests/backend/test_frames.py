@@ -136,10 +136,12 @@ def test_constant_scratch_is_filled_only_when_asked():
     b.once(lambda: [b.store(array, ZERO, b.load(w, ZERO, i64)) for array in kept] and None)
     b.store(out, ZERO, b.apply("addi", *(b.load(array, ZERO, i64) for array in kept)))
     kernel, context, result = native(b), Context(), np.zeros(1, np.int64)
-    assert kernel.code.constant_bytes.evaluate(lambda _: 9) == 64 + 128
+    (form,) = kernel.code.forms
+    assert form.nbytes.evaluate(lambda _: 9) == 64 + 128
     block = aligned(192)
-    context.constants = block.ctypes.data
-    for context.fill, weight, expected in [(1, 5, 10), (0, 6, 10), (1, 7, 14)]:
+    table = np.array([block.ctypes.data])
+    context.constants = table.ctypes.data
+    for context.fill, weight, expected in [(1, 5, 0), (0, 6, 10), (1, 7, 10), (0, 8, 14)]:
         assert (kernel(9, np.array([weight]), result, context=context), result[0]) == (0, expected)
 
 
