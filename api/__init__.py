@@ -8,8 +8,10 @@ from lanewise.arrays import blocked, constant, spec
 from lanewise.compiled import Compiled, from_ir
 from lanewise.dsl.folds.folding import fold
 from lanewise.dsl.folds.top_k import top_k
+from lanewise.dsl.gradients.steering import stop_gradient
 from lanewise.dsl.language import array, axis, erf, fma, require, rsqrt, sigmoid
 from lanewise.dsl.loops.ranges import range
+from lanewise.gradients import grad, value_and_grad, vjp
 from lanewise.ir.errors import Error
 from lanewise.kernels import Kernel, kernel
 from lanewise.runtime.arrays.blocked import Blocked
@@ -33,6 +35,7 @@ __all__ = [
     "fma",
     "fold",
     "from_ir",
+    "grad",
     "kernel",
     "range",
     "require",
@@ -40,7 +43,10 @@ __all__ = [
     "schedule",
     "sigmoid",
     "spec",
+    "stop_gradient",
     "top_k",
+    "value_and_grad",
+    "vjp",
 ]
 
 

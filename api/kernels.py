@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from lanewise.build import Build
 from lanewise.compiled import Compiled
+from lanewise.dsl.gradients.steering import WithVjp
 from lanewise.dsl.trace import inline, tracing
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.target import Target
@@ -106,6 +107,13 @@ class Kernel:
                 raise InvalidType(f"fma takes True or False, not {fma!r}")
             options = replace(options, fma=fma)
         return Kernel(self.function, options)
+
+    def with_vjp(self, backward: Callable[..., Any], wrt: str | Sequence[str] | None = None) -> Kernel:
+        """A new kernel with the same results, whose gradients come from `backward(cotangent, *args, **kwargs)`.
+
+        That returns a gradient for each parameter in `wrt`, which by default has all those before `*`. None is zero.
+        """
+        return Kernel(WithVjp(self, Kernel(backward), wrt), self._options)
 
     @outside_dynamo
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:

@@ -15,6 +15,7 @@ from lanewise.dsl.arguments import Argument, ArrayArgument
 from lanewise.dsl.captures.guards import Captures
 from lanewise.dsl.captures.watch import watched_call
 from lanewise.dsl.dtypes import casts_same_kind
+from lanewise.dsl.gradients.marks import remove_marks
 from lanewise.dsl.graph.nodes import Buffer
 from lanewise.dsl.graph.program import Program, assemble
 from lanewise.dsl.graph.recording import ACTIVE, Graph, active
@@ -154,6 +155,8 @@ class _Call:
                 for name, container in containers.items():
                     _check_unchanged(name, contents[name], _contents(container))
                 self._write_results(run, returned, outs)
+                if graph.tapes:
+                    remove_marks(graph)
                 if self.fma:
                     fuse_multiply_adds(graph)
             except Error as error:
@@ -211,7 +214,7 @@ class _Call:
             if buffer is None:
                 name = self._result_name("result", position, len(arrays))
                 buffer = Buffer(name, "result", array.storage.dtype, key=position)
-                lay_out(buffer, array.extents, run.graph.arguments)
+                lay_out(buffer, array.extents, [model] if (model := array.storage.model) else run.graph.arguments)
             else:
                 _check_out(array, Tensor.of_buffer(buffer))
                 buffer.name = self._result_name("out", position, len(arrays))  # The IR's results are flat.

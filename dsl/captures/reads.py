@@ -395,7 +395,7 @@ class Reads:
 
 
 def wrapped_kernel(thing: Any) -> Any:
-    """The function of a `lw.Kernel`, or None."""
+    """The function of a `lw.Kernel`, the kernel of a gradient, or None."""
     kind = type(thing)
     return vars(thing).get("function") if is_atom(kind) and kind.__dictoffset__ and callable(thing) else None
 
@@ -418,7 +418,9 @@ def _fixed_parts(thing: Any) -> list[Any]:
         return [thing.start, thing.stop, thing.step]
     if kind is FunctionType and "__wrapped__" in vars(thing):
         return [thing.__wrapped__]
-    return [function] if (function := wrapped_kernel(thing)) is not None else []
+    if wrapped_kernel(thing) is not None:
+        return [vars(thing)[name] for name in ("function", "backward") if name in vars(thing)]
+    return []
 
 
 def _is_position(array: np.ndarray, key: Any) -> bool:

@@ -13,7 +13,7 @@ from lanewise.ir.arrays import ArrayType
 from lanewise.ir.index import Index
 
 Kind = Literal[
-    "constant", "scalar", "index", "test", "apply", "read", "reduce", "substitute", "fold", "part", "parameter"
+    "constant", "scalar", "index", "test", "apply", "read", "reduce", "substitute", "fold", "part", "parameter", "mark"
 ]
 
 
@@ -35,6 +35,7 @@ class Buffer:
     written: bool = False
     writes: list[int] = field(default_factory=list)
     pairs: Pairs | None = None
+    original: Buffer | None = None  # Of an alias, whose reads a gradient tells from the others.
 
 
 class Read(NamedTuple):
@@ -87,6 +88,13 @@ class Substitute(NamedTuple):
     padded: bool
 
 
+class Mark(NamedTuple):
+    """The first operand, for each point of `axes`, with a `role` in a gradient. No mark reaches the planner."""
+
+    axes: tuple[AxisVar, ...]
+    role: Any
+
+
 class Node:
     """`detail` is a number, a scalar's name, an `Index`, guards, a function's name or one of the tuples above.
 
@@ -123,7 +131,7 @@ class Node:
                 own = [*detail.indices, *detail.guards, *(position.extent for position in detail.positions)]
             case "substitute":
                 own = [*detail.indices, *(axis.extent for axis in detail.axes)]
-            case "reduce" | "fold":
+            case "reduce" | "fold" | "mark":
                 return [axis.extent for axis in detail.axes]
             case _:
                 return []
@@ -151,6 +159,8 @@ class Node:
                 return axes_in(*self.detail.indices, *self.detail.guards).union(*(each.free for each in self.operands))
             case "reduce" | "fold":
                 return frozenset().union(*(operand.free for operand in self.operands)).difference(self.detail.axes)
+            case "mark":
+                return frozenset(axis for axis in self.detail.axes if axis.extent != 1)
             case "substitute":
                 used = self.operands[0].free
                 return axes_in(*(index for axis, index in zip(self.detail.axes, self.detail.indices) if axis in used))

@@ -45,6 +45,7 @@ class Graph:
         self.last_line: Line | None = None
         self.steady_loops: set[Hashable] = set()  # Those whose body records the same steps each time.
         self.argument_twins: list[Any] = []  # The `Storage.twins` that arguments share, if they overlap.
+        self.tapes: Any = None  # The `Tapes` of gradients, once the kernel has taken one.
         self._has_variables = False
         self._boundary_time = 0  # After the last step that enters or leaves a loop.
         self._barriers: list[tuple[int, Body | None]] = [(0, None)]  # After each check that makes indices safe.
@@ -100,9 +101,13 @@ class Graph:
         return self.node("test", "bool", guards)
 
     def read(self, buffer: Buffer, indices: Sequence[Index], guards: Sequence[Index] = ()) -> Node:
+        read = Read(buffer, tuple(map(checked_size, indices)), tuple(guards), *self.now(buffer))
+        return self.node("read", buffer.dtype, read)
+
+    def now(self, buffer: Buffer) -> tuple[int, Body | None]:
+        """The time and the loop of a read that is made now."""
         writes = self.writes_to(buffer)
-        when = (0, None) if buffer.constant else (max(writes[-1] + 1 if writes else 0, self._boundary_time), self.body)
-        return self.node("read", buffer.dtype, Read(buffer, tuple(map(checked_size, indices)), tuple(guards), *when))
+        return (0, None) if buffer.constant else (max(writes[-1] + 1 if writes else 0, self._boundary_time), self.body)
 
     def substitute(self, body: Node, axes: Sequence[AxisVar], indices: Sequence[Index], padded: bool = False) -> Node:
         if all(index.variable is axis for axis, index in zip(axes, indices) if axis in body.free) and not padded:
@@ -210,6 +215,8 @@ class Graph:
         return variable
 
     def leave(self) -> None:
+        if self.tapes:
+            self.tapes.record()
         self._add(Leave((), self.last_line))
         self._close()
 

@@ -42,6 +42,8 @@ class Storage:
     born: int = field(default_factory=lambda: len(active().steps))
     twins: list[Twins] = field(default_factory=list)
     doubts: dict[Callable[[], None], None] = field(default_factory=dict)
+    refusal: str | None = None  # Why it cannot be assigned to for now.
+    model: Buffer | None = None  # Whose layout it takes if it is returned.
 
     @property
     def is_passed(self) -> bool:

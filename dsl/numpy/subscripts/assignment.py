@@ -113,6 +113,8 @@ def prepare_write(storage: Storage, writable: bool = True) -> None:
     buffer = storage.buffer
     if buffer is not None and buffer.constant:
         raise InvalidValue(f"cannot assign to `{buffer.name}`, which is a lw.constant")
+    if storage.refusal:
+        raise InvalidValue(storage.refusal)
     if not writable:
         raise InvalidValue(
             "cannot assign to a broadcast view, a read-only view or a NumPy array from outside the kernel; "

@@ -1,0 +1,193 @@
+"""Gathers the cotangent of a node or an array from all of its uses: as a formula, or else in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from lanewise.dsl.gradients.cotangents import Cotangent, in_order, substituted, total, value_of
+from lanewise.dsl.gradients.inversion import invert, loop_name
+from lanewise.dsl.graph.nodes import Buffer, Node
+from lanewise.dsl.graph.recording import active, range_guards
+from lanewise.dsl.graph.variables import AxisVar, Position, axes_in, stepped_in
+from lanewise.dsl.numpy.ufuncs import op
+from lanewise.dsl.planning.collisions import may_meet, may_repeat
+from lanewise.dsl.planning.costs import points
+from lanewise.dsl.tracing.layouts import lay_out
+from lanewise.dsl.tracing.terms import Term, operand, zero
+from lanewise.ir.index import ZERO, Index, Var
+from lanewise.ir.index.bounds import larger, smaller
+
+# A formula may visit this many times the points of a scatter, whose loop is sequential.
+_SCATTER_COST, _AFFINE_SCATTER_COST = 4, 64
+_FEW_PIECES = 2  # More small slices than this are added into memory, so that no element tests for each of them.
+
+
+class Use(NamedTuple):
+    """Each point of `axes` adds the cotangent to the element at `indices`. `lookups` give the positions in those."""
+
+    cotangent: Cotangent
+    axes: tuple[AxisVar, ...]
+    indices: tuple[Index, ...]
+    lookups: Mapping[Position, Node]
+
+
+class _Region(NamedTuple):
+    """Distinct elements, one for each point of the axes."""
+
+    axes: tuple[AxisVar, ...]
+    indices: tuple[Index, ...]
+
+
+class Adjoint:
+    """The cotangent for each point of `axes`: what is in `memory`, less the `cleared` part, plus the pending uses.
+
+    If `has_branches`, a zero in memory counts as absent, since memory keeps no conditions.
+    """
+
+    def __init__(self, axes: Sequence[AxisVar], dtype: str, model: Buffer | None, has_branches: bool) -> None:
+        self.graph, self.axes, self.dtype, self.model = active(), tuple(axes), dtype, model
+        self.has_branches = has_branches
+        self.places = tuple(axis.place for axis in axes)
+        self.uses: list[Use] = []
+        self.memory: Buffer | None = None
+        self.cleared: _Region | None = None
+
+    def add(self, cotangent: Cotangent) -> None:
+        self.uses.append(Use(cotangent, self.axes, self.places, {}))
+
+    def cotangents(self) -> list[Cotangent]:
+        """Those that add up to the whole."""
+        pieces = [use for use in self.uses if 2 * points(use.axes) <= points(self.axes)]
+        in_place = pieces if self.memory or len(pieces) > _FEW_PIECES else []
+        uses, self.uses, found = self.uses, [], list[Cotangent]()
+        for use in uses:
+            transposed = None if any(use is each for each in in_place) else self._transposed(use, self._whole)
+            if transposed is None:
+                self.uses.append(use)
+            found += transposed or ()
+        if self.uses or self.cleared:
+            self.flush()
+        for cotangent in found:
+            self.add(cotangent)
+        return [*found, self._stored(self.places)] if self.memory else found
+
+    def at(self, indices: Sequence[Index]) -> Cotangent | None:
+        """That of the elements which a write reaches."""
+        if not (cotangents := self.cotangents()):
+            return None
+        if not self.uses:
+            return self._stored(indices)
+        return total(cotangents).moved(dict(zip(self.axes, indices)))
+
+    def take(self, axes: Sequence[AxisVar], indices: Sequence[Index]) -> Cotangent:
+        """As `at`, and none of it goes on to the values that the write replaces."""
+        self.flush()
+        self.cleared = _Region(tuple(axes), tuple(indices))
+        return self._stored(indices)
+
+    @property
+    def _whole(self) -> _Region:
+        return _Region(self.axes, self.places)
+
+    def _stored(self, indices: Sequence[Index]) -> Cotangent:
+        assert self.memory is not None
+        node = self.graph.read(self.memory, indices)
+        return Cotangent((node,), support=(op("cmpf.une", node, 0),) if self.has_branches else ())
+
+    def flush(self) -> None:
+        """Brings the memory up to date."""
+        if self.memory is None:
+            models = [self.model] if self.model else self.graph.arguments
+            self.memory = lay_out(Buffer("adjoint", "scratch", self.dtype), [axis.extent for axis in self.axes], models)
+            self.cleared = self._whole
+        groups: dict[_Region, list[Cotangent]] = {}
+        scattered = []
+        for use in self.uses:
+            region, cotangents = self._update(use)
+            if cotangents is None:
+                scattered.append(use)
+            elif cotangents:
+                groups.setdefault(region, []).extend(cotangents)
+        cleared, self.cleared, self.uses = self.cleared, None, []
+        if cleared:
+            same = [each for each in groups if (each.indices, set(each.axes)) == (cleared.indices, set(cleared.axes))]
+            if same or scattered or any(may_meet(region.indices, cleared.indices) for region in groups):
+                self._write(cleared, value_of(total(groups.pop(same[0]))) if same else zero(self.dtype))
+                cleared = None
+        for region, cotangents in groups.items():
+            self._accumulate(region, value_of(total(cotangents)))
+        for use in scattered:
+            self._scatter(use)
+        if cleared:  # Last, so that the others can still read what it held.
+            self._write(cleared, zero(self.dtype))
+
+    def _update(self, use: Use) -> tuple[_Region, list[Cotangent] | None]:
+        """The elements that a use changes, and what it adds to them. None stands for a scatter."""
+        moving = [bool(axes_in(index)) or not index.variables.isdisjoint(use.lookups) for index in use.indices]
+        moving = [moves or not self._is_inside([index], d) for d, (index, moves) in enumerate(zip(use.indices, moving))]
+        slab = _Region(
+            tuple(axis for axis, moves in zip(self.axes, moving) if moves),
+            tuple(place if moves else index for place, index, moves in zip(self.places, use.indices, moving)),
+        )
+        is_part = stepped_in(axis.extent for axis in use.axes) or 4 * points(use.axes) < 3 * points(slab.axes)
+        if is_part and not use.lookups and not may_repeat(use.indices, use.axes) and self._is_inside(use.indices):
+            return _Region(use.axes, use.indices), [use.cotangent]
+        return slab, self._transposed(use, slab)
+
+    def _is_inside(self, indices: Sequence[Index], start: int = 0) -> bool:
+        return not range_guards(indices, [axis.extent for axis in self.axes[start:]])
+
+    def _transposed(self, use: Use, region: _Region) -> list[Cotangent] | None:
+        """What the use adds to each element of the region, unless a scatter finds that with much less work."""
+        cotangent = use.cotangent
+        if use.indices == region.indices and {axis for axis in use.axes if axis.extent != 1} <= set(region.axes):
+            return [cotangent]
+        stand_ins = {position: AxisVar("position", position.extent) for position in use.lookups}
+        places: dict[Var, Index] = {position: axis.index for position, axis in stand_ins.items()}
+        indices = [index.substitute(places) for index in use.indices]
+        inverse = invert(indices, region.indices, (*use.axes, *stand_ins.values()), len(cotangent.factors) > 1)
+        if inverse is None:
+            return None
+        allowed = _SCATTER_COST if use.lookups else _AFFINE_SCATTER_COST
+        if points(region.axes) * (points(inverse.remaining) - 1) > allowed * points(use.axes):
+            return None
+        found: Cotangent | None = cotangent
+        for position, node in use.lookups.items():
+            last, own = (self.graph.index(index, node.dtype) for index in (position.extent - 1, places[position]))
+            found = found and found.where(op("cmpi.eq", op("minsi", op("maxsi", node, 0), last), own))
+        found = found and found.transposed(inverse)
+        return [found] if found else []
+
+    def _scatter(self, use: Use) -> None:
+        """A sequential loop for each axis along which two points may meet, around an update of the rest."""
+        graph, extents = self.graph, [axis.extent for axis in self.axes]
+        indices = [
+            smaller(larger(index, ZERO), extent - 1) if range_guards([index], [extent]) else index
+            for index, extent in zip(use.indices, extents)
+        ]  # Where one is clamped, the cotangent is absent.
+        looked_up = frozenset().union(*(node.free for node in use.lookups.values()))
+        rest: list[AxisVar] = []
+        for axis in sorted(use.axes, key=lambda axis: -points([axis])):
+            if axis not in looked_up and not may_repeat(indices, [*rest, axis]):
+                rest.append(axis)
+        value, ordered = value_of(use.cotangent), [axis for axis in use.axes if axis not in rest]
+        if any(axis.extent == 0 for axis in (*use.axes, *self.axes)):
+            return
+        places: dict[Var, Index] = {axis: graph.enter(loop_name(axis), ZERO, axis.extent).index for axis in ordered}
+        for position, node in use.lookups.items():
+            found = operand(Term(substituted(node, places), node.dtype), "int64")
+            places[position] = graph.define(found, ZERO, position.extent - 1)
+        region = _Region(in_order(rest), tuple(index.substitute(places) for index in indices))
+        self._accumulate(region, substituted(value, places))
+        for _ in ordered:
+            graph.leave()
+
+    def _accumulate(self, region: _Region, value: Node) -> None:
+        assert self.memory is not None
+        self._write(region, op("addf", self.graph.read(self.memory, region.indices), value))
+
+    def _write(self, region: _Region, value: Node) -> None:
+        assert self.memory is not None
+        names = ["ijklmn"[d % 6] if axis.position else axis.name for d, axis in enumerate(region.axes)]
+        self.graph.write(self.memory, region.axes, names, region.indices, value)

@@ -1,0 +1,300 @@
+"""Walks the steps and nodes of a forward pass in reverse, and records the backward pass after them."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from lanewise.dsl.dtypes import computed_as, kind
+from lanewise.dsl.gradients import rules
+from lanewise.dsl.gradients.adjoints import Adjoint, Use
+from lanewise.dsl.gradients.cotangents import Cotangent, in_order, negated, total, value_of
+from lanewise.dsl.gradients.folds import in_sequence
+from lanewise.dsl.gradients.forward_values import ForwardValues
+from lanewise.dsl.gradients.marks import STOP, CustomRule, marked
+from lanewise.dsl.gradients.tapes import Tapes, is_within, nodes_within
+from lanewise.dsl.graph.nodes import Buffer, Node, reachable
+from lanewise.dsl.graph.recording import active, range_guards
+from lanewise.dsl.graph.steps import Assertion, Define, Enter, Leave, Write
+from lanewise.dsl.graph.variables import AxisVar, Body
+from lanewise.dsl.planning.collisions import may_meet
+from lanewise.dsl.tracing.operands import indexed
+from lanewise.dsl.tracing.terms import Term, operand
+
+# A node, and its cotangent for each point of some axes, which include its own.
+Seed = tuple[Node, Sequence[AxisVar], Node]
+_MOST_COMPARED_WRITES = 16
+
+
+class ForwardPass:
+    """What is recorded from now on, and the variables that it is differentiated by."""
+
+    def __init__(self) -> None:
+        self.graph = graph = active()
+        graph.tapes = graph.tapes or Tapes(graph)
+        self.start = len(graph.steps)
+        self.variables: list[Node | Buffer] = []
+
+    def variable(self, node: Node, axes: Sequence[AxisVar]) -> Node:
+        """The same value, apart from every other use of it."""
+        self.variables.append(mark := marked(object(), axes, node))
+        return mark
+
+    def alias(self, buffer: Buffer) -> Buffer:
+        """The same memory, apart from every other use of it."""
+        self.variables.append(alias := replace(buffer, original=buffer))
+        return alias
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        self.graph.tapes.starts.append(self.start)
+        try:
+            yield
+        finally:
+            self.graph.tapes.starts.pop()
+
+    def pull(self, seeds: Sequence[Seed]) -> dict[Node | Buffer, Adjoint]:
+        backward = _Backward(self, [node for node, _, _ in seeds])
+        for node, axes, cotangent in seeds:
+            backward.send(node, Cotangent((cotangent,)), axes)
+        backward.walk(self.start, backward.stop, None)
+        return {variable: backward.adjoint(variable) for variable in self.variables}
+
+
+class _Backward:
+    """A node is active if a variable's change can change it. `times` has, for each, the first step that can use it."""
+
+    def __init__(self, forward: ForwardPass, results: Sequence[Node]) -> None:
+        self.graph = graph = forward.graph
+        self.start, self.stop, self.variables = forward.start, len(graph.steps), set(forward.variables)
+        self.values = ForwardValues(graph, self.start, graph.tapes.entries)
+        self.times: dict[Node, int] = {}
+        self.buffers = {each for each in self.variables if isinstance(each, Buffer)}  # The active ones.
+        self._find_active(results)
+        # In the gradient of a gradient, a cotangent that happens to be zero still has a derivative.
+        self.has_branches = not graph.tapes.starts and any(map(_is_branch, self.times))
+        self.adjoints: dict[Node | Buffer, Adjoint] = {}
+        self.parts: defaultdict[Node, dict[int, Node]] = defaultdict(dict)  # The cotangents of a node's results.
+        self.queues: defaultdict[Body | None, list[tuple[int, int, Node]]] = defaultdict(list)
+        self.queued: set[Node] = set()
+
+    def _find_active(self, results: Sequence[Node]) -> None:
+        writes = [step for step in self.graph.steps[self.start :] if isinstance(step, Write)]
+        nodes = reachable([*results, *(write.value for write in writes)])
+        users: defaultdict[Node | Buffer, list[Node | Buffer]] = defaultdict(list)
+        written = {write.buffer for write in writes}
+        self.sources: dict[Node, Buffer] = {}
+        for node in nodes:
+            if node.kind == "read":
+                buffer = node.detail.buffer
+                while buffer.original and buffer not in self.variables:
+                    buffer = buffer.original
+                self.sources[node] = buffer
+                if buffer not in written or node.detail.time > self.start:
+                    users[buffer].append(node)
+            for each in _differentiable_operands(node):
+                users[each].append(node)
+        for write in writes:
+            users[write.value].append(write.buffer)
+        found, pending = set(self.variables), list(self.variables)
+        while pending:
+            new = [each for each in users.pop(pending.pop(), ()) if each not in found]
+            found.update(new)
+            pending += new
+        self.buffers = {each for each in found if isinstance(each, Buffer)}
+        for node in nodes:
+            if node in found:
+                own = node.detail.time if node.kind == "read" else 0
+                self.times[node] = max([own, *(self.times.get(each, 0) for each in node.operands)])
+
+    def adjoint(self, owner: Node | Buffer) -> Adjoint:
+        if owner not in self.adjoints:
+            if isinstance(owner, Buffer):
+                axes, model = self.graph.dimensions(owner.type.shape), owner
+            else:
+                axes, model = self._axes(owner), None
+                self._enqueue(owner)
+            self.adjoints[owner] = Adjoint(axes, computed_as(owner.dtype), model, self.has_branches)
+        return self.adjoints[owner]
+
+    def _axes(self, node: Node) -> tuple[AxisVar, ...]:
+        return self.values.axes(in_order(node.free))
+
+    def _enqueue(self, node: Node) -> None:
+        if node not in self.queued and node not in self.variables:
+            self.queued.add(node)
+            heapq.heappush(self.queues[self.values.loop_of(node)], (-self.times[node], -node.serial, node))
+
+    def send(self, node: Node, cotangent: Cotangent | None, axes: Sequence[AxisVar]) -> None:
+        """Gives a node a cotangent for each point of the axes, which is summed over those that it lacks."""
+        if cotangent and node in self.times:
+            adjoint = self.adjoint(node)
+            adjoint.add(cotangent.over(axis for axis in axes if axis not in adjoint.axes))
+
+    def walk(self, first: int, stop: int, body: Body | None) -> None:
+        """Takes the steps of one body from last to first. Before each, the nodes that it may change are done."""
+        queue, time, steps = self.queues[body], stop - 1, self.graph.steps
+        while True:
+            while queue and (time < first or -queue[0][0] > time):
+                self._node(heapq.heappop(queue)[2])
+            if time < first:
+                return
+            if isinstance(step := steps[time], Write):
+                self._write(step, time, body)
+            elif isinstance(step, Leave):
+                time, end = self._start_of_loop(time), time
+                self._loop(time, end)
+            time -= 1
+
+    def _start_of_loop(self, time: int) -> int:
+        depth = 1
+        while depth:
+            time -= 1
+            depth += isinstance(self.graph.steps[time], Leave) - isinstance(self.graph.steps[time], Enter)
+        return time
+
+    def _write(self, write: Write, time: int, body: Body | None) -> None:
+        if write.buffer not in self.adjoints:
+            return
+        adjoint, steps = self.adjoints[write.buffer], self.graph.steps
+        axes, indices = self.values.axes(write.axes), self.values.indices(write.indices)
+        earlier = [steps[each] for each in write.buffer.writes if self.start <= each < time]
+        rivals = [each for each in earlier if isinstance(each, Write) and each.value in self.times]
+        if body or len(rivals) > _MOST_COMPARED_WRITES or any(may_meet(indices, each.indices) for each in rivals):
+            self.send(write.value, adjoint.take(axes, indices), axes)
+        elif write.value in self.times:
+            self.send(write.value, adjoint.at(indices), axes)
+
+    def _loop(self, start: int, end: int) -> None:
+        """What exists outside the loop has its cotangent in memory, which is up to date between the steps."""
+        graph, values = self.graph, self.values
+        enter, steps = graph.steps[start], graph.steps[start + 1 : end]
+        assert isinstance(enter, Enter) and enter.variable.body is not None
+        body = enter.variable.body
+        writes = [step for step in steps if isinstance(step, Write) and step.buffer in self.buffers]
+        if not any(write.buffer in self.adjoints for write in writes):
+            return
+        inside = [node for node in nodes_within(body, writes) if node in self.times]
+        used = [*(write.value for write in writes), *(each for n in inside for each in _differentiable_operands(n))]
+        owners: list[Node | Buffer] = [write.buffer for write in writes]
+        owners += (self.sources[node] for node in inside if node.kind == "read")
+        owners += (node for node in used if node in self.times and not is_within(body, node))
+        adjoints = [self.adjoint(owner) for owner in dict.fromkeys(owners)]
+        for adjoint in adjoints:
+            adjoint.flush()
+        with values.reversed(enter.variable):
+            depth = 0
+            for step in steps:
+                depth += isinstance(step, Enter) - isinstance(step, Leave)
+                if not depth and isinstance(step, Define):
+                    bounds = values.indices((step.variable.first, step.variable.last))
+                    values.variables[step.variable] = graph.define(values.node(step.values[0]), *bounds)
+                elif not depth and isinstance(step, Assertion) and step.values[0].kind == "test":
+                    for guard in values.indices(step.values[0].detail):  # Indices are proved safe from these.
+                        graph.sizes.assume(guard)
+            self.walk(start + 1, end, body)
+            for adjoint in reversed(adjoints):
+                adjoint.flush()
+
+    def _node(self, node: Node) -> None:
+        if node in self.parts:
+            return self._fold(node) if node.kind == "fold" else self._custom(node)
+        adjoint = self.adjoints.pop(node)
+        if not (cotangents := adjoint.cotangents()):
+            return
+        axes, operands = adjoint.axes, node.operands
+        live = [each for each in _differentiable_operands(node) if each in self.times]
+        is_cast = node.kind == "apply" and node.detail in ("extf", "truncf")
+        only_passes = node.kind in ("read", "substitute", "mark") or (node.detail == "select" and len(live) == 1)
+        only_passes |= is_cast and computed_as(operands[0].dtype) == adjoint.dtype
+        cotangent = cotangents[0] if only_passes and len(cotangents) == 1 else total(cotangents)
+        if node.kind in ("read", "substitute"):
+            self._access(node, cotangent, axes)
+        elif node.kind == "part" or (node.kind == "mark" and len(operands) > 1):
+            self.parts[operands[-1]][node.detail if node.kind == "part" else node.detail.role] = value_of(cotangent)
+            self._enqueue(operands[-1])
+        elif node.kind == "reduce":
+            axes += self.values.axes(node.detail.axes)
+            self.send(operands[0], self._apply(rules.REDUCTIONS[node.detail.combiner], node, cotangent), axes)
+        elif node.detail == "select":
+            condition = self.values.node(operands[0])
+            self.send(operands[1], cotangent.where(condition), axes)
+            self.send(operands[2], cotangent.where(negated(condition)), axes)
+        elif only_passes:
+            self.send(operands[0], cotangent, axes)
+        elif is_cast:
+            converted = operand(Term(cotangent.factors[0], adjoint.dtype), computed_as(operands[0].dtype))
+            self.send(operands[0], cotangent._replace(factors=(converted,)), axes)
+        else:
+            self._function(node, cotangent, axes)
+
+    def _function(self, node: Node, cotangent: Cotangent, axes: Sequence[AxisVar]) -> None:
+        is_square = node.detail == "mulf" and node.operands[0] is node.operands[1]
+        for each, rule in zip(node.operands, (rules.square,) if is_square else rules.RULES[node.detail]):
+            if rule and each in self.times:
+                self.send(each, self._apply(rule, node, cotangent), axes)
+
+    def _apply(self, rule: rules.Rule, node: Node, cotangent: Cotangent) -> Cotangent:
+        known, names = {"y": node, **dict(zip("abc", node.operands))}, rules.parameters(rule)
+        taken = {name: rules.as_value(self.values.node(known[name])) for name in names if name in known}
+        over = {"over": rules.reducer(self.values.axes(node.detail.axes))} if "over" in names else {}
+        given = rule(rules.as_value(cotangent.factors[0]), **taken, **over)
+        factors = [indexed(each, "a rule").term for each in (given if isinstance(given, tuple) else [given])]
+        may_be_nan = any(value.term.number is None for value in taken.values())
+        return cotangent.times([operand(factor, cotangent.dtype) for factor in factors], may_be_nan)
+
+    def _access(self, node: Node, cotangent: Cotangent, axes: tuple[AxisVar, ...]) -> None:
+        values, detail, lookups = self.values, node.detail, {}
+        if node.kind == "read":
+            source = self.adjoint(self.sources[node])
+            indices, guards = values.indices(detail.indices), values.indices(detail.guards)
+            lookups = dict(zip(values.axes(detail.positions), map(values.node, node.operands)))
+        else:
+            source, places = self.adjoint(node.operands[0]), dict(zip(detail.axes, detail.indices))
+            indices = values.indices(places[axis] for axis in in_order(node.operands[0].free))
+            guards = range_guards(indices, [axis.extent for axis in source.axes]) if detail.padded else ()
+        source.uses.append(Use(cotangent._replace(guards=(*cotangent.guards, *guards)), axes, indices, lookups))
+
+    def _fold(self, node: Node) -> None:
+        forward, axes = ForwardPass(), self._axes(node)
+        detail, operands = node.detail._replace(axes=self.values.axes(node.detail.axes)), []
+        for each in node.operands:
+            value = self.values.node(each)
+            operands.append(forward.variable(value, self._axes(each)) if each in self.times else value)
+        with forward.recording():
+            results = in_sequence(detail, operands, axes)
+        adjoints = forward.pull([(results[part], axes, cotangent) for part, cotangent in self.parts[node].items()])
+        for each, variable in zip(node.operands, operands):
+            for cotangent in adjoints[variable].cotangents() if variable in adjoints else ():
+                self.send(each, cotangent, ())
+
+    def _custom(self, node: Node) -> None:
+        rule: CustomRule = node.detail.role
+        needed = [each in self.times for each in node.operands]
+        found = rule.pull(self.values.axes, list(map(self.values.node, node.operands)), needed, self.parts[node])
+        for each, axes, cotangent in zip(node.operands, rule.axes, found):
+            self.send(each, Cotangent((cotangent,)) if cotangent else None, self.values.axes(axes))
+
+
+def _differentiable_operands(node: Node) -> Sequence[Node]:
+    if node.kind == "mark" and isinstance(node.detail.role, int):
+        return node.operands[1:]
+    has_parts = node.kind == "fold" or (node.kind == "mark" and isinstance(node.detail.role, CustomRule))
+    if not has_parts and (kind(node.dtype) != "f" or node.detail == STOP):
+        return ()
+    if node.kind == "apply" and node.detail in rules.RULES:
+        return [each for each, rule in zip(node.operands, rules.RULES[node.detail]) if rule]
+    return node.operands
+
+
+def _is_branch(node: Node) -> bool:
+    """Whether it is a selection, other than that of an array's padding."""
+    if node.kind != "apply" or node.detail != "select":
+        return False
+    condition, inside, _ = node.operands
+    inside = inside.operands[0] if inside.kind == "apply" and inside.detail == "extf" else inside
+    is_padded = inside.detail.guards if inside.kind == "read" else inside.kind == "substitute" and inside.detail.padded
+    return not (condition.kind == "test" and is_padded)
