@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lanewise.build import Build
 from lanewise.dsl.trace import tracing
+from lanewise.export.held import HeldConstants, leaves_by_name
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.target import Target
 from lanewise.passes.schedule.steps import Schedule, Step
@@ -19,6 +21,7 @@ from lanewise.runtime.arrays.foreign import Views
 from lanewise.runtime.arrays.pytorch import outside_dynamo
 from lanewise.runtime.cache.lock import COMPILING
 from lanewise.runtime.cache.variants import Request, Variant, resolve_target
+from lanewise.runtime.dispatch.interface import Binding
 from lanewise.runtime.dispatch.parameters import Parameters
 from lanewise.runtime.native.threads import checked_threads
 
@@ -37,11 +40,12 @@ class Compiled:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, build: Build, target_name: str | None) -> None:
+    def __init__(self, build: Build, target_name: str | None, binding: Binding | None = None) -> None:
         build.variant.executable()
         self.build = build  # For the package's own tools.
         self._variant, self._target_name = build.variant, target_name
         self._caller: Caller | None = None
+        self._constants = HeldConstants(build.variant.interface, binding)
         self.__call__ = self._call_in_python
         self.__name__, self.__signature__ = self.name, build.forms[0].signature
 
@@ -93,6 +97,23 @@ class Compiled:
         with open(path, "w", encoding="utf-8") as file:
             file.write(text)
 
+    def export(
+        self, directory: str | os.PathLike[str], name: str | None = None, *, constants: Mapping[str, Any] | None = None
+    ) -> tuple[Path, Path]:
+        """Writes `name.h` and `name.o` for a C or C++ program, and returns their paths. `name` defaults to its own.
+
+        The object holds the constants that it was compiled with, or those that `constants` gives by name.
+        """
+        if not isinstance(directory, str | os.PathLike):
+            raise InvalidType(f"export takes the path of a directory, not {type(directory).__name__}")
+        if not isinstance(constants, Mapping | None):
+            raise InvalidType(f"constants is a dict of arrays by name, not {type(constants).__name__}")
+        with COMPILING:
+            from lanewise.export.files import export
+
+            given = self._constants.alive() | leaves_by_name(constants or {})
+            return export(self.build, Path(directory), self.name if name is None else name, given)
+
     def _repr_html_(self) -> str:
         """A notebook shows the page."""
         with COMPILING:
@@ -128,6 +149,7 @@ class Compiled:
             return views.call(self)
         call = self.build.match(args, kwargs)
         binding = self._variant.interface.bind(call)
+        self._constants.let_go_of(call)
         if self._caller is None:
             with COMPILING:
                 from lanewise.runtime.dispatch.calling import Caller

@@ -119,8 +119,8 @@ class Kernel:
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """Code for arguments like these, without running it. A `lw.spec` may stand in for an array."""
         options = self._options
-        variant, _ = self._trace(args, kwargs, resolve_target(options.target))
-        return Compiled(Build(variant, self._parameters, options.threads), options.target)
+        variant, binding = self._trace(args, kwargs, resolve_target(options.target))
+        return Compiled(Build(variant, self._parameters, options.threads), options.target, binding)
 
     @outside_dynamo
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ from benchmarks import first_call, sweep
 from benchmarks.problem import Case, Problem, Suite, case, dimensions
 from benchmarks.problems import (
     contractions,
+    exported,
     fused,
     lookups,
     loops,
@@ -184,6 +185,7 @@ SUITES = [
     Suite("loops", "Sequential loops", loops.CASES, 1.3, 0.8, rounds=5),
     Suite("pipelines", "Image pipelines, stencils and a gated MLP", pipelines.CASES, 1.05, 0.85, rounds=7),
     Suite("call", "A call", CALL, least=1.0, threaded=False, rounds=31),
+    Suite("export", "An exported call against the Compiled's own", exported.CASES, 1.0, 0.95),
     Suite("compile-process", "A new process to its first result", PROCESS, 2, against=RELEASED, **IN_NEW_PROCESSES),
     Suite("compile-kernels", "First call of larger kernels", KERNELS, 1.4, against=RELEASED, **IN_NEW_PROCESSES),
     Suite("compile-cold", "First call, empty cache", COMPILE, 2, **IN_NEW_PROCESSES),

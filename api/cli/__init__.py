@@ -24,6 +24,7 @@ arguments, in the kernel's order or as name=value (quote brackets in zsh):
   f32[64,1000]              an array of bool, i8..i64, u8..u64, f16, bf16, f32, f64, f8e4m3 or f8e5m2
   f32[1,96,55,55]:nhwc      its order in memory: nhwc, ba (transposed), or a blocked layout such as nChw16c
   i8[256,64,1,1]:const      a lw.constant
+  w.npy:const               an array from a file; a layout may follow it too
   0.5  3  None  f32(0.5)    a Python scalar, an absent argument, a NumPy scalar
   size=7  op=max  dtype=u8  compile-time parameters
 
@@ -118,6 +119,11 @@ def _parsers() -> tuple[Parser, dict[str, Parser]]:
     example = "lanewise bench matmul 'f32[128,768]' 'f32[768,3072]:const' --tune 10"
     bench = command("bench", "bench", "time a kernel on random data, against this machine's limits", example)
     bench.add_argument("--tune", type=float, metavar="SECONDS", help="also search this long for a faster schedule")
+
+    example = "lanewise export matmul 'f32[128,768]' w.npy:const --name dense -o build"
+    export = command("export", "export", "write an object file and a header, for a C or C++ program", example)
+    export.add_argument("-o", "--output", metavar="DIRECTORY", default=".", help="where to write them (default: .)")
+    export.add_argument("--name", help="that of the function and its files (default: the kernel's)")
 
     command("opt", "opt", "run passes on IR from a file or standard input")
     command("info", "machine", "show the CPU, the targets, the devices and the library")

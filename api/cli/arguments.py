@@ -6,7 +6,8 @@ import ast
 import copy
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,6 +31,7 @@ TYPES = {
 _BRACKETS = {"(": tuple, "[": list, "{": dict}
 _CLOSING = dict(zip("([{", ")]}"))
 _KEY = re.compile(r"""\s*(?:(?P<number>-?[0-9]{1,18})|(?P<word>[\w.]+)|(["'])(?P<quoted>.*?)\3)\s*:""")
+_FILE = re.compile(r"(.+\.npy)(:\w+)*", re.IGNORECASE)
 _ALPHABETS = "ncdhw", "goidhw", "abcdefghijkl"
 _WORDS = {"true": True, "false": False, "none": None, "inf": np.inf, "-inf": -np.inf, "nan": np.nan}
 
@@ -66,6 +68,8 @@ class _Word:
 
     def value(self) -> Any:
         text, start = self._text[self._start :], self._start
+        if (saved := _FILE.fullmatch(text)) and not text.startswith(tuple(_BRACKETS)):
+            return self._modified(partial(self._loaded, saved[1]), start + saved.end(1))
         if text.startswith(tuple(_BRACKETS)) and (not self._is_named or re.search(r"\w[\[(]", text)):
             return self._container()
         if typed := re.match(r"(\w+)([\[(])", text):
@@ -145,15 +149,31 @@ class _Word:
             at = extent.end()
             if not extent[2] and not text.startswith("]", at):
                 self.fail("expected ',' or ']'", at)
-        before, *modifiers = text[at + 1 :].split(":")
+        return self._modified(partial(self._laid_out, shape, dtype), at + 1)
+
+    def _modified(self, make: Callable[[str | None], Any], at: int) -> Any:
+        """The array that `make` gives for the layout after `at`, as a constant if `:const` is there."""
+        text = self._text
+        before, *modifiers = text[at:].split(":")
         layouts = [modifier for modifier in modifiers if modifier != "const"]
         if before or len(layouts) > 1:
-            self.fail("only :const and one layout such as :nhwc may follow the shape", at + 1)
+            self.fail("only :const and one layout such as :nhwc may follow the shape", at)
         try:
-            array = self._laid_out(shape, dtype, layouts[0] if layouts else None)
+            array = make(layouts[0] if layouts else None)
         except Error as error:
             self.fail(str(error), text.index(f":{layouts[0]}", at) + 1 if layouts else self._start)
         return lw.constant(array) if "const" in modifiers else array
+
+    def _loaded(self, path: str, layout: str | None) -> Any:
+        try:
+            with open(path, "rb") as file:
+                array = np.lib.format.read_array(file, allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise InvalidValue(f"{path} is not an array that np.save wrote: {error}") from None
+        if layout and not layout.isalpha():
+            return lw.blocked(array, layout)
+        order = range(array.ndim) if layout is None else _order(layout, array.ndim)
+        return array.transpose(order).copy().transpose(tuple(np.argsort(order)))
 
     def _laid_out(self, shape: list[int], dtype: str, layout: str | None) -> Any:
         if layout and not layout.isalpha():

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -37,34 +40,41 @@ def check(module: ModuleOp) -> None:
 
 def check_sizes(module: ModuleOp, sizes: Sequence[int]) -> None:
     """Raises if an index could overflow 64 bits when the `lw.size`s have these values."""
+    for op, limit in magnitudes(module, map(abs, sizes), max):
+        if limit >= LARGEST:
+            raise InvalidOp(op, "an index or a size here can reach 2**62")
+
+
+def magnitudes(
+    module: ModuleOp, sizes: Iterable[Any], larger: Callable[[Any, Any], Any]
+) -> Iterator[tuple[ops.Op, Any]]:
+    """Limits on each op's indices and bytes, from those on the `lw.size`s: numbers, or whatever adds and multiplies."""
     given = iter(sizes)
-    reach: dict[Var, int] = {}
+    reach: dict[Var, Any] = {}
     for op in ops.kernel_of(module).body.walk():
         if isinstance(op, ops.SizeOp):
-            reach[op.variables[0]] = abs(next(given))
+            reach[op.variables[0]] = next(given)
         elif isinstance(op, ops.Op):
-            magnitudes = [_magnitude(index, reach) for index in op.expressions]
+            limits = [magnitude(index, reach, larger) for index in op.expressions]
             is_bounded_twice = isinstance(op, ops.RangeOp | ops.ClampOp)
-            reach.update(zip(op.variables, [max(magnitudes)] if is_bounded_twice else magnitudes))
+            reach.update(zip(op.variables, [reduce(larger, limits)] if is_bounded_twice else limits))
             if isinstance(op, ops.ArrayOp):
-                magnitudes += [block.size + abs(block.stride) for block in op.array.type.blocks]
+                limits += [block.size + abs(block.stride) for block in op.array.type.blocks]
             if isinstance(op, ops.AllocOp | ops.ResultOp):
-                magnitudes.append(op.array.type.itemsize)
-                for extent in op.array.type.padded_shape:
-                    magnitudes[-1] *= max(extent.evaluate(reach), 1)
-            if max(magnitudes, default=0) >= LARGEST:
-                raise InvalidOp(op, "an index or a size here can reach 2**62")
+                extents = (larger(magnitude(extent, reach, larger), 1) for extent in op.array.type.padded_shape)
+                limits.append(math.prod(extents, start=op.array.type.itemsize))
+            yield from ((op, limit) for limit in limits)
 
 
-def _magnitude(index: Index, reach: Mapping[Var, int]) -> int:
+def magnitude(index: Index, reach: Mapping[Var, Any], larger: Callable[[Any, Any], Any]) -> Any:
     """A limit on the index and on each of its parts."""
     total = abs(index.constant)
     for atom, factor in index.terms.items():
         if isinstance(atom, Compound):
-            left, right = _magnitude(atom.left, reach), _magnitude(atom.right, reach)
-            total += abs(factor) * (left * right if atom.kind == "*" else max(left, right))
+            left, right = magnitude(atom.left, reach, larger), magnitude(atom.right, reach, larger)
+            total += abs(factor) * (left * right if atom.kind == "*" else larger(left, right))
         else:
-            total += abs(factor) * max(reach[atom], 1)
+            total += abs(factor) * larger(reach[atom], 1)
     return total
 
 
@@ -165,7 +175,7 @@ class _Checker:
         if isinstance(op, ops.AllocOp | ops.ResultOp):
             if op.array.constant or op.array.bound is not None:
                 return "only an argument can be constant or have a bound"
-            if not _is_dense(op.array.type):
+            if not is_dense(op.array.type):
                 return "its strides must pack its elements without gaps or overlap"
         return None
 
@@ -212,7 +222,7 @@ def _divisors(index: Index) -> Iterator[Index]:
                 yield atom.right
 
 
-def _is_dense(layout: ArrayType) -> bool:
+def is_dense(layout: ArrayType) -> bool:
     counts = list(layout.shape)
     for block in layout.blocks:
         counts[block.axis] = ceil_divide(counts[block.axis], block.size)

@@ -119,15 +119,9 @@ class Interface:
                 operands[number] = call.outs[position]
             elif kind == "out":
                 raise InvalidType(f"'out' is missing or None, but {self.signature.name} was compiled with it")
-        for pairs, operand in zip(self.pairs, operands):
-            if operand and isinstance(operand.argument, ArrayArgument) and operand.argument.pairs != pairs:
-                raise InvalidType(
-                    f"{operand.name!r} is {_pairing(operand.argument.pairs)}, "
-                    f"but the code was compiled for an array that is {_pairing(pairs)}"
-                )
-        for slot, operand in zip(slots, operands):
-            if isinstance(slot, Array) and operand:
-                _check_kind(slot, operand)
+        for number, _ in self.arrays():
+            if operand := operands[number]:
+                self.check_kind(number, operand)
         binding = Binding(operands, {})
         for number, slot in enumerate(slots):
             if isinstance(slot, Size):
@@ -138,13 +132,23 @@ class Interface:
                 binding.sizes[slot.variable] = min(max(value, slot.variable.lo), slot.variable.hi)
         for number, slot in self.arrays():
             if operand := operands[number]:
-                _check_layout(slot.type, operand, binding.sizes)
+                check_layout(slot.type, operand, binding.sizes)
         for number, condition in enumerate(self.conditions):
             if condition.evaluate(binding.sizes) < 0:
                 self.fail(number + 1)
         if self.check_sizes and binding.sizes:
             self.check_sizes(list(binding.sizes.values()))
         return binding
+
+    def check_kind(self, number: int, operand: CallOperand) -> None:
+        """Raises unless the operand suits the array in this slot, its sizes aside."""
+        given = operand.argument
+        if self.pairs and isinstance(given, ArrayArgument) and given.pairs != self.pairs[number]:
+            raise InvalidType(
+                f"{operand.name!r} is {_pairing(given.pairs)}, "
+                f"but the code was compiled for an array that is {_pairing(self.pairs[number])}"
+            )
+        _check_kind(self.array(number), operand)
 
     def fail(self, status: int, culprit: int = 0) -> NoReturn:
         """Raises the error of a kernel that returned `status`."""
@@ -204,7 +208,7 @@ def _check_kind(slot: Array, operand: CallOperand) -> None:
         )
 
 
-def _check_layout(declared: ArrayType, operand: CallOperand, sizes: dict[Var, int]) -> None:
+def check_layout(declared: ArrayType, operand: CallOperand, sizes: dict[Var, int]) -> None:
     given, name = operand.array, operand.name
     shape = tuple(extent.evaluate(sizes) for extent in declared.shape)
     if given.shape != shape:

@@ -15,6 +15,7 @@ from lanewise.backend import targets
 from lanewise.backend.llvm.compiler import compile_llvm
 from lanewise.backend.llvm.linking import Linked, link
 from lanewise.ir.errors import OutOfMemory
+from lanewise.ir.target import Target
 from lanewise.runtime.cache import disk
 from lanewise.runtime.cache.lock import COMPILING
 from lanewise.runtime.dispatch import bytecode
@@ -72,6 +73,17 @@ def dispatcher(entries: list[Any], fallback: Callable[..., Any]) -> Callable[...
     return _new_function(ctypes.addressof(_dispatch_method()), (entries, fallback, bytearray(8), {}), None)
 
 
+def threads_and_scratch(target: Target) -> str:
+    """The LLVM text of the part that needs no Python."""
+    processor = "x86" if targets.is_x86(target) else "arm" if target.supports("aarch64") else "other"
+    parts = ("native/pool.ll", "native/balance.ll", "native/scratch.ll", f"native/pause_{processor}.ll")
+    return _text_of(*parts, HUGE_PAGES=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL))
+
+
+def _text_of(*parts: str, **settings: int) -> str:
+    return Template("".join((files("lanewise.runtime") / part).read_text() for part in parts)).substitute(settings)
+
+
 @cache
 def _dispatch_method() -> _MethodDefinition:
     method = _MethodDefinition(b"call", library().address("dispatch"), _METH_VARARGS_KEYWORDS, None)
@@ -84,15 +96,11 @@ def _load_library() -> Linked:
     target = targets.resolve("portable")
     names = {**vars(cpython_layout), **vars(bytecode)}
     offsets = {name: value for name, value in names.items() if name.isupper() and isinstance(value, int)}
-    offsets["HUGE_PAGES"] = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
     key = disk.key_of("runtime", target.triple, offsets)
     code = disk.load(key)
     if code is None:
-        pause = "pause_x86.ll" if targets.is_x86(target) else "pause_other.ll"
-        parts: tuple[str, ...] = ("native/pool.ll", "native/balance.ll", "native/scratch.ll", f"native/{pause}")
-        parts += ("dispatch/dispatch.ll", "dispatch/ranges.ll")
-        text = "\n".join((files("lanewise.runtime") / part).read_text() for part in parts)
-        code = compile_llvm(Template(text).substitute(offsets), target)
+        dispatching = _text_of("dispatch/dispatch.ll", "dispatch/ranges.ll", **offsets)
+        code = compile_llvm(threads_and_scratch(target) + dispatching, target)
         disk.store(key, code)
     linked = link(code, _SYMBOLS)
     _keep_for_ever(linked)  # Workers are still inside this code while the interpreter shuts down.

@@ -10,7 +10,7 @@
   ptr,        ; 3 closure
   i64,        ; 4 begin
   i64,        ; 5 end
-  [4 x i64],  ; 6 the caller's rounding and flushing modes: MXCSR or a fenv_t
+  [4 x i64],  ; 6 the caller's rounding and flushing modes: MXCSR, FPCR or a fenv_t
   [56 x i8],  ; 7 keeps what follows off the cache lines that every call writes
   i32,        ; 8 whether the worker sleeps
   [15 x i64], ; 9 pthread_mutex_t

@@ -1,0 +1,1 @@
+"""`Compiled.export`: an object file and a C header."""
