@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +72,14 @@ def in_new_process(module: str, *arguments: str, cache_folder: str) -> dict[str,
     if done.returncode:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
     return {"process": time.perf_counter() - start} | json.loads(done.stdout.splitlines()[-1])
+
+
+def peak_megabytes() -> int | None:
+    """This process's peak resident memory, on Linux. getrusage would count the parent's too."""
+    status = Path("/proc/self/status")
+    if status.exists() and (peak := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
+        return round(int(peak[1]) * 1024 / 1e6)
+    return None
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -109,6 +110,22 @@ def _wrong_share(result: np.ndarray, expected: np.ndarray, tolerance: float | No
     size = np.abs(expected.astype(np.float32))
     error = np.abs(result.astype(np.float32, copy=False) - expected.astype(np.float32))
     return 1 - np.count_nonzero(error <= tolerance * (size + size.mean())) / error.size
+
+
+# Gives a peer's module, or None if that peer is not to be timed.
+Loader = Callable[[str], Any]
+
+
+class SelfTimed(ABC):
+    """A case whose calls depend on one another, and so checks and times them itself."""
+
+    @abstractmethod
+    def row(self, load: Loader, with_facts: bool) -> dict[str, Any]:
+        """Its row of the table, beside the peers."""
+
+    @abstractmethod
+    def seconds(self, round_number: int) -> float:
+        """Our time alone."""
 
 
 class Case(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from itertools import product
 
 from benchmarks import first_call, sweep
-from benchmarks.problem import Case, Problem, Suite, case, dimensions
+from benchmarks.problem import Case, Problem, SelfTimed, Suite, case, dimensions
 from benchmarks.problems import (
     contractions,
     exported,
@@ -162,6 +162,18 @@ def _resnet(dtype: str, peer: str) -> Problem:
 RESNET_TORCH = [case("float32", _resnet, "float32", "torch")]
 RESNET_ONNX = [case(dtype, _resnet, dtype, "onnxruntime") for dtype in ("float32", "int8")]
 
+
+def _generation(form: str, length: int, decoding: bool) -> SelfTimed:
+    from benchmarks.problems import decoder  # It needs the `chat` extra.
+
+    return decoder.Generation(form, length, decoding)
+
+
+DECODER = [
+    case(f"{form} {'token after' if decoding else 'prompt of'} {length}", _generation, form, length, decoding)
+    for form, length, decoding in product(("float32", "bfloat16", "int8", "int4"), (256, 2048), (False, True))
+]
+
 SWEEP = sweep.cases()
 TUNE = [case(name, overheads.tuned, build, seconds=2) for name, build in SWEEP[8::17]]
 
@@ -192,6 +204,7 @@ SUITES = [
     Suite("compile-cached", "First call, from the disk cache", RELOAD, 20, **IN_NEW_PROCESSES),
     Suite("resnet-torch", "ResNet-50 against PyTorch eager", RESNET_TORCH, least=1.2, rounds=7),
     Suite("resnet-onnx", "ResNet-50 against ONNX Runtime", RESNET_ONNX, least=1.0),
+    Suite("decoder", "SmolLM2-135M against llama.cpp and PyTorch", DECODER, least=1.25),
     Suite("dynamic", "Dynamic extents against specialized code", DYNAMIC, least=1 / 1.2, rounds=7),
     Suite("sweep", "Random shapes", SWEEP, least=0.7, rounds=5, worst_first=True),
     Suite("tune", "Automatic schedule against tune()", TUNE, 1 / 1.1),

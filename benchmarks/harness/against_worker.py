@@ -16,7 +16,7 @@ import lanewise as lw
 from benchmarks import suites
 from benchmarks.first_call import FirstCall
 from benchmarks.harness import timing
-from benchmarks.problem import WrongAnswer
+from benchmarks.problem import SelfTimed, WrongAnswer
 
 
 class Side:
@@ -38,7 +38,7 @@ class Side:
         os.environ["LANEWISE_NUM_THREADS"] = str(threads)
         timing.pin(self._cores)
         problem = next(each for each in suites.named(suite)[0].cases if each.name == case).build()
-        if isinstance(problem, FirstCall):
+        if isinstance(problem, FirstCall | SelfTimed):
             self._round = problem.seconds
             return
         self._expected = self._expected or problem.expected()

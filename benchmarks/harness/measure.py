@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cache, partial
 from typing import Any
 
 from benchmarks.first_call import FirstCall
@@ -10,7 +11,7 @@ from benchmarks.harness import tables
 from benchmarks.harness.tables import OURS
 from benchmarks.harness.timing import QUICK_ROUNDS, let_pools_sleep, race
 from benchmarks.peers import runs
-from benchmarks.problem import Problem, Work, WrongAnswer
+from benchmarks.problem import Loader, Problem, SelfTimed, Work, WrongAnswer
 from lanewise.backend import targets
 from lanewise.runtime.native import peaks
 
@@ -27,6 +28,11 @@ def _load(peer: str, wanted: Collection[str]) -> Any:
     except ImportError as error:
         skipped[peer] = str(error)
         return None
+
+
+@cache
+def _loader(*wanted: str) -> Loader:
+    return partial(_load, wanted=wanted)
 
 
 def _limit_seconds(work: Work) -> float:
@@ -47,10 +53,14 @@ def _first_call(case: FirstCall, wanted: Collection[str]) -> dict[str, Any]:
     return tables.row({side: [t["seconds"]] for side, t in times.items()}, {}) | {"facts": {"whole process": whole}}
 
 
-def measure(problem: Problem | FirstCall, wanted: Collection[str], rounds: int, quick: bool) -> dict[str, Any]:
+def measure(
+    problem: Problem | FirstCall | SelfTimed, wanted: Collection[str], rounds: int, quick: bool
+) -> dict[str, Any]:
     """One row of a table. `wanted` names the peers to time; if it is empty, all are."""
     if isinstance(problem, FirstCall):
         return _first_call(problem, wanted)
+    if isinstance(problem, SelfTimed):
+        return problem.row(_loader(*wanted), with_facts=not quick and runs.threads() == 1)
     expected = problem.expected()
     ours = problem.our_run()
     if wrong := problem.wrong_share(ours, expected):

@@ -66,7 +66,9 @@ def reach(result: Row) -> str:
 
 def reached(result: Row) -> bool:
     found = ratios(result)
-    complete = bool(found) and len(found) == len(result["rows"])
+    complete = (
+        bool(found) and len(found) == len(result["rows"]) and not any(row.get("missed") for row in result["rows"])
+    )
     return (
         complete and statistics.geometric_mean(found) >= (result["mean"] or 0) and min(found) >= (result["least"] or 0)
     )
@@ -79,6 +81,8 @@ def verdict(result: Row) -> str:
     parts = [f"mean {statistics.geometric_mean(found):.2f}", f"least {min(found):.2f}"] if found else ["no ratio"]
     if under := sum(ratio < (result["least"] or 0) for ratio in found):
         parts.append(f"{under} of {len(found)} under")
+    if missed := sum(row.get("missed", False) for row in result["rows"]):
+        parts.append(f"{missed} over in memory")
     if failures:
         parts.append(f"{failures} FAILED")
     outcome = "reached" if reached(result) else "not reached" if found or failures else "no peer"

@@ -50,7 +50,7 @@ def let_pools_sleep() -> None:
         time.sleep(0.001)
 
 
-def _prepare_for(name: str) -> None:
+def prepare_for(name: str) -> None:
     let_pools_sleep()
     if name in openmp.USERS:
         openmp.spread()
@@ -82,7 +82,7 @@ def race(ours: str, contestants: Mapping[str, Callable[[], Any]], rounds: int) -
     times: dict[str, list[float]] = {name: [] for name in timers}
     for number in range(rounds):
         for name in reversed(timers) if number % 2 else timers:
-            _prepare_for(name)
+            prepare_for(name)
             times[name].append(timers[name].next())
         if number + 1 == TRIAL_ROUNDS and len(timers) > 2:
             best = min(statistics.median(times[name]) for name in timers if name != ours)

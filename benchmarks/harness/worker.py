@@ -14,13 +14,13 @@ from benchmarks import suites
 from benchmarks.first_call import PROBLEMS, FirstCall
 from benchmarks.harness import measure, tables
 from benchmarks.peers import runs
-from benchmarks.problem import Case, Suite
+from benchmarks.problem import Case, SelfTimed, Suite
 from lanewise.backend import targets
 
 
 def show(case: Case, what: str) -> None:
     problem = case.build()
-    if isinstance(problem, FirstCall) and problem.kernel not in PROBLEMS:
+    if isinstance(problem, SelfTimed) or (isinstance(problem, FirstCall) and problem.kernel not in PROBLEMS):
         return
     for call in (PROBLEMS[problem.kernel]() if isinstance(problem, FirstCall) else problem).calls:
         compiled = call.compile()

@@ -10,7 +10,7 @@ import ctypes
 import os
 import threading
 
-USERS = ("onednn", "torch", "torch.compile", "numba-parallel")
+USERS = ("onednn", "torch", "torch.compile", "numba-parallel", "llama.cpp")
 
 
 def spread() -> None:

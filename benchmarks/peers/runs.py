@@ -24,6 +24,7 @@ MODULES = {
     **dict.fromkeys(HALIDE_SCHEDULERS, "benchmarks.peers.halide_pipelines"),
     "jax": "jax",
     "onnxruntime": "onnxruntime",
+    "llama.cpp": "benchmarks.peers.llama_cpp_model",
 }
 versions: dict[str, str] = {}
 

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 import tempfile
 import time
 from collections.abc import Mapping
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import references
-from benchmarks.first_call import in_new_process
+from benchmarks.first_call import in_new_process, peak_megabytes
 from benchmarks.peers.runs import tensor
 from benchmarks.problem import Problem, Run, Work
 from examples import resnet50
@@ -60,7 +58,7 @@ def _starts(encodings: Mapping[str, Any] | None) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         cold, warm = (in_new_process(__name__, json.dumps(encodings), cache_folder=folder) for _ in range(2))
     facts = {"cold compile": f"{cold['seconds']:.1f} s", "warm start": f"{warm['seconds']:.2f} s"}
-    if "megabytes" in cold:
+    if cold["megabytes"]:
         facts["peak memory"] = f"{cold['megabytes']} MB cold, {warm['megabytes']} MB warm"
     return facts
 
@@ -92,12 +90,7 @@ def resnet(dtype: str, peer: str) -> Problem:
 def main(encodings: Mapping[str, Any] | None) -> None:
     start = time.perf_counter()
     resnet50.Network(encodings and {name: resnet50.Encoding(*pair) for name, pair in encodings.items()})
-    report = {"seconds": time.perf_counter() - start}
-    # getrusage would count the parent's memory too.
-    status = Path("/proc/self/status")
-    if status.exists() and (peak := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
-        report["megabytes"] = round(int(peak[1]) * 1024 / 1e6)
-    print(json.dumps(report))
+    print(json.dumps({"seconds": time.perf_counter() - start, "megabytes": peak_megabytes()}))
 
 
 if __name__ == "__main__":
