@@ -36,8 +36,10 @@ TRAINING, INFERENCE = 64, 96
 QUERY_KERNEL, QUERY_WEIGHTS, QUERY_WORKSPACE = 8, 131, 135
 USE_SCALE, USE_SHIFT, RMS = 2, 4, 32
 CPU, IN_ORDER, DIRECT, ACROSS_CHANNELS, SOFTMAX, ADD, MULTIPLY = 1, 1, 1, 2815, 196608, 131056, 131057
-RELU, SWISH, GELU = 32, 44, 49
-POOLS = {"max": 511, "avg": 767}
+RELU, TANH, SWISH, GELU = 32, 33, 44, 49
+SRC_2, DST_1, DST_2, WEIGHTS_1, MEAN, VARIANCE = 3, 18, 19, 34, 49, 50
+GLOBAL_STATISTICS, LEFT_TO_RIGHT, DIRECT_DECONVOLUTION, NEAREST, LINEAR = 1, 1, 10, 196592, 196593
+POOLS = {"max": 511, "avg": 767, "avg of the inside": 1023}
 REDUCTIONS = {"max": 196594, "sum": 196596, "mean": 196598, "norm_lp_sum": 196600}
 
 
@@ -84,9 +86,9 @@ def _memory(array: Any) -> Memory:
     return Memory(array, _new("memory_desc_create_with_strides", array.ndim, _dims(*array.shape), dtype, strides))
 
 
-def _wanted(descriptor: c_void_p, query: int) -> Memory:
+def _wanted(descriptor: c_void_p, query: int, number: int = 0) -> Memory:
     """A new buffer in the layout that a primitive asks for."""
-    description = c_void_p(library.dnnl_primitive_desc_query_md(descriptor, query, 0))
+    description = c_void_p(library.dnnl_primitive_desc_query_md(descriptor, query, number))
     return Memory(aligned([library.dnnl_memory_desc_get_size(description)], np.uint8), description)
 
 
@@ -113,8 +115,8 @@ def _reorder(src: Memory, dst: Memory) -> Primitive:
     return Primitive(_new("reorder_primitive_desc_create", src, ENGINE, dst, ENGINE, None), {SRC: src, DST: dst})
 
 
-def _packed(descriptor: c_void_p, weights: np.ndarray) -> Memory:
-    packed = _wanted(descriptor, QUERY_WEIGHTS)
+def _packed(descriptor: c_void_p, weights: np.ndarray, number: int = 0) -> Memory:
+    packed = _wanted(descriptor, QUERY_WEIGHTS, number)
     _reorder(_memory(weights), packed)()
     return packed
 
@@ -191,9 +193,17 @@ def lrn_backward(forward: Primitive, dy: Any, dx: Any, **parameters: Any) -> Pri
     return Primitive(_new("lrn_backward_primitive_desc_create", ENGINE, *settings), operands)
 
 
-def pool(x: Any, out: Any, kind: str, size: int, stride: int, padding: int) -> Primitive:
+def _window(x: Any, out: Any, size: Sequence[int], stride: int, before: int, dilation: int = 1) -> list[Any]:
+    """The strides, the dilations and both paddings. The one after is whatever gives `out` its size."""
+    spans = [dilation * (each - 1) + 1 for each in size]
+    after = [max((o - 1) * stride + span - i - before, 0) for i, o, span in zip(x.shape[2:], out.shape[2:], spans)]
+    return [*(_dims(*[value] * len(size)) for value in (stride, dilation - 1, before)), _dims(*after)]
+
+
+def pool(x: Any, out: Any, kind: str, size: int, stride: int, padding: int, dilation: int = 1) -> Primitive:
     operands, src, dst = _operands(x, out)
-    window = (_dims(value, value) for value in (stride, size, 0, padding, padding))
+    strides, *others = _window(x, out, (size, size), stride, padding, dilation)
+    window = (strides, _dims(size, size), *others)
     settings = (INFERENCE, POOLS[kind], src, dst, *window, None)
     return Primitive(_new("pooling_forward_primitive_desc_create", ENGINE, *settings), operands)
 
@@ -221,7 +231,7 @@ def gated_mlp(x: np.ndarray, gate: np.ndarray, up: np.ndarray, down: np.ndarray,
 def conv2d(
     x: Any, w: np.ndarray, bias: np.ndarray, out: Any, stride: int, padding: int, groups: int, scales: Sequence[Any]
 ) -> Primitive:
-    """With `scales`, of the source, the weights and the result, a ReLU comes before the quantization."""
+    """Of any rank. With `scales`, of the source, the weights and the result, a ReLU comes before the quantization."""
     operands, src, dst = _operands(x, out)
     operands[BIAS] = _memory(bias)
     if groups > 1:
@@ -231,7 +241,81 @@ def conv2d(
         per_output_channel = 0b11 if groups > 1 else 0b1
         _call("primitive_attr_set_scales_mask", attributes, role, per_output_channel if role == WEIGHTS else 0)
         operands[SCALES_OF | role] = _memory(np.atleast_1d(np.asarray(scale, np.float32)))
-    window = (_dims(value, value) for value in (stride, 0, padding, padding))
+    window = _window(x, out, w.shape[2 - len(x.shape) :], stride, padding)
     settings = (INFERENCE, DIRECT, src, _tagged(w, ANY_LAYOUT), operands[BIAS], dst, *window, attributes)
     descriptor = _new("convolution_forward_primitive_desc_create", ENGINE, *settings)
     return Primitive(descriptor, {**operands, WEIGHTS: _packed(descriptor, w)})
+
+
+def deconvolution(
+    x: Any, w: np.ndarray, bias: np.ndarray, out: Any, stride: int, padding: int, groups: int
+) -> Primitive:
+    """`w` is in PyTorch's order, with the inputs first."""
+    operands, src, dst = _operands(x, out)
+    operands[BIAS] = _memory(bias)
+    w = np.ascontiguousarray((w.reshape(groups, -1, *w.shape[1:]) if groups > 1 else w).swapaxes(-4, -3))
+    window = _window(out, x, w.shape[-2:], stride, padding)
+    settings = (INFERENCE, DIRECT_DECONVOLUTION, src, _tagged(w, ANY_LAYOUT), operands[BIAS], dst, *window, None)
+    descriptor = _new("deconvolution_forward_primitive_desc_create", ENGINE, *settings)
+    return Primitive(descriptor, {**operands, WEIGHTS: _packed(descriptor, w)})
+
+
+def batch_norm(x: Any, out: Any, *vectors: np.ndarray, training: bool) -> Primitive:
+    """`vectors` are the mean, the variance, the scale and the shift. Training writes the first two."""
+    operands, src, dst = _operands(x, out)
+    operands.update(zip((MEAN, VARIANCE, SCALE, SHIFT), map(_memory, vectors)))
+    flags = USE_SCALE | USE_SHIFT | (0 if training else GLOBAL_STATISTICS)
+    settings = (TRAINING if training else INFERENCE, src, dst, c_float(1e-5), flags, None)
+    return Primitive(_new("batch_normalization_forward_primitive_desc_create", ENGINE, *settings), operands)
+
+
+def group_norm(x: Any, out: Any, scale: np.ndarray, shift: np.ndarray, groups: int) -> Primitive:
+    operands, src, dst = _operands(x, out)
+    operands |= {SCALE: _memory(scale), SHIFT: _memory(shift)}
+    settings = (INFERENCE, src, dst, c_int64(groups), c_float(1e-5), USE_SCALE | USE_SHIFT, None)
+    return Primitive(_new("group_normalization_forward_primitive_desc_create", ENGINE, *settings), operands)
+
+
+def resampling(x: Any, out: Any, mode: str) -> Primitive:
+    operands, src, dst = _operands(x, out)
+    settings = (INFERENCE, NEAREST if mode == "nearest" else LINEAR, None, src, dst, None)
+    return Primitive(_new("resampling_forward_primitive_desc_create", ENGINE, *settings), operands)
+
+
+def shuffle(x: Any, out: Any, groups: int) -> Primitive:
+    operands, src, dst = _operands(x, out)
+    settings = (INFERENCE, src, dst, 1, c_int64(x.shape[1] // groups), None)
+    return Primitive(_new("shuffle_forward_primitive_desc_create", ENGINE, *settings), operands)
+
+
+def prelu(x: Any, out: Any, slope: np.ndarray) -> Primitive:
+    operands, src, dst = _operands(x, out)
+    slope = slope.reshape(1, -1, 1, 1)
+    descriptor = _new(
+        "prelu_forward_primitive_desc_create", ENGINE, INFERENCE, src, _tagged(slope, ANY_LAYOUT), dst, None
+    )
+    return Primitive(descriptor, {**operands, WEIGHTS: _packed(descriptor, slope)})
+
+
+def recurrent(kind: str, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], *parameters: Any) -> Primitive:
+    """`inputs` and `outputs` are the sequence and the states. The weights and the biases are in PyTorch's order."""
+    hidden, order = inputs[1].shape[1], [1, 0, 2] if kind == "gru" else slice(None)
+    w_ih, w_hh, *biases = (each.reshape(-1, hidden, *each.shape[1:])[order] for each in parameters)
+    weights = [np.ascontiguousarray(w.transpose(2, 0, 1))[None, None] for w in (w_ih, w_hh)]
+    # A GRU's last two rows are the new gate's biases, which stand outside the reset gate and inside it.
+    bias = np.concatenate([biases[0][:2] + biases[1][:2], biases[0][2:], biases[1][2:]]) if biases[1:] else biases[0]
+
+    def described(arrays: Sequence[np.ndarray]) -> list[Memory]:
+        return [_memory(arrays[0]), *(_memory(state.reshape(1, 1, *state.shape)) for state in arrays[1:])]
+
+    sources, results = described(inputs), described(outputs)
+    operands = dict(zip((SRC, SRC_1, SRC_2), sources)) | dict(zip((DST, DST_1, DST_2), results))
+    operands[BIAS] = _memory(np.ascontiguousarray(bias).reshape(1, 1, *bias.shape))
+    wanted = [_tagged(w, ANY_LAYOUT) for w in weights] + [None, None] * (kind == "lstm")
+    settings = (LEFT_TO_RIGHT, *sources, *wanted, operands[BIAS], *results, 0)
+    if kind == "rnn":
+        settings = (TANH, *settings, c_float(0), c_float(0))
+    name = {"rnn": "vanilla_rnn", "gru": "lbr_gru", "lstm": "lstm"}[kind]
+    descriptor = _new(f"{name}_forward_primitive_desc_create", ENGINE, INFERENCE, *settings, None)
+    packed = {role: _packed(descriptor, w, at) for at, (role, w) in enumerate(zip((WEIGHTS, WEIGHTS_1), weights))}
+    return Primitive(descriptor, operands | packed)
