@@ -13,7 +13,7 @@ from lanewise.ir.instructions import Effect, names_of
 
 _INTEGER_DOTS = names_of(Effect.DOT_U8S8, Effect.DOT_S16)
 
-_ON_INTEGERS: dict[str, Callable[..., int]] = {
+ON_INTEGERS: dict[str, Callable[..., int]] = {
     "addi": operator.add,
     "subi": operator.sub,
     "muli": operator.mul,
@@ -48,8 +48,8 @@ def fold(function: str, operands: Sequence[SSAValue], result_type: Attribute) ->
         same = (value for value in (operands[0], *operands_if(operands[0], "bitcast")) if value.type == result_type)
         return next(same, None)
     if None not in known:
-        if function in _ON_INTEGERS:
-            return int(_ON_INTEGERS[function](*known))
+        if function in ON_INTEGERS:
+            return int(ON_INTEGERS[function](*known))
         if function == "extui" and isinstance(known[0], int):
             return known[0] % (1 << types.bits(operands[0].type))
     if function in _RIGHT_UNITS:

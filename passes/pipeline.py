@@ -32,6 +32,8 @@ from lanewise.passes.stages.lift_reductions import LiftReductions
 from lanewise.passes.stages.lower_folds import LowerFolds
 from lanewise.passes.stages.pack import Pack
 from lanewise.passes.stages.pad_operands import PadOperands
+from lanewise.passes.stages.phases.dead_taps import dead_taps
+from lanewise.passes.stages.phases.split_phases import SplitPhases
 from lanewise.passes.stages.precompute import Precompute
 from lanewise.passes.stages.sink_ranges import SinkRanges
 from lanewise.passes.stages.skip_borders import SkipBorders
@@ -48,9 +50,10 @@ from lanewise.passes.tiling.vectorize import Vectorize
 CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     LowerFolds,  # First, so that no other pass need know a second region.
     Canonicalize,  # Early, so that no other pass need know a second spelling.
-    Fuse,  # This and the next four reason about logical indices, which the layouts then erase.
+    Fuse,  # This and the next five reason about logical indices, which the layouts then erase.
     SinkRanges,  # A step's statements must have become one.
     ForwardWrites,
+    SplitPhases,  # After `fuse`, which would join the phases again. It leaves plain windows for the next two.
     SkipBorders,
     PadOperands,  # For the borders that were not worth skipping.
     ApplyLayouts,
@@ -100,9 +103,9 @@ def stages(target: Target) -> tuple[str, ...]:
     return tuple(each.name for each in _pipeline(target))
 
 
-def _can_follow(module: ModuleOp, schedule: Schedule) -> bool:
+def _can_follow(module: ModuleOp, schedule: Schedule, stage: str = Canonicalize.name) -> bool:
     kernel = kernel_of(module)
-    kernel.update(stage=Canonicalize.name)
+    kernel.update(stage=stage)
     try:
         run(module, kernel.target, schedule, until=ApplySchedule.name)
     except InvalidValue:
@@ -122,6 +125,19 @@ def _is_for_the_spelling(module: ModuleOp, schedule: Schedule) -> bool:
     added = _axis_names(canonical) - _axis_names(module)
     ignores_added = bool(added) and not any(name in repr(schedule) for name in added)
     return (ignores_added or not _can_follow(canonical, schedule)) and _can_follow(module.clone(), schedule)
+
+
+def _is_for_whole_axes(module: ModuleOp, schedule: Schedule) -> bool:
+    """Whether the schedule fits the kernel only if its axes are not split by phase."""
+    if not dead_taps(kernel_of(module)):
+        return False
+    SplitPhases().apply(Context(), split := module.clone())
+    return not _can_follow(split, schedule, SplitPhases.name) and _can_follow(
+        module.clone(), schedule, SplitPhases.name
+    )
+
+
+_SKIPPED_FOR_A_SCHEDULE = {Canonicalize: _is_for_the_spelling, SplitPhases: _is_for_whole_axes}
 
 
 def run(
@@ -146,7 +162,7 @@ def run(
         if kind is ApplySchedule:
             ApplySchedule(None if schedule is None else repr(schedule)).apply(context, module)
             followed = steps_of(kernel_of(module))
-        elif kind is Canonicalize and schedule and _is_for_the_spelling(module, schedule):
+        elif schedule and kind in _SKIPPED_FOR_A_SCHEDULE and _SKIPPED_FOR_A_SCHEDULE[kind](module, schedule):
             kernel.update(stage=kind.name)
         else:
             kind().apply(context, module)

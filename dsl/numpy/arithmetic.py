@@ -78,6 +78,10 @@ def _affine(ufunc: np.ufunc, terms: Sequence[Term]) -> Index | None:
             result = None
     elif ufunc in (np.minimum, np.maximum):
         result = smaller(a, b) if ufunc is np.minimum else larger(a, b)
+    elif ufunc is np.bitwise_and and b.static is not None and b.static > 0 and b.static & (b.static + 1) == 0:
+        result = a % (b.static + 1)
+    elif ufunc is np.right_shift and b.static is not None and 0 <= b.static < 32:
+        result = a // 2**b.static
     elif ufunc in (np.floor_divide, np.remainder) and b.variables <= sizes.hints.keys() and sizes.holds(b - 1):
         if b.terms and not a.variables <= sizes.hints.keys():
             b = Index.of(sizes.fix(b))  # Dividing an axis by a run-time size would turn every access into a gather.

@@ -32,12 +32,15 @@ MOST_UNROLLED_BORDER_TRIPS = 3
 MOST_TESTED_LANES = 4
 MOST_RUN_GUARDS = 8  # The run-time guards of one contiguous access that serves several strided ones.
 
+MOST_PHASE_COPIES = 16  # Of a reduction whose loops are split by the phase of a stride.
+
 # These bound the time of a pass's own search.
 MOST_MATCHED_TERMS = 128  # Of a sum of slices that becomes a window.
 FARTHEST_MATCHED_READ = 512  # In operations from that sum.
 MOST_FUSED_STATEMENTS = 32  # In one group. Each newcomer is checked against all of them.
 MOST_FOLLOWED_BLOCKS = 64  # Of a blocked layout, across which the scheduler follows an access.
 MOST_COMPARED_LOADS = 8  # From one row of a table, in the search for neighbours.
+LONGEST_PERIOD = 32  # Of a stride, for which each pair of residues is tried.
 RANGE_DEPTH = 32  # How many operations back a question about an integer's range follows operands.
 SHALLOW_DEPTH = 6  # Likewise for the small questions that remember no answers.
 SAMPLED_ITERATIONS = 64  # Of a loop, to estimate the share that a condition rules out.

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
-from fuzz import aliases, histories, lookups, loops, reuse, views
+from fuzz import aliases, histories, lookups, loops, phases, reuse, views
 from fuzz.kernels import modes
 from fuzz.kernels.cases import Case
 from fuzz.library_calls import LibraryCall
@@ -66,6 +66,7 @@ GENERATORS = {
     "reuse": Generator(170, 40, reuse.check, reuse.Reuse),
     "loops": Generator(20, 4, loops.check, loops.Loops),
     "lookups": Generator(20, 4, lookups.check, lookups.Lookups),
+    "phases": Generator(10, 8, phases.check, phases.Phases),
     "histories": Generator(80, 0, histories.check, _history),  # test_histories.py has its quick run.
     "compiled": _generator(90, 40, Case, Case.choose_schedule, modes.compiled),
     "library": _generator(25, 16, LibraryCall, LibraryCall.check),

@@ -1,0 +1,1 @@
+"""Splitting loops by the phase of a stride."""
