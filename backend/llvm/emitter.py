@@ -211,7 +211,8 @@ class Emitter:
         if not (below or above):
             return indices.resized(self.values[op.value], 64)
         first, last = indices.scalar(op.first), indices.scalar(op.variables[0].last)
-        usual = indices.resized(self.values[unwrapped(op)], 64)
+        # An outlined body has only the outer values that are operands in it.
+        usual = indices.resized(self.values.get(unwrapped(op), self.values[op.value]), 64)
         offset = usual if op.first == 0 else indices.binary("sub", usual, first)
         span = indices.scalar(op.variables[0].last - op.first)
         outside, skipped = function.emit("i1", 0, f"icmp ugt {offset}, {span.name}"), function.label

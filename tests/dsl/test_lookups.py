@@ -211,3 +211,13 @@ def test_slices_of_different_lengths_are_an_error_when_met():
 def test_what_cannot_be_looked_up_is_refused(function, message):
     with pytest.raises(lw.Error, match=message):
         lw.kernel(function)(X, ROWS)
+
+
+def test_an_index_that_wraps_outside_a_parallel_loop_and_is_clamped_inside():
+    @lw.kernel
+    def add_row(x, table, position):
+        return x + table[position + np.arange(1)]
+
+    x, table = np.ones((600, 600), np.float32), np.arange(3000, dtype=np.float32).reshape(5, 600)
+    for position in (3, -2):
+        np.testing.assert_array_equal(add_row(x, table, position), x + table[position])
