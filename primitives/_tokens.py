@@ -42,7 +42,8 @@ def rope(x: Array, cos: Array, sin: Array, *, interleaved: bool = False) -> Arra
 
     pairs = in_pairs(x)
     partners = np.flip(pairs, side)
-    is_first = np.expand_dims(np.arange(2) == 0, 0 if interleaved else 1)
-    turned = np.where(is_first, -partners, partners)
+    member = lw.axis("member", 2)
+    is_first = lw.array(member == 0, member)
+    turned = np.where(is_first if interleaved else is_first[:, None], -partners, partners)
     y = (pairs * for_pairs("cos", cos) + turned * for_pairs("sin", sin)).reshape(x.shape)
     return narrowed_like(x, y.astype(pairs.dtype))

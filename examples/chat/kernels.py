@@ -52,7 +52,8 @@ def transform(x, layer, keys, values, cos, sin, position, *, eps):
 
     heads = layer.qkv(rms_norm(x, layer.attention_norm, eps=eps)).reshape(len(x), -1, size).swapaxes(0, 1)
     q, k, v = np.split(heads, [len(heads) - 2 * shared, len(heads) - shared])
-    angles = cos[position:end], sin[position:end]
+    places = position + np.arange(len(x))
+    angles = cos[places], sin[places]
     keys[:, position:end] = rope(k, *angles)
     values[:, position:end] = v
     seen = attention(rope(q, *angles), keys[:, :end], values[:, :end], causal=True)
