@@ -4,6 +4,8 @@ from lanewise.passes.schedule.steps import (
     Schedule,
     Step,
     block,
+    compute_at,
+    inline,
     interleave,
     pack,
     parallel,
@@ -13,4 +15,17 @@ from lanewise.passes.schedule.steps import (
     vectorize,
 )
 
-__all__ = ["Schedule", "Step", "block", "interleave", "pack", "parallel", "reorder", "sweep", "unroll", "vectorize"]
+__all__ = [
+    "Schedule",
+    "Step",
+    "block",
+    "compute_at",
+    "inline",
+    "interleave",
+    "pack",
+    "parallel",
+    "reorder",
+    "sweep",
+    "unroll",
+    "vectorize",
+]

@@ -30,7 +30,8 @@ class Array:
     """An argument, a result or scratch memory.
 
     A `constant` keeps its contents from call to call, so what is computed from it can be kept too.
-    `bound` is a proved limit on the magnitude of every element.
+    `bound` is a proved limit on the magnitude of every element. An `unaliased` argument shares no memory with one
+    that is written.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Array:
     constant: bool = False
     bound: int | None = None
     result: bool = False
+    unaliased: bool = False
 
 
 Slot = Size | Scalar | Array

@@ -23,10 +23,11 @@ from lanewise.passes.memory.lower_gathers import LowerGathers
 from lanewise.passes.memory.partial_accesses import PartialAccesses
 from lanewise.passes.memory.prefetch import Prefetch
 from lanewise.passes.memory.stream import Stream
+from lanewise.passes.placement.fuse import Fuse
+from lanewise.passes.placement.place import Place, place
 from lanewise.passes.schedule.apply_schedule import ApplySchedule, steps_of
 from lanewise.passes.schedule.steps import Schedule
 from lanewise.passes.stages.forward_writes import ForwardWrites
-from lanewise.passes.stages.fuse import Fuse
 from lanewise.passes.stages.hoist_statements import HoistStatements
 from lanewise.passes.stages.lift_reductions import LiftReductions
 from lanewise.passes.stages.lower_folds import LowerFolds
@@ -50,12 +51,13 @@ from lanewise.passes.tiling.vectorize import Vectorize
 CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     LowerFolds,  # First, so that no other pass need know a second region.
     Canonicalize,  # Early, so that no other pass need know a second spelling.
-    Fuse,  # This and the next five reason about logical indices, which the layouts then erase.
+    Fuse,  # This and those up to `place` reason about logical indices, which the layouts then erase.
     SinkRanges,  # A step's statements must have become one.
     ForwardWrites,
     SplitPhases,  # After `fuse`, which would join the phases again. It leaves plain windows for the next two.
     SkipBorders,
     PadOperands,  # For the borders that were not worth skipping.
+    Place,  # A padded copy is a stage like any other.
     ApplyLayouts,
     MergeAxes,  # Before the dot products, which want long rows.
     SelectDots,
@@ -159,9 +161,11 @@ def run(
     first, last = (("traced", *names).index(name) for name in (kernel.stage, until or names[-1]))
     followed = Schedule()
     for kind in _pipeline(target)[first:last]:
-        if kind is ApplySchedule:
+        if kind is Place:
+            followed = Schedule(place(module, schedule))
+        elif kind is ApplySchedule:
             ApplySchedule(None if schedule is None else repr(schedule)).apply(context, module)
-            followed = steps_of(kernel_of(module))
+            followed = Schedule((*followed, *steps_of(kernel_of(module))))
         elif schedule and kind in _SKIPPED_FOR_A_SCHEDULE and _SKIPPED_FOR_A_SCHEDULE[kind](module, schedule):
             kernel.update(stage=kind.name)
         else:

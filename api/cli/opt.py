@@ -24,6 +24,7 @@ from lanewise.ir.errors import Error, InvalidValue
 from lanewise.ir.text import from_text, to_text
 from lanewise.ir.verify.rules import verify
 from lanewise.passes import pipeline
+from lanewise.passes.placement.place import Place
 from lanewise.passes.schedule.apply_schedule import ApplySchedule
 from lanewise.runtime.cache.variants import resolve_target
 
@@ -97,10 +98,12 @@ class _Driver(xDSLOptMain):
         if self.args.until or self.args.all:
             passes = self._remaining(kernel)
         if self.args.use_schedule:
-            if not any(isinstance(each, ApplySchedule) for each in passes):
+            if not any(isinstance(each, Place | ApplySchedule) for each in passes):
                 raise InvalidValue("--use-schedule needs `schedule` among the passes that run")
             steps = repr(read_schedule(self.args.use_schedule))
-            passes = [replace(each, steps=steps) if isinstance(each, ApplySchedule) else each for each in passes]
+            passes = [
+                replace(each, steps=steps) if isinstance(each, Place | ApplySchedule) else each for each in passes
+            ]
         for each in passes:
             self._apply(each, prog)
             if self.args.print_between_passes and each is not passes[-1]:

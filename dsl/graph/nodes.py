@@ -33,6 +33,8 @@ class Buffer:
     constant: bool = False
     bound: int | None = None
     written: bool = False
+    unaliased: bool = False
+    variable: str | None = None  # The user's name for what scratch holds.
     writes: list[int] = field(default_factory=list)
     pairs: Pairs | None = None
     original: Buffer | None = None  # Of an alias, whose reads a gradient tells from the others.

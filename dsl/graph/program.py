@@ -14,7 +14,7 @@ from lanewise.dsl.graph.statements import Access, Operation, Plan, Scope
 from lanewise.dsl.graph.steps import Assertion, Check, Define, Enter
 from lanewise.dsl.planning.aliasing import overlaps
 from lanewise.dsl.planning.planner import Planner
-from lanewise.dsl.planning.scratch import lay_out_scratch, separate_updates
+from lanewise.dsl.planning.scratch import lay_out_scratch, name_scratch, separate_updates
 from lanewise.dsl.trees import Tree
 from lanewise.ir.arrays import float_bits
 from lanewise.ir.caching import cached_property
@@ -67,7 +67,8 @@ class Program:
 
 
 def array_of(buffer: Buffer) -> Array:
-    return Array(buffer.name, buffer.type, buffer.written, buffer.constant, buffer.bound, buffer.role == "result")
+    flags = buffer.written, buffer.constant, buffer.bound, buffer.role == "result", buffer.unaliased
+    return Array(buffer.name, buffer.type, *flags)
 
 
 def assemble(
@@ -88,15 +89,16 @@ def assemble(
     failures = dict.fromkeys(step.failure for step in graph.steps if isinstance(step, Assertion))
 
     declared = [*parameters, *(buffer for _, buffer in graph.captured.values()), *results]
+    name_scratch(plan, (each.name for each in declared))
     origins = graph.sizes.origins
     numbers = {each: number for number, each in enumerate(declared, len(origins)) if isinstance(each, Buffer)}
+    written, used, in_place = ([], [], []) if graph.overlapping else overlaps(plan, list(numbers))
     by_key: dict[Any, int] = {(buffer.role, buffer.key): number for buffer, number in numbers.items()}
     slots: list[Slot] = [Size(size.name, size, kind == "stride") for size, (kind, _) in origins.items()]
     sources = [Source(kind, by_key[key], dimension) for kind, (key, dimension) in origins.values()]
     for each in declared:
         slots.append(array_of(each) if isinstance(each, Buffer) else each)
         sources.append(Source(each.role, each.key) if isinstance(each, Buffer) else Source("argument", each.name))
-    written, used, in_place = ([], [], []) if graph.overlapping else overlaps(plan, list(numbers))
     return Program(
         signature=Signature(name, tuple(slots), tuple(check.message for check in graph.checks), tuple(failures)),
         sources=tuple(sources),
@@ -151,7 +153,10 @@ class _Fingerprint:
         return [index.format(lambda variable: f"v{self._number(variable)}") for index in indices]
 
     def _declaration(self, buffer: Buffer) -> Any:
-        layout, flags = buffer.type, (buffer.role == "result", buffer.written, buffer.constant, buffer.bound)
+        layout, flags = (
+            buffer.type,
+            (buffer.role == "result", buffer.written, buffer.constant, buffer.bound, buffer.unaliased),
+        )
         sizes = self._indices((*layout.shape, *layout.strides))
         return self._number(buffer), buffer.name, layout.dtype, sizes, layout.blocks, flags
 

@@ -10,7 +10,7 @@ from typing import Any
 from lanewise.dsl import limits
 from lanewise.dsl.graph.nodes import Buffer, Kind, Node, Read, Substitute, reachable
 from lanewise.dsl.graph.sizes import Refusal, Sizes
-from lanewise.dsl.graph.source import Line, current_line
+from lanewise.dsl.graph.source import Line, assigned_name, current_line
 from lanewise.dsl.graph.steps import Assertion, Check, Define, Enter, Leave, Step, Write
 from lanewise.dsl.graph.variables import AxisVar, Body, StepVar, stepped_in
 from lanewise.ir.arrays import float_bits
@@ -43,6 +43,7 @@ class Graph:
         self.scopes: list[dict[str, Any]] = []  # The axes, by name, of each call in progress.
         self.shared_writes: list[int] = []
         self.last_line: Line | None = None
+        self.names: dict[Node, str] = {}  # The user's variables, which scratch is named after.
         self.steady_loops: set[Hashable] = set()  # Those whose body records the same steps each time.
         self.argument_twins: list[Any] = []  # The `Storage.twins` that arguments share, if they overlap.
         self.tapes: Any = None  # The `Tapes` of gradients, once the kernel has taken one.
@@ -72,6 +73,8 @@ class Graph:
             if self._has_variables:
                 node.place(self._barriers[-1])
                 _check_open(node.body)
+            if operands and node.free and (name := assigned_name(self.boundary)):
+                self.names[node] = name
             self._nodes[key] = node
             self._count += 1
         return node
@@ -82,6 +85,8 @@ class Graph:
             return node
         new = Node(node.kind, node.dtype, detail, operands, self._count, node.line)
         new.invariant, new.since, new.body = node.invariant, node.since, node.body
+        if node in self.names:
+            self.names[new] = self.names[node]
         self._count += 1
         return new
 

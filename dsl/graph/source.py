@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dis
 import linecache
 import sys
 import traceback
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType
 
 Line = tuple[str, int]
+_RETURNED = "return"
 
 
 def _is_plumbing(frame: FrameType) -> bool:
@@ -25,6 +28,30 @@ def current_line(boundary: FrameType | None) -> Line | None:
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None
+
+
+def assigned_name(boundary: FrameType | None) -> str | None:
+    """The variable that gets the value of the instruction at which `current_line` stands, perhaps through returns."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and frame is not boundary:
+        if not _is_plumbing(frame) and (name := _destinations(frame.f_code).get(frame.f_lasti)) != _RETURNED:
+            return name
+        frame = frame.f_back
+    return None
+
+
+@lru_cache(256)
+def _destinations(code: CodeType) -> dict[int, str]:
+    """By each offset within an instruction. A frame that waits for a call may stand in the instruction's caches."""
+    found: dict[int, str] = {}
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for at, following in enumerate(instructions[1:]):
+        if following.opname.startswith(("STORE_FAST", "STORE_DEREF", "RETURN_VALUE")):
+            names = following.argval or _RETURNED
+            first = instructions[at - (instructions[at - 1].opname == "PRECALL")]
+            name = names if isinstance(names, str) else names[0]
+            found.update(dict.fromkeys(range(first.offset, following.offset, 2), name))
+    return found
 
 
 def show_line(error: Exception, fallback: Line | None) -> None:

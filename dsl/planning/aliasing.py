@@ -3,6 +3,7 @@
 Passes may assume that distinct arrays are disjoint within a statement, with one exception: an argument that is only
 read may be the very same elements as a written one of its shape, if each is read before it is written. So a read
 may always be shared or moved earlier, and only a pass that moves a write ahead of a read must ask `memory_of`.
+An input that is marked `unaliased` is never such a twin.
 
 Any other overlap takes a second program, in which each write to an argument is a statement of its own that copies
 from scratch. So no pass joins such a copy to another statement, and none carries a load of any argument past a
@@ -40,7 +41,11 @@ def overlaps(plan: Plan, buffers: Sequence[Buffer]) -> tuple[list[Buffer], list[
     passed = [buffer for buffer in buffers if buffer.role in ("argument", "out") and not buffer.constant]
     written = [buffer for buffer in passed if buffer.written]
     used = [buffer for buffer in passed if buffer.written or buffer in last_reads]
-    if plan.has_loops:  # A read that stands before a write also follows it.
+    # In a loop, a read that stands before a write also follows it. So it does in strips, if the stages are placed.
+    placeable = _stage_inputs(plan, written) if written else set()
+    for buffer in used:
+        buffer.unaliased = buffer in placeable and not buffer.written
+    if plan.has_loops:
         return written, used, []
 
     # The plan may share or move a read that the function makes after a write. None follows `out`, or its last write.
@@ -50,13 +55,34 @@ def overlaps(plan: Plan, buffers: Sequence[Buffer]) -> tuple[list[Buffer], list[
         if len(found) == 1 and (buffer.role == "out" or (buffer.role == "argument" and buffer.writes == [last_write])):
             writers.setdefault(_form(buffer), []).extend(found)
     in_place: Pairs = []
-    for other in (buffer for buffer in used if not buffer.written):
+    for other in (buffer for buffer in used if not buffer.written and not buffer.unaliased):
         (last_read, indices), alike = last_reads[other], writers.get(_form(other), [])
         first = bisect.bisect_left(alike, last_read, key=lambda writer: writer[0])
         for time, target in alike[first : first + _MOST_TWINS]:
             if time > last_read or indices == {target.indices}:
                 in_place.append((target.buffer, other))
     return written, used, in_place
+
+
+def _stage_inputs(plan: Plan, written: Sequence[Buffer]) -> set[Buffer]:
+    """What is read to fill scratch, if a window or a contraction reads scratch with as many axes as an output."""
+    rank = min(_rank(buffer) for buffer in written)
+    for statement in plan.statements:
+        places: dict[Buffer, tuple[Index, ...]] = {}
+        for read in statement.reads:
+            if read.buffer.role == "scratch" and _rank(read.buffer) >= rank:
+                axes = {index.variable for index in read.indices if index.terms}
+                is_pointwise = None not in axes and axes.issuperset(a for a in statement.body.axes if a.extent != 1)
+                if not is_pointwise or places.setdefault(read.buffer, read.indices) != read.indices:
+                    fills = (
+                        each for each in plan.statements if any(s.target.buffer.role == "scratch" for s in each.stores)
+                    )
+                    return {read.buffer for each in fills for read in each.reads}
+    return set()
+
+
+def _rank(buffer: Buffer) -> int:
+    return sum(extent != 1 for extent in buffer.type.shape)
 
 
 def _form(buffer: Buffer) -> Hashable:

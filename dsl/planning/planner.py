@@ -312,11 +312,14 @@ class Planner:
             body = host.statement.body
             first = self._context(body, {axis: Binding(own.place) for axis, own in zip(axes, body.axes)}, node)
         for each in nodes:
-            scratch = None, Buffer("scratch", "scratch", each.dtype), axes if hosted is None else hosted
+            scratch = None, self._scratch_for(each), axes if hosted is None else hosted
             writer, buffer, order = self.homes.get(each, scratch)
             if host is not writer:
                 host.outputs.append((Access(buffer, first.resolve(a.place for a in order)), each, first, each.line))
             self.stored[each] = (buffer, order, first)
+
+    def _scratch_for(self, node: Node) -> Buffer:
+        return Buffer("scratch", "scratch", node.dtype, variable=self.graph.names.get(node))
 
     def _ordered_axes(self, node: Node, context: Context) -> tuple[AxisVar, ...]:
         if node in self.orders:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
+
 from lanewise.dsl.graph.nodes import Buffer
 from lanewise.dsl.graph.statements import Access, Operation, Plan, Scope, Statement, Store
 from lanewise.dsl.graph.variables import AxisVar, axes_in, longest
@@ -44,10 +47,21 @@ def _copy(staged: Buffer, store: Store, source: Scope) -> Statement:
     return Statement(body, [Store(target, read, store.line)])
 
 
+def name_scratch(plan: Plan, taken: Iterable[str]) -> None:
+    """After the user's variable, or else by number. Of several with one name, the last is the variable itself."""
+    names = set(taken)
+    counts = Counter(names)
+    for number, buffer in reversed(list(enumerate(plan.scratch))):
+        name = stem = buffer.variable or f"{buffer.name}{number}"
+        while name in names:
+            counts[stem] = max(counts[stem], 1) + 1
+            name = f"{stem}_{counts[stem]}"
+        names.add(name)
+        buffer.name = name
+
+
 def lay_out_scratch(plan: Plan) -> None:
-    """Names each scratch array, and orders and blocks it like the array that covers most of its loop."""
-    for number, buffer in enumerate(plan.scratch):
-        buffer.name = f"{buffer.name}{number}"
+    """Orders and blocks each scratch array like the array that covers most of its loop."""
     for statement in plan.statements:
         axes = statement.body.axes
         for store in statement.stores:

@@ -23,6 +23,20 @@ class RewritingThresholds:
     #: An operand with fewer uses of each element costs more to copy than to read where it is. Tuned.
     reuse_to_copy: int = 8
 
+    # `place`.
+    #: In multiples of L2: the scratch that a kernel may keep whole, and the smallest stage worth moving. Estimate.
+    unplaced_l2s: float = 1
+    placed_stage_l2s: float = 0.25
+    #: The lengths of strip to try. Most are whole register tiles and whole vectors. Estimate.
+    strip_sizes: tuple[int, ...] = (1, 2, 4, 8, 16, 32, 48, 96, 192, 384, 1024, 4096, 16384)
+    #: The cycles that it takes to start and end one statement in one strip. Estimate.
+    strip_cycles: int = 100
+    #: The tasks that threads get even if these repeat some work, and the share of it that buys more tasks. Estimate.
+    fewest_placed_tasks: int = 16
+    repeated_work_share: float = 0.01
+    #: The share of its operations' own cycles that a loop takes, since they issue side by side. Estimate.
+    issue_share: float = 0.4
+
     # `skip-borders`. All tuned.
     #: The fewest terms under each tap, and the most taps along an axis, for which skipping beats a padded copy.
     fewest_skipped_terms: int = 16

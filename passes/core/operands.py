@@ -25,6 +25,7 @@ from lanewise.passes.core.analysis import (
     slice_of,
     volume,
     within,
+    written_in,
 )
 from lanewise.passes.core.staging import can_stage, statement_of
 from lanewise.passes.memory.vectors.extent import dense_bytes
@@ -72,7 +73,20 @@ def is_windowed(buffer: SSAValue, axes: frozenset[Var]) -> bool:
 
 
 def reuse_of(op: Operation, axes: frozenset[Var]) -> int:
-    return volume(extent_of(axis) for axis in enclosing_axes(op) if axis not in axes)
+    return volume(extent_of(axis) for axis in enclosing_axes(op) if axis not in axes) * steps_sharing(op)
+
+
+def steps_sharing(op: Operation) -> int:
+    """The steps of the `lw.range`s around it in which its value is the same. A copy of it is hoisted out of those."""
+    steps, loop = 1, statement_of(op).parent_op()
+    while isinstance(loop, ops.RangeOp):
+        used = {
+            operand for source in slice_of(op.results[0], loop) for each in within(source) for operand in each.operands
+        }
+        if not used.isdisjoint((*loop.body.args, *written_in(loop))):
+            break
+        steps, loop = steps * max(volume([loop.stop - loop.start]), 1), loop.parent_op()
+    return steps
 
 
 def operands_of(reduction: ops.ReduceOp, axes_of: Dependence, model: MachineModel) -> list[ReductionOperand]:

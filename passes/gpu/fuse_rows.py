@@ -12,7 +12,7 @@ from lanewise.passes.core.analysis import extent_of
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.gpu import geometry, tiling
 from lanewise.passes.gpu.host_steps import keep_off_the_host
-from lanewise.passes.stages import fuse
+from lanewise.passes.placement import fuse
 
 
 def _pays(group: fuse.Group, target: Target) -> bool:

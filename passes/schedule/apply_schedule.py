@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,18 +15,17 @@ from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index, Var
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes.core.analysis import (
-    constant_arrays,
     dependence,
     enclosing_axes,
     rigid_axes,
     within,
-    written_in,
 )
 from lanewise.passes.core.operands import operands_of, packable_by_blocks
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.core.sweeps import obstacle_to_sweeping
 from lanewise.passes.schedule import steps
 from lanewise.passes.schedule.automatic.decisions import Plans, plan_statements
+from lanewise.passes.schedule.names import axis_names, following, listed, run_once, statements_in, unknown
 from lanewise.passes.schedule.steps import Schedule, Step
 
 _MOST_LANES, _MOST_COPIES = 64, 1024
@@ -66,37 +63,9 @@ class Replanner(Rebuilder):
         return self.b.recur(plan, extent, lambda at, held: self.enter(op, [at], held), self.all_values(op.initial))
 
 
-def _statements(kernel: ops.KernelOp) -> list[ops.BandOp]:
-    return [op for op in walk(kernel, ops.BandOp) if not isinstance(op.parent_op(), ops.BandOp)]
-
-
-def _run_once(kernel: ops.KernelOp) -> list[ops.BandOp]:
-    """The statements that only prepare constants. No schedule names them."""
-    constants = constant_arrays(kernel)
-    return [op for op in _statements(kernel) if written_in(op) & constants]
-
-
-def _unique_names(kernel: ops.KernelOp) -> dict[Var, str]:
-    """A name that several loops use is numbered from its second use on: j, j#2, j#3. Results come first."""
-    once = _run_once(kernel)
-
-    def rank(statement: ops.BandOp) -> tuple[bool, bool]:
-        return statement in once, all(isinstance(buffer.owner, ops.AllocOp) for buffer in written_in(statement))
-
-    names: dict[str, Var] = {}
-    bands = (op for statement in sorted(_statements(kernel), key=rank) for op in within(statement, ops.BandOp))
-    for axis in (axis for op in bands for axis in op.variables):
-        name, number = axis.name, 1
-        while name in names:
-            number += 1
-            name = f"{axis.name}#{number}"
-        names[name] = axis
-    return {axis: name for name, axis in names.items()}
-
-
 def _scheduled(kernel: ops.KernelOp) -> list[ops.BandOp]:
-    once = _run_once(kernel)
-    return [op for statement in _statements(kernel) if statement not in once for op in within(statement, ops.BandOp)]
+    once = run_once(kernel)
+    return [op for statement in statements_in(kernel) if statement not in once for op in within(statement, ops.BandOp)]
 
 
 class _Steps:
@@ -115,33 +84,25 @@ class _Steps:
         seen = set()
         for step in schedule:
             subject = step.kind, tuple(argument for argument in step.arguments if isinstance(argument, str))
-            with self._following(step):
+            with following(self.kernel, step):
                 if subject in seen:
                     raise InvalidValue("an earlier step already does this")
                 seen.add(subject)
                 getattr(self, step.kind)(*step.arguments)
         # Whether a sweep is legal depends on the other steps.
         for step in (step for step in schedule if step.kind == "sweep"):
-            with self._following(step):
+            with following(self.kernel, step):
                 if obstacle := obstacle_to_sweeping(self._reduction(str(step.arguments[0])), self.plans.__getitem__):
                     raise InvalidValue(obstacle)
         return self.plans
 
-    @contextmanager
-    def _following(self, step: Step) -> Iterator[None]:
-        try:
-            yield
-        except InvalidValue as error:
-            raise InvalidValue(f"{self.kernel.label} cannot follow {step!r}: {error}") from None
-
     def _axis(self, name: str) -> Var:
         if name not in self.axes:
-            near = "".join(f" (did you mean {each!r}?)" for each in difflib.get_close_matches(name, self.axes, 1))
-            raise InvalidValue(f"there is no axis {name!r}{near}; the axes are {self._listed(self.names)}")
+            raise unknown("axis", "axes", name, self.names.values())
         return self.axes[name]
 
     def _listed(self, axes: Iterable[Var]) -> str:
-        return ", ".join(repr(self.names[axis]) for axis in axes) or "none"
+        return listed(self.names[axis] for axis in axes)
 
     def _set(self, axis: Var, **changes: Any) -> None:
         if isinstance(self.band[axis], ops.RecurOp) and list(changes) != ["unroll"]:
@@ -257,8 +218,9 @@ class ApplySchedule(KernelPass):
     steps: str | None = None
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder:
-        names = _unique_names(kernel)
-        plans = plan_statements(kernel, _statements(kernel) if self.steps is None else _run_once(kernel), names)
-        if self.steps is not None:
-            plans |= _Steps(kernel, names).follow(Schedule.parse(self.steps))
+        names = axis_names(kernel)
+        own = None if self.steps is None else Schedule.parse(self.steps).for_nests()
+        plans = plan_statements(kernel, statements_in(kernel) if own is None else run_once(kernel), names)
+        if own is not None:
+            plans |= _Steps(kernel, names).follow(own)
         return Replanner(kernel, plans).run()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from lanewise.ir.errors import InvalidType, InvalidValue
@@ -42,6 +43,23 @@ class Schedule(tuple[Step, ...]):
         return not self == other
 
     __hash__ = tuple.__hash__
+
+    def for_nests(self) -> Schedule | None:
+        """Without the steps that place stages. None if it has only those, and so leaves the nests to the scheduler."""
+        rest = Schedule(step for step in self if step.kind not in ("compute_at", "inline"))
+        return rest if rest or not self else None
+
+    def with_scratch_named(self, names: Sequence[str]) -> Schedule:
+        """A saved schedule may know scratch by its number alone, as `scratch2`. This gives it the name that it has."""
+
+        def named(match: re.Match[str]) -> str:
+            return names[int(match[1])] if int(match[1]) < len(names) and match[0] not in names else match[0]
+
+        def renamed(step: Step) -> Step:
+            array = re.sub(r"^scratch(\d{1,9})", named, str(step.arguments[0]))
+            return Step(step.kind, (array, *step.arguments[1:])) if step.kind == "pack" else step
+
+        return Schedule(map(renamed, self))
 
     @staticmethod
     def parse(text: str) -> Schedule:
@@ -98,7 +116,27 @@ def sweep(axis: str, outside: str) -> Step:
     return _step("sweep", (axis, outside), ())
 
 
-STEPS = {step.__name__: step for step in (vectorize, unroll, interleave, block, reorder, parallel, pack, sweep)}
+def compute_at(stage: str, axis: str, *sizes: int) -> Step:
+    """`for i: t[i] = f(i)`, then `for i: g(t[i - 1], t[i])`, becomes `for strip: (the t that it needs); (its g)`.
+
+    `axis` is one of the consumer's. One size is that of a strip, by default 1. With two, a thread takes the first
+    as its task and runs it in strips of the second, which keep the rows that they share.
+    """
+    step = _step("compute_at", (stage, axis), sizes)
+    if len(sizes) > 2 or (len(sizes) == 2 and sizes[0] % sizes[1]):
+        raise InvalidValue(f"compute_at({stage!r}) takes the size of a strip, after that of a task, which it divides")
+    return step
+
+
+def inline(stage: str) -> Step:
+    """`for i: t[i] = f(i)`, then `for i: g(t[i - 1], t[i])`, becomes `for i: g(f(i - 1), f(i))`."""
+    return _step("inline", (stage,), ())
+
+
+STEPS = {
+    step.__name__: step
+    for step in (compute_at, inline, vectorize, unroll, interleave, block, reorder, parallel, pack, sweep)
+}
 
 
 def _step(kind: str, names: tuple[object, ...], counts: tuple[object, ...]) -> Step:

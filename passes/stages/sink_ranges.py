@@ -18,7 +18,7 @@ from lanewise.ir.plan import AxisPlan
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import extent_of, nominal, stride, volume, written_in
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
-from lanewise.passes.stages.fuse import only_copies_to_arguments, shared_dimension
+from lanewise.passes.placement.fuse import only_copies_to_arguments, shared_dimension
 
 
 class _Interchange(NamedTuple):

@@ -93,6 +93,7 @@ class Variant:
     def traced(request: Request, target: Target | None, schedule: Schedule | None) -> Variant:
         keys = {name: frozen(value) for name, value in request.static.items()}
         program = request.trace()
+        schedule = schedule and schedule.with_scratch_named([buffer.name for buffer in program.plan.scratch])
         interface, lower = Interface.of_program(program), partial(_lower, program)
         return Variant(interface, program.digest, lower, target, schedule, request, program.captures, keys)
 
@@ -130,7 +131,9 @@ class Variant:
                 request = replace(
                     self.request, static=call.static if current else self.request.static, overlapping=True
                 )
-                self._overlapping = Variant.traced(request, self.target, self.schedule)
+                # Its results go through scratch, so a placement's axes are not where the schedule says.
+                is_placed = self.schedule is not None and self.schedule.for_nests() != self.schedule
+                self._overlapping = Variant.traced(request, self.target, None if is_placed else self.schedule)
             variant, binding = self._overlapping, self._overlapping.interface.bind(call)
             conflicts = overlap.conflicts(variant.interface, binding)
         return variant, overlap.detached(variant.interface, binding, conflicts), bool(conflicts)

@@ -103,8 +103,8 @@ def test_only_the_elements_that_are_used_are_computed():
 def test_scratch_follows_the_layout_of_its_source(layout):
     x = sample((2, 3, 4, 16)).transpose(0, 3, 1, 2)
     text = ir_of(softmax, lw.blocked(x, "nChw8c") if layout == "blocked" else x)
-    layouts = dict(re.findall(r'"(x|scratch1)" (.*)', text))
-    assert layouts["scratch1"] == layouts["x"]
+    layouts = dict(re.findall(r'"(x|e)" (.*)', text))
+    assert layouts["e"] == layouts["x"]
 
 
 def test_loops_take_the_users_names_through_whole_array_operations():

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
-from fuzz import aliases, histories, lookups, loops, phases, reuse, views
+from fuzz import aliases, histories, lookups, loops, phases, pipelines, reuse, views
 from fuzz.kernels import modes
 from fuzz.kernels.cases import Case
 from fuzz.library_calls import LibraryCall
@@ -67,6 +67,8 @@ GENERATORS = {
     "loops": Generator(20, 4, loops.check, loops.Loops),
     "lookups": Generator(20, 4, lookups.check, lookups.Lookups),
     "phases": Generator(10, 8, phases.check, phases.Phases),
+    "placements": Generator(30, 6, pipelines.check, pipelines.Pipeline),
+    "tiny-caches-placements": Generator(20, 4, tiny_caches()(pipelines.check_automatic), pipelines.Pipeline),
     "histories": Generator(80, 0, histories.check, _history),  # test_histories.py has its quick run.
     "compiled": _generator(90, 40, Case, Case.choose_schedule, modes.compiled),
     "library": _generator(25, 16, LibraryCall, LibraryCall.check),

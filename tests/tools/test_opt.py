@@ -10,6 +10,7 @@ from lanewise.ir.text import to_text
 
 ACTIVATIONS = "elu gelu gelu_tanh hardsigmoid hardswish mish relu silu softplus"
 CALLS = dict.fromkeys(ACTIVATIONS.split(), "f32[21]") | {
+    "attention": "f32[2,3,4] f32[1,9,4] f32[1,9,4] causal=True",
     "avg_pool2d": "f32[1,5,4,4]:nhwc size=2",
     "conv2d": "f32[1,3,3,3]:nhwc f32[5,3,2,2]:const f32[5] padding=1",
     "copy": "f32[1,5,2,2] bf16[1,5,2,2]:nChw16c",

@@ -109,12 +109,13 @@ class ArrayOp(IndexedOp):
     blocks: tuple[arrays.Block, ...] = data_def(BlocksAttr)
     written = flag_def()
     constant = flag_def()
+    unaliased = flag_def()
     bound: int | None = integer_def(optional=True)
 
     def __init__(self, array: Array) -> None:
         layout, written = array.type, array.written or not isinstance(self, ArgumentOp)
         placement = {"shape": layout.shape, "strides": layout.strides, "blocks": layout.blocks}
-        flags = {"written": written, "constant": array.constant, "bound": array.bound}
+        flags = {"written": written, "constant": array.constant, "bound": array.bound, "unaliased": array.unaliased}
         self._build((), (types.ARRAY,), label=array.name, dtype=layout.dtype, **placement, **flags)
 
     @property
@@ -123,7 +124,9 @@ class ArrayOp(IndexedOp):
         if "array" not in cache:
             layout = arrays.ArrayType(self.dtype, self.shape, self.strides, self.blocks)
             is_result = isinstance(self, ResultOp)
-            cache["array"] = Array(self.label, layout, self.written, self.constant, self.bound, is_result)
+            cache["array"] = Array(
+                self.label, layout, self.written, self.constant, self.bound, is_result, self.unaliased
+            )
         return cache["array"]
 
     def verify_(self) -> None:
@@ -149,7 +152,7 @@ class ArrayOp(IndexedOp):
             emit(printer, " strides [", self.strides, "]")
         emit(printer, *(f" block {record_text(block)}" for block in self.blocks))
         emit(printer, " written" * (self.written and isinstance(self, ArgumentOp)), " constant" * self.constant)
-        emit(printer, "" if self.bound is None else f" bound {self.bound}")
+        emit(printer, "" if self.bound is None else f" bound {self.bound}", " unaliased" * self.unaliased)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -168,7 +171,15 @@ class ArrayOp(IndexedOp):
         strides = arrays.ArrayType.dense(dtype, shape).strides if strides is None else strides
         flags = accept(parser, "written"), accept(parser, "constant")
         bound = parse_integer(parser) if accept(parser, "bound") else None
-        op = cls(Array("", arrays.ArrayType(dtype, shape, strides, tuple(blocks)), *flags, bound))
+        op = cls(
+            Array(
+                "",
+                arrays.ArrayType(dtype, shape, strides, tuple(blocks)),
+                *flags,
+                bound,
+                unaliased=accept(parser, "unaliased"),
+            )
+        )
         op.update(label=label)
         return op
 

@@ -7,6 +7,7 @@ import math
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Var
 from lanewise.passes.core.analysis import follows_steps, read_in, within
+from lanewise.passes.core.operands import steps_sharing
 from lanewise.passes.schedule.automatic.nest import Nest, ceil, extent, is_static
 
 
@@ -71,7 +72,9 @@ def pack_by_blocks(nest: Nest) -> bool:
     ((hot, operand),), tile = panels, nest.plans[vector].tile
     batch = [axis for axis in nest.axes if axis in operand.axes and axis is not vector]
     is_alone = sum(each.name == operand.name for _, each in packable) == 1
-    if operand.places or not is_alone or any(nest.plans[axis].tile > 1 for axis in batch):
+    if operand.places or not is_alone or steps_sharing(operand.sources[-1]) > 1:
+        return False
+    if any(nest.plans[axis].tile > 1 for axis in batch):
         return False
     size = types.itemsize(operand.value.type)
     panel = size * tile * math.prod(extent(axis) for axis in hot.axes if axis in operand.axes)

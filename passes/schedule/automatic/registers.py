@@ -115,7 +115,7 @@ class _TileCosts:
         """How often each size of tile runs: the whole ones, then the tail, which is no smaller if it is dynamic."""
         steps = self.nest.steps(axis)
         whole, tail = divmod(steps, copies)
-        if not is_static(axis):
+        if not is_static(axis) and extent(axis) <= axis.hi:  # Strips are whole, but for the last.
             return [(steps / copies + (copies > 1) / 2, copies)]  # On average, half of the last tile is wasted.
         return [(whole, copies), (1, tail)] if tail else [(ceil(steps, copies), copies)]
 

@@ -1,0 +1,151 @@
+"""Chooses the stages to inline, and those to compute in strips, by the cycles of the traffic that this saves.
+
+Each consumer, from the last to the first, draws in its large stages for as long as that gains.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from lanewise.ir.dialect import ops
+from lanewise.ir.index import Var
+from lanewise.ir.target import Target
+from lanewise.passes.core import budgets
+from lanewise.passes.core.analysis import constant_arrays, extent_of, is_private, nominal_extent, volume
+from lanewise.passes.core.rebuild import walk
+from lanewise.passes.placement.costs import Estimate
+from lanewise.passes.placement.groups import Group, Misplaced, Statements, group_for
+from lanewise.passes.placement.regions import Tiling
+
+
+class Placement(NamedTuple):
+    stages: list[SSAValue]
+    axis: Var
+    tiling: Tiling
+    gain: float
+
+    @property
+    def sizes(self) -> list[int]:
+        step, steps = self.tiling.step, self.tiling.steps_per_task
+        return [step] if steps == 1 else [step * steps, step]
+
+
+def _bytes(buffer: SSAValue) -> int:
+    layout = ops.array_of(buffer).type
+    return volume(layout.shape) * layout.itemsize
+
+
+def _scratch(kernel: ops.KernelOp) -> list[SSAValue]:
+    return [op.result for op in walk(kernel, ops.AllocOp) if not is_private(op.result)]
+
+
+def worth_inlining(kernel: ops.KernelOp) -> list[SSAValue]:
+    return []
+
+
+def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
+    target = kernel.target
+    if sum(map(_bytes, _scratch(kernel))) <= target.model.unplaced_l2s * target.l2:
+        return []
+    constants = constant_arrays(kernel)
+    chosen: list[Placement] = []
+    for body in ops.statement_bodies(kernel):
+        if body.first_op is None or ops.RangeOp.shares(body.first_op):
+            continue
+        statements = Statements(body, constants)
+        end = len(statements.ops)
+        for number, op in reversed(list(enumerate(statements.ops))):
+            is_free = number < end and isinstance(op, ops.LoopOp | ops.ReduceOp)
+            if is_free and (found := _Search(statements, op, end, target).best()):
+                chosen.insert(0, found)
+                end = statements.number[found.tiling.group.members[0]]
+    return chosen
+
+
+class _Search:
+    """For one consumer. The statements from number `end` on are taken."""
+
+    def __init__(self, statements: Statements, consumer: Any, end: int, target: Target) -> None:
+        self.statements, self.consumer, self.end, self.target = statements, consumer, end, target
+        self.model = target.model
+        bands = [consumer, *(op for op in consumer.body.ops if isinstance(op, ops.ReduceOp))]
+        self.axes = [axis for band in bands for axis in band.variables if axis.hi > 0]
+
+    def best(self) -> Placement | None:
+        found: Placement | None = None
+        tried: set[SSAValue] = set()
+        members: Sequence[Operation] = [self.consumer]
+        while len(tried) < budgets.MOST_PLACED_STAGES and (stage := self._next_stage(members, tried)):
+            tried.add(stage)
+            if found and stage in found.tiling.group.local:
+                continue
+            larger = self._grown(found, stage)
+            if larger and (found is None or larger.gain > found.gain):
+                found, members = larger, larger.tiling.group.members
+        if found and len(found.stages) > 1:
+            found = self._at_best_axis(found.stages) or found
+        return found if found and found.gain > 0 else None
+
+    def _next_stage(self, members: Sequence[Operation], tried: set[SSAValue]) -> SSAValue | None:
+        """The one that is made last, of the large ones that the members read."""
+        statements = self.statements
+        read = dict.fromkeys(read.buffer for op in members for read in statements.reads(op) if read.buffer not in tried)
+        large = (each for each in read if _bytes(each) >= self.model.placed_stage_l2s * self.target.l2)
+        legal = [each for each in large if not statements.obstacle_to_placing(each) and statements.writers(each)]
+        return max(legal, key=lambda each: statements.number[statements.writers(each)[-1]], default=None)
+
+    def _grown(self, found: Placement | None, stage: SSAValue) -> Placement | None:
+        stages = [stage, *(found.stages if found else ())]
+        if found and (group := self._group(stages, found.axis)):
+            step = found.tiling.step
+            same = self._at_best_step(stages, found.axis, group, dict.fromkeys((step, max(step // 2, 1))))
+            if same and same.gain > found.gain:
+                return same
+        return self._at_best_axis(stages)
+
+    def _group(self, stages: list[SSAValue], axis: Var) -> Group | None:
+        try:
+            group = group_for(self.statements, stages, axis)
+        except Misplaced:
+            return None
+        is_free = self.statements.number[group.members[-1]] < self.end
+        return group if is_free and len(group.members) <= budgets.MOST_FUSED_STATEMENTS else None
+
+    def _at_best_axis(self, stages: list[SSAValue]) -> Placement | None:
+        groups = ((axis, self._group(stages, axis)) for axis in self.axes)
+        each = (self._at_best_step(stages, axis, group, self._steps(axis)) for axis, group in groups if group)
+        return max(filter(None, each), key=lambda placement: placement.gain, default=None)
+
+    def _steps(self, axis: Var) -> Iterator[int]:
+        """Rising. Near each of the usual sizes, one that divides the axis spares a ragged strip."""
+        extent = extent_of(axis)
+        length, last = nominal_extent(extent), 0
+        for usual in self.model.strip_sizes:
+            near = sorted(range(usual * 3 // 4 + 1, usual * 3 // 2), key=lambda size: abs(size - usual))
+            whole = (size for size in near[:64] if length % size == 0 and size % math.gcd(usual, 8) == 0)
+            step = usual if extent.terms else min(next(whole, usual), length)
+            if last < step <= max(length, 1):
+                yield (last := step)
+
+    def _at_best_step(
+        self, stages: list[SSAValue], axis: Var, group: Group, steps: Iterator[int] | dict[int, None]
+    ) -> Placement | None:
+        best: Placement | None = None
+        for step in steps:
+            try:
+                estimate = Estimate(Tiling(group, step, 2), self.target)
+            except Misplaced:
+                return best
+            steps_per_task = estimate.steps_per_task()
+            if steps_per_task is None:
+                break
+            gain = estimate.gain(steps_per_task)
+            if best is None or gain > best.gain:
+                best = Placement(stages, axis, estimate.tiling.with_tasks_of(steps_per_task), gain)
+            elif estimate.footprint > self.target.l2:
+                break
+        return best

@@ -1,0 +1,152 @@
+"""What a tiling saves in traffic, and costs in repeated work, for typical sizes."""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.ir import Operation, SSAValue
+
+from lanewise.ir.caching import cached_property
+from lanewise.ir.dialect import ops
+from lanewise.ir.index import Index
+from lanewise.ir.target import Target
+from lanewise.passes.core.analysis import extent_of, nominal_extent, volume
+from lanewise.passes.core.costs import arithmetic_cycles
+from lanewise.passes.placement.regions import Span, Tiling
+
+
+def traffic_cycles(size: float, footprint: float, target: Target) -> float:
+    """To move `size` bytes of a working set of `footprint`."""
+    model = target.model
+    if footprint > model.l3_share_bytes:
+        return size / model.memory_bytes_per_cycle
+    # A cache loses its hits gradually, as the working set passes its size.
+    missed = min(max(footprint / (model.l2_panel_share * target.l2) - 1, 0), 1)
+    return size * ((1 - missed) / model.bytes_per_cycle[1] + missed / model.bytes_per_cycle[2])
+
+
+def cycles_of(op: Operation, target: Target) -> float:
+    """Of a statement on 32-bit lanes, with its operands in L1."""
+    if not op.regions:
+        access = target.model.least_access_cycles * isinstance(op, ops.AccessOp)
+        return (access + arithmetic_cycles(op, target.model)) * target.model.issue_share / (target.vector_bytes / 4)
+    trips = volume(op.extents) if isinstance(op, ops.BandOp) else 1
+    return trips * sum(cycles_of(inner, target) for inner in op.regions[0].block.ops)
+
+
+class Estimate:
+    def __init__(self, tiling: Tiling, target: Target) -> None:
+        self.tiling, self.group, self.target, self.model = tiling, tiling.group, target, target.model
+        self.statements = tiling.group.statements
+        *outer, self.strips = (max(nominal_extent(count), 1) for count in tiling.counts)
+        self.outer = math.prod(outer)
+
+    def _length(self, span: Span, extent: Index) -> int:
+        width = self.tiling.width(span)
+        return max(min(nominal_extent(each) for each in (extent, extent if width is None else width)), 1)
+
+    @cached_property
+    def local_bytes(self) -> dict[SSAValue, int]:
+        itemsize = {buffer: ops.array_of(buffer).type.itemsize for buffer in self.group.local}
+        return {
+            buffer: volume(each.size for each in kept) * itemsize[buffer] for buffer, kept in self.tiling.kept.items()
+        }
+
+    @cached_property
+    def _outside(self) -> list[tuple[int, int, bool]]:
+        """For each array from outside that is read: its bytes in a tile, in all, and whether strips share them."""
+        found: dict[SSAValue, tuple[int, int, bool]] = {}
+        for read in (read for op in self.group.members for read in self.statements.reads(op)):
+            if read.buffer not in self.group.local and read.buffer not in found:
+                layout, spans = read.array.type, [self.tiling.bounds(index) for index in read.position]
+                size = layout.itemsize * math.prod(map(self._length, spans, layout.shape))
+                found[read.buffer] = (
+                    size,
+                    volume(layout.shape) * layout.itemsize,
+                    not any(map(self.tiling.follows_strips, spans)),
+                )
+        return list(found.values())
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        """What every strip of a task reads again."""
+        return sum(size for size, _, is_shared in self._outside if is_shared)
+
+    @cached_property
+    def footprint(self) -> int:
+        return sum(self.local_bytes.values()) + (self.shared_bytes if self.strips > 1 else 0)
+
+    def _runs(self, member: ops.BandOp, steps: int) -> float:
+        """How many times over the tiles run a member, with tasks of so many steps."""
+        if member in self.group.exact:
+            return 1
+        tiling, tasks = self.tiling, self.strips / steps
+        runs = self.outer * (self.strips if member not in self._once else tasks)
+        for axis in member.variables:
+            if span := tiling.spans.get(axis):
+                extent = max(nominal_extent(extent_of(axis)), 1)
+                length: float = self._length(span, extent_of(axis)) - tiling.overlaps.get(axis, 0) * (1 - 1 / steps)
+                runs *= length / extent
+        return max(runs, 1)
+
+    @cached_property
+    def _once(self) -> list[ops.BandOp]:
+        return self.tiling.same_in_every_strip()
+
+    @cached_property
+    def _cycles(self) -> dict[ops.BandOp, float]:
+        return {member: cycles_of(member, self.target) for member in self.group.members}
+
+    def _repeated_cycles(self, steps: int) -> float:
+        """What each task does again: halos, operands that it packs for itself, and partial results."""
+        repeated = sum(cycles * (self._runs(member, steps) - 1) for member, cycles in self._cycles.items())
+        tasks = self.outer * self.strips / steps
+        for member, reductions in self.group.summed.items():
+            size: float = 4 * len(reductions) * (volume(member.extents) if isinstance(member, ops.LoopOp) else 1)
+            parts = [not {*alike}.isdisjoint(reductions[0].variables) for alike in self.group.axes]
+            counts = [*map(nominal_extent, self.tiling.counts[:-1]), self.strips / steps]
+            size *= math.prod(count for count, is_summed in zip(counts, parts) if is_summed)
+            repeated += traffic_cycles(2 * size, size, self.target)
+            repeated += traffic_cycles(2 * size * (steps - 1) * parts[-1], self.footprint + size / tasks, self.target)
+        varying = sum(size for size, whole, is_shared in self._outside if is_shared and size < whole)
+        return repeated + traffic_cycles(varying * (tasks - self.outer), math.inf, self.target)
+
+    def steps_per_task(self) -> int | None:
+        """The fewest that make the repeated work small, while threads have enough tasks. None if they cannot."""
+        total = sum(self._cycles.values())
+        if self.outer * self.strips < min(self.model.fewest_tasks, total / self.model.cycles_per_thread / 2):
+            return None
+        most = max(self.strips // -(-self.model.fewest_placed_tasks // self.outer), 1)
+        steps, least = 1, self._repeated_cycles(most)
+        while steps < most and self._repeated_cycles(steps) - least > self.model.repeated_work_share * total:
+            steps *= 2
+        return -(-self.strips // -(-self.strips // min(steps, most)))
+
+    def gain(self, steps: int) -> float:
+        target, tiles = self.target, self.outer * self.strips
+        whole = {
+            buffer: volume(ops.array_of(buffer).type.shape) * ops.array_of(buffer).type.itemsize
+            for buffer in self.group.local
+        }
+        moved = sum(size * len(self.statements.users[buffer]) for buffer, size in whole.items())
+        saved = traffic_cycles(moved, sum(whole.values()), target) - traffic_cycles(moved, self.footprint, target)
+        again = sum(max(size * tiles - whole_size, 0) for size, whole_size, is_shared in self._outside if is_shared)
+        reloading = traffic_cycles(again, self.footprint, target)
+        overhead = tiles * len(self.group.members) * self.model.strip_cycles + self._short_row_cycles()
+        return saved - reloading - overhead - self._repeated_cycles(steps)
+
+    def _short_row_cycles(self) -> float:
+        """Strips that cut the contiguous axis of an array leave it short runs, which waste lanes and cache lines."""
+        cycles = 0.0
+        for member in self.group.members:
+            for access in self.statements.accesses[member]:
+                layout = access.array.type
+                for index, extent, step in zip(access.position, layout.shape, layout.strides):
+                    if step == layout.itemsize and access.buffer not in self.group.local:
+                        length = self._length(self.tiling.bounds(index), extent)
+                        if length < nominal_extent(extent):
+                            share = self.model.shortest_run_bytes / (length * layout.itemsize)
+                            cycles += traffic_cycles(
+                                volume(layout.shape) * layout.itemsize * share, math.inf, self.target
+                            )
+        return cycles

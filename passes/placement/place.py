@@ -1,0 +1,150 @@
+"""Computes stages inside a loop of their consumers, or at each use: as the schedule asks, or so as to stay in cache.
+
+`loop i, j: s[i, j] = f(i, j)`, then `loop i, d: y[i, d] = sum_j s[i, j] * v[j, d]`, becomes a `lw.range` over strips
+of `i`, each of which makes its own rows of `s` in scratch of that size, and then uses them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from lanewise.ir.dialect import ops
+from lanewise.ir.errors import InvalidValue
+from lanewise.ir.index import Var
+from lanewise.passes.core.analysis import constant_arrays
+from lanewise.passes.core.rebuild import KernelPass, replace_kernel
+from lanewise.passes.placement.automatic import chosen_placements, worth_inlining
+from lanewise.passes.placement.groups import Misplaced, Statements, group_for, statement_of_axis
+from lanewise.passes.placement.inlining import inlined, obstacle_to_inlining
+from lanewise.passes.placement.regions import Tiling
+from lanewise.passes.placement.strips import placed
+from lanewise.passes.schedule import steps as make
+from lanewise.passes.schedule.names import axis_names, following, listed, stage_names, unknown
+from lanewise.passes.schedule.steps import Schedule, Step
+
+
+class _Steps:
+    """Checks a user's `compute_at` steps, and turns those that name one axis into one tiling."""
+
+    def __init__(self, kernel: ops.KernelOp) -> None:
+        self.kernel, self.constants = kernel, constant_arrays(kernel)
+        self.axes = {name: axis for axis, name in axis_names(kernel).items()}
+        self.stages = {name: buffer for buffer, name in stage_names(kernel).items()}
+
+    def stage(self, step: Step) -> SSAValue:
+        if (name := str(step.arguments[0])) not in self.stages:
+            raise unknown("stage", "stages", name, self.stages)
+        return self.stages[name]
+
+    def tilings(self, steps: Sequence[Step]) -> list[Tiling]:
+        by_axis: dict[str, list[Step]] = {}
+        for number, step in enumerate(steps):
+            stage, axis, *sizes = step.arguments
+            with following(self.kernel, step):
+                self.stage(step)
+                if axis not in self.axes:
+                    raise unknown("axis", "axes", str(axis), self.axes)
+                if any(other.arguments[0] == stage for other in steps[:number]):
+                    raise InvalidValue(f"an earlier step already places {stage!r}")
+                if sizes and any(other.arguments[2:] not in ((), tuple(sizes)) for other in by_axis.get(str(axis), ())):
+                    raise InvalidValue(f"an earlier step cuts {axis!r} into other sizes")
+            by_axis.setdefault(str(axis), []).append(step)
+        tilings: list[Tiling] = []
+        taken: set[Operation] = set()
+        for name, own in by_axis.items():
+            with following(self.kernel, own[-1]):
+                tilings.append(self._explained(own, self.axes[name]))
+                members = tilings[-1].group.members
+                between = _between(tilings[-1])
+                if not taken.isdisjoint(between):
+                    raise InvalidValue("another step places some of the same statements; give both the same axis")
+                taken.update(members, between)
+        return tilings
+
+    def _explained(self, steps: Sequence[Step], axis: Var) -> Tiling:
+        stages = [self.stage(step) for step in steps]
+        sizes = [int(size) for size in max((step.arguments[2:] for step in steps), key=len)] or [1]
+        try:
+            return self._tiling(stages, axis, sizes)
+        except Misplaced as reason:
+            legal = []
+            for name, other in self.axes.items():
+                with suppress(Misplaced):
+                    self._tiling(stages, other, sizes)
+                    legal += [name] * (other.hi > 0)
+            subject = listed(str(step.arguments[0]) for step in steps)
+            raise InvalidValue(f"{reason}; the axes at which {subject} can be computed are {listed(legal)}") from None
+
+    def _tiling(self, stages: Sequence[SSAValue], axis: Var, sizes: Sequence[int]) -> Tiling:
+        body = statement_of_axis(axis).parent
+        assert body is not None
+        if ops.RangeOp.shares(statement_of_axis(axis)):
+            raise Misplaced("threads already share a loop around that axis")
+        return Tiling(group_for(Statements(body, self.constants), stages, axis), sizes[-1], sizes[0] // sizes[-1])
+
+
+def _between(tiling: Tiling) -> list[Operation]:
+    statements, members = tiling.group.statements, tiling.group.members
+    return statements.ops[statements.number[members[0]] : statements.number[members[-1]] + 1]
+
+
+def _inline(module: ModuleOp, steps: Sequence[Step] | None) -> list[Step]:
+    kernel = ops.kernel_of(module)
+    if steps is None:
+        stages = worth_inlining(kernel)
+    else:
+        known, stages = _Steps(kernel), []
+        for step in steps:
+            with following(kernel, step):
+                stages.append(known.stage(step))
+                if obstacle := obstacle_to_inlining(stages[-1], known.constants):
+                    legal = (
+                        name for name, each in known.stages.items() if not obstacle_to_inlining(each, known.constants)
+                    )
+                    raise InvalidValue(f"{obstacle}; the stages that can be inlined are {listed(legal)}")
+    if not stages:
+        return []
+    names = stage_names(kernel)
+    replace_kernel(module, inlined(kernel, stages), kernel.stage)
+    return [make.inline(names[stage]) for stage in stages]
+
+
+def _compute_at(module: ModuleOp, steps: Sequence[Step] | None) -> list[Step]:
+    kernel = ops.kernel_of(module)
+    if steps is None:
+        chosen = chosen_placements(kernel)
+        axes, stages = (axis_names(kernel), stage_names(kernel)) if chosen else ({}, {})
+        tilings = [each.tiling for each in chosen]
+        steps = [make.compute_at(stages[s], axes[each.axis], *each.sizes) for each in chosen for s in each.stages]
+    else:
+        tilings = _Steps(kernel).tilings(steps) if steps else []
+    if tilings:
+        replace_kernel(module, placed(kernel, tilings), kernel.stage)
+    return list(steps)
+
+
+def place(module: ModuleOp, schedule: Iterable[Step] | None) -> list[Step]:
+    """Follows the schedule's placement steps, or chooses some if there is no schedule. Returns those that it took."""
+    taken: list[Step] = []
+    for kind, follow in (("inline", _inline), ("compute_at", _compute_at)):
+        own = None if schedule is None else [step for step in schedule if step.kind == kind]
+        taken += follow(module, own) if own != [] else []
+    ops.kernel_of(module).update(stage=Place.name)
+    return taken
+
+
+@dataclass(frozen=True)
+class Place(KernelPass):
+    """`steps` is a schedule as it prints."""
+
+    name = "place"
+    steps: str | None = None
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        place(op, None if self.steps is None else Schedule.parse(self.steps))
