@@ -94,6 +94,10 @@ class Target:
     def has_masked_moves(self, itemsize: int) -> bool:
         return self.has_opmasks or (self.supports("avx2") and itemsize >= 4)
 
+    def permutes_across_chunks(self, itemsize: int) -> bool:
+        """Whether one instruction moves such elements anywhere in a register, and not only within 16 bytes."""
+        return itemsize >= 4 or self.supports("avx512bw" if itemsize == 2 else "avx512vbmi")
+
     def has_gathers(self, itemsize: int) -> bool:
         """Those of AVX2 do not count: on many cores they are slower than a load for each lane."""
         return self.has_opmasks and itemsize >= 4

@@ -22,6 +22,7 @@ from lanewise.ir.machine_model import MachineModel
 from lanewise.ir.target import Target
 from lanewise.passes.core.editing import Editor, blocks_in, replace
 from lanewise.passes.core.rebuild import KernelPass
+from lanewise.passes.memory.vectors.chunks import lower_by_chunks
 from lanewise.passes.memory.vectors.lanes import LaneTables, is_contiguous, is_dynamic, itemsize
 from lanewise.passes.memory.vectors.pieces import lower_by_block
 from lanewise.passes.memory.vectors.runs import Cover, LaneAccess, Run, cover, implies, run_offset, shuffle_lanes
@@ -37,7 +38,8 @@ class LowerAccesses(KernelPass):
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
         model, tables = kernel.target.model, LaneTables()
         for block in blocks_in(kernel.body):
-            siblings = (each for each in (*sibling_loads(block), *sibling_stores(block)) if _may_have_runs(each, model))
+            left = [lower_by_chunks(each, kernel.target) for each in (*sibling_loads(block), *sibling_stores(block))]
+            siblings = (each for each in left if not all(map(is_contiguous, each)) and _may_have_runs(each, model))
             groups = [[LaneAccess(op, tables, model) for op in group] for group in siblings]
             for accesses in groups:
                 _lower(accesses, kernel.target)

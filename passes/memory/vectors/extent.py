@@ -24,6 +24,21 @@ def dense_bytes(layout: ArrayType) -> Index | None:
     return filled
 
 
+def has_no_gap_under(layout: ArrayType, size: int) -> bool:
+    """Whether two elements with fewer than `size` bytes between them are proved to have only elements there."""
+    if dense_bytes(layout) is not None:
+        return True
+    axes = [(stride, extent) for stride, extent in zip(layout.strides, layout.shape) if extent != 1]
+    if layout.blocks or any(index.terms for axis in axes for index in axis):
+        return False
+    covered = layout.itemsize
+    for stride, extent in sorted((abs(stride.constant), extent.constant) for stride, extent in axes):
+        if stride != covered and stride < covered + size:
+            return False
+        covered += stride * (extent - 1)
+    return True
+
+
 def lies_inside(dense: Index | None, offset: Index, size: int) -> bool:
     """Whether `size` bytes from `offset` are proved to be elements of an array of `dense` bytes."""
     return dense is not None and always(offset) and always(dense - offset - size)

@@ -37,7 +37,7 @@ def arrange(b: Builder, outputs: Sequence[tuple[int, Picks]], width: int) -> lis
     results, remaining = [], iter(pieces)
     for length, _ in outputs:
         parts = [next(remaining).finish() for _ in range(0, length, width)]
-        results.append(lanes_from(b, _joined(b, parts), 0, length))
+        results.append(lanes_from(b, joined(b, parts), 0, length))
     return results
 
 
@@ -121,12 +121,12 @@ class _Piece:
             groups = [entries[start : start + count] for start in range(0, len(entries), count)]
         self.sources = {}
         for group in groups:
-            joined = _joined(self.b, [source for source, _ in group] + [None] * (count - len(group)))
+            register = joined(self.b, [source for source, _ in group] + [None] * (count - len(group)))
             placed = [(n, own + part * short) for part, (_, wanted) in enumerate(group) for n, own in wanted]
-            self.sources.setdefault(joined, []).extend(placed)
+            self.sources.setdefault(register, []).extend(placed)
 
 
-def _joined(b: Builder, parts: list[SSAValue | None]) -> SSAValue:
+def joined(b: Builder, parts: list[SSAValue | None]) -> SSAValue:
     """Vectors of one length, end to end. None stands for lanes that hold anything."""
 
     def join(low: SSAValue | None, high: SSAValue | None) -> SSAValue | None:

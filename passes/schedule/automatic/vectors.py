@@ -130,7 +130,9 @@ def _access_cycles(access: AccessPattern, vector: Var, lanes: int, nest: Nest) -
         assert access.op is not None
         return lookup_cycles(access.op, vector, lanes, nest.facts.axes_of, nest.facts.target)
     if access.is_contiguous(vector):
-        return 1
+        # Without opmasks, a row that fills no vector is stored in a piece for each bit of its length.
+        is_in_pieces = access.stores and vector.hi < lanes and not nest.facts.target.has_opmasks
+        return 1 + model.merged_load_cycles * (extent(vector).bit_count() - 1) * is_in_pieces
     step = abs(access.strides[vector]) / access.size
     crossing = crossing_axis(access, vector, nest)
     if step <= 1:
