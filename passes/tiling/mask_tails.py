@@ -13,10 +13,11 @@ from xdsl.ir import SSAValue
 
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
+from lanewise.ir.dialect.traits import is_uniform
 from lanewise.ir.index import Index, Var, maximum, minimum
-from lanewise.ir.index.bounds import always, decided, greatest, larger, least, smaller, solve, unclamped
+from lanewise.ir.index.bounds import NEVER, always, decided, greatest, larger, least, smaller, solve, unclamped
 from lanewise.passes.core import budgets
-from lanewise.passes.core.analysis import unrolled_size
+from lanewise.passes.core.analysis import nominal, unrolled_size
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.memory.vectors.lanes import itemsize
 
@@ -52,6 +53,11 @@ def _unclamping(kernel: ops.KernelOp) -> dict[ops.Op, list[Index]]:
     return {load: guards for tile, load in loads if (guards := unclamped(load.offset, tile.variables[0])[1])}
 
 
+def _mostly_fails(guard: Index) -> bool:
+    ends = (bound(guard, lambda variable: not is_uniform(variable.value)) for bound in (least, greatest))
+    return sum(map(nominal, ends)) < 0
+
+
 class _Peeler(Rebuilder):
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
@@ -66,6 +72,8 @@ class _Peeler(Rebuilder):
         return self.b.load(self.values[op.buffer], self.index(offset), op.result.type, self.guards(op))
 
     def guards(self, op: ops.AccessOp | ops.TestOp) -> tuple[Index, ...]:
+        if self.holding and any(-1 - guard in self.holding for guard in op.guards):
+            return (NEVER,)
         remaining = self.all_indices(guard for guard in op.guards if guard not in self.holding)
         return tuple(guard for guard in remaining if not always(guard))
 
@@ -89,7 +97,8 @@ class _Peeler(Rebuilder):
         within = range(first.lo, end.hi)
         for guard in pending:
             line = self._worst_case(guard, axis) if axis in guard.variables and guard not in self.holding else None
-            if line is None:
+            # Of the two sides of a seam, as in a periodic border, the longer is the interior.
+            if line is None or (-1 - guard in pending and _mostly_fails(guard)):
                 continue
             own_start, own_stop = solve(*line)
             lower, upper = larger(start, own_start or start), smaller(stop, own_stop or stop)
