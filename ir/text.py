@@ -45,7 +45,7 @@ class KernelPrinter(Printer):
         first_line = self._current_line
         if isinstance(op, ops.SizeOp | ops.ScalarOp | ops.ArrayOp):
             self._name(op.result, op.label)
-        elif isinstance(op, ops.ClampOp):
+        elif isinstance(op, ops.ClampOp | ops.MisalignmentOp):
             self._name(op.result, op.variables[0].name)
         outer_names = len(self._taken)
         for variable in op.variables if isinstance(op, ops.RegionOp) else ():

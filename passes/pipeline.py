@@ -16,6 +16,7 @@ from lanewise.passes.math.expand_math import ExpandMath
 from lanewise.passes.math.expand_narrow import ExpandNarrow
 from lanewise.passes.math.select_dots import SelectDots
 from lanewise.passes.math.select_fma import SelectFma
+from lanewise.passes.memory.align_stores import AlignStores
 from lanewise.passes.memory.apply_layouts import ApplyLayouts
 from lanewise.passes.memory.lookups.prefetch_rows import PrefetchRows
 from lanewise.passes.memory.lower_accesses import LowerAccesses
@@ -75,6 +76,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     Vectorize,
     ExpandMath,  # These two choose instructions by the vector's length.
     ExpandNarrow,
+    AlignStores,  # It goes by the size of the expanded body, and by copies that are still one tile.
     Unroll,  # Late, since each copy costs time in every later pass.
     LowerAccesses,  # Transposes and lane shifts are shared between the copies.
     Stream,  # This and the next need to know which cache lines a tile touches.

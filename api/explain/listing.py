@@ -146,7 +146,7 @@ def _runs(parent: Operation, count: int, at: dict[Var, int]) -> Iterator[tuple[O
     """On one thread, with each loop's bounds taken in the middle of the loops around it."""
     for op in parent.regions[0].block.ops:
         yield op, count
-        if isinstance(op, ops.SizeOp | ops.ClampOp):
+        if isinstance(op, ops.SizeOp | ops.ClampOp | ops.MisalignmentOp):
             at[op.variables[0]] = nominal(op.variables[0].index)
         elif isinstance(op, ops.DeriveOp):
             at[op.variables[0]] = int(op.index.evaluate(at))

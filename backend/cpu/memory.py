@@ -126,6 +126,10 @@ class MemoryEmitter(Emitter):
         arguments = (pointer, to_read, into_every_cache, as_data)
         self.function.do(self.function.call_text("void", "llvm.prefetch.p0", arguments))
 
+    def emit_misalignment(self, op: ops.MisalignmentOp) -> LlvmValue:
+        pointer = self.indices.address(self.values[op.buffer], op.offset)
+        return self.indices.binary("and", self.function.emit("i64", 0, f"ptrtoint {pointer} to i64"), op.modulus - 1)
+
     def _memory_shape(self, op: ops.AccessOp) -> tuple[str, int]:
         element, lanes = self.shape(op.value.type)
         if element == "i1":

@@ -21,6 +21,7 @@ from lanewise.ir.dialect.definitions.accesses import (
     GatherOp,
     IndirectOp,
     LoadOp,
+    MisalignmentOp,
     PrefetchOp,
     ReadOp,
     ScatterOp,
@@ -68,7 +69,7 @@ TRACED: tuple[type[Op], ...] = (
 )
 LOWERED: tuple[type[Op], ...] = (
     *(RecurOp, ForOp, WhereOp, TileOp, ParallelOp, OnceOp, LoadOp, StoreOp, PrefetchOp),
-    *(GatherOp, ScatterOp, AssembleOp),
+    *(GatherOp, ScatterOp, AssembleOp, MisalignmentOp),
     *(DeriveOp, LaunchOp, ItemsOp),
 )
 LW = Dialect("lw", [*TRACED, *LOWERED], [types.ArrayRef, BlocksAttr, IndicesAttr, PlansAttr, TargetAttr])

@@ -225,6 +225,11 @@ class Machine:
     def _prefetch(self, op: ops.PrefetchOp) -> None:
         """A hint changes nothing."""
 
+    def _misalignment(self, op: ops.MisalignmentOp) -> None:
+        memory = self.values[op.buffer]
+        past = (memory.raw.ctypes.data % op.modulus + memory.origin + self.index(op.offset)) % op.modulus
+        self.indices[op.variables[0]] = past if np.ndim(past) else int(past)
+
     def _where(self, op: ops.WhereOp) -> list[Any]:
         mask, otherwise = self.values[op.mask], [self.values[value] for value in op.otherwise]
         if not mask.any():

@@ -15,7 +15,8 @@ class MachineModel(HardwareCosts, SchedulingThresholds, RewritingThresholds):
 
 
 # Hints slowed loops down by up to 1.6 times on Zen 1 and Zen 3, and those that only read on Zen 4.
-_EARLY_ZEN = MachineModel(prefetches="none", unpacked_l2s=32)
+# On Zen 3, only a plain copy gained from aligning its stores.
+_EARLY_ZEN = MachineModel(prefetches="none", unpacked_l2s=32, most_aligned_ops=1)
 
 MODELS = {
     "generic": MachineModel(),

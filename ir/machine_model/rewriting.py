@@ -108,6 +108,14 @@ class RewritingThresholds:
     #: The tail of a loop of up to this many iterations is much of its work. Tuned.
     short_loop_trips: int = 10
 
+    # `align-stores`.
+    #: The bytes of a store that often straddles cache lines, since allocators align to 16. Estimate.
+    straddling_bytes: int = 32
+    #: The bytes of a row that repays its two extra vectors. Measured on Zen 3.
+    aligned_row_bytes: int = 1024
+    #: The most loads and operations for each store of a loop whose stores are its limit. Estimate.
+    most_aligned_ops: int = 4
+
     # `unroll`.
     #: The copies that are woven together: enough to hide latency, few enough to stay in registers. Tuned.
     woven_copies: int = 4

@@ -56,7 +56,8 @@ lw.kernel "every_op" version 1 {
     lw.for %i = %begin to %end {
       %10 = vector.broadcast %a : f32 to vector<4xf32>
       %11 = lw.for %k = 0 to 5 unroll carry(%12 = %10) : vector<4xf32> {
-        lw.prefetch %y[128 * %i + 512]
+        %past = lw.misalignment %y[128 * %i] mod 32
+        lw.prefetch %y[128 * %i + %past + 512]
         %13 = lw.load %y[128 * %i + 16 * %k + 4 * lane] if 4 * %k + lane < 19 : vector<4xf32>
         %14 = arith.addf %12, %13 : vector<4xf32>
         lw.yield %14

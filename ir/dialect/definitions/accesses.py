@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import i1, i32, i64
+from xdsl.dialects.builtin import IndexType, i1, i32, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import operand_def, result_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from lanewise.ir.dialect import types
-from lanewise.ir.dialect.base import IndexedOp, definition, flag_def, index_def, indices_def
+from lanewise.ir.dialect.base import IndexedOp, definition, flag_def, index_def, indices_def, integer_def
 from lanewise.ir.dialect.definitions.declarations import ArrayOp, array_of
 from lanewise.ir.dialect.definitions.loops import ParallelOp
-from lanewise.ir.dialect.syntax.literals import accept, bracketed, expect, separated
+from lanewise.ir.dialect.syntax.literals import accept, bracketed, expect, parse_integer, separated
 from lanewise.ir.dialect.syntax.operations import (
     emit,
     in_lanes_of,
@@ -28,7 +28,7 @@ from lanewise.ir.dialect.syntax.operations import (
     parse_value,
     print_guards,
 )
-from lanewise.ir.index import Index
+from lanewise.ir.index import Index, Var
 from lanewise.ir.signature import Array
 
 
@@ -224,3 +224,36 @@ class PrefetchOp(IndexedOp):
         buffer = parse_array(parser)
         with parser.in_square_brackets():
             return cls(buffer, parse_index(parser))
+
+
+@definition
+class MisalignmentOp(IndexedOp):
+    """The address of a byte of an array, modulo a power of two. It reads no memory."""
+
+    name = "lw.misalignment"
+    buffer = operand_def(types.ArrayRef)
+    result = result_def(IndexType)
+    offset = index_def()
+    modulus: int = integer_def()
+    traits = traits_def(Pure())
+
+    def __init__(self, buffer: SSAValue, offset: Index, modulus: int) -> None:
+        self._build((buffer,), (types.INDEX,), offset=offset, modulus=modulus)
+
+    def new_variables(self) -> Sequence[Var]:
+        return [Var.ranging("past", 0, self.modulus, self.result)]
+
+    def verify_(self) -> None:
+        self.check(self.modulus > 1 and self.modulus.bit_count() == 1, "its modulus is a power of two")
+        super().verify_()
+
+    def print(self, printer: Printer) -> None:
+        emit(printer, " ", self.buffer, "[", self.offset, f"] mod {self.modulus}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        buffer = parse_array(parser)
+        with parser.in_square_brackets():
+            offset = parse_index(parser)
+        expect(parser, "mod")
+        return cls(buffer, offset, parse_integer(parser))
