@@ -9,11 +9,12 @@ import difflib
 import os
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from lanewise.backend.host import ARM_FEATURES, cache_bytes, is_arm
+from lanewise.backend.host import features as host_features
 from lanewise.ir.errors import InvalidType, InvalidValue, Unavailable
 from lanewise.ir.target import Target
 
@@ -65,13 +66,20 @@ _CPU_GROUPS = {
     "znver4": _Cpu(_ZEN4, "zen4", l2=1024),
     "znver5": _Cpu(_ZEN4 | _AVX_VNNI, "zen5", l1=48, l2=1024),
 }
-_CPUS = {name: cpu for names, cpu in _CPU_GROUPS.items() for name in names.split()}
+_DOTPROD, _ALL_ARM = frozenset(("dotprod",)), frozenset(ARM_FEATURES)
+_ARM_CPUS = {
+    "neoverse-n1": _Cpu(_DOTPROD, l1=64, l2=1024),
+    "neoverse-n2": _Cpu(_ALL_ARM, l1=64, l2=1024),
+    "neoverse-v1": _Cpu(_ALL_ARM, "wide-arm", l1=64, l2=1024),
+    "neoverse-v2": _Cpu(_ALL_ARM, "wide-arm", l1=64, l2=1024),
+    "apple-m1": _Cpu(_DOTPROD, "wide-arm", l1=128, l2=3072),
+}
+_CPUS = {name: cpu for names, cpu in _CPU_GROUPS.items() for name in names.split()} | _ARM_CPUS
 _GPUS = {
     "opencl": Target("opencl", "spirv64v1.2-unknown-unknown", "", frozenset(), 16, 64, group_size=256, units=32),
     "cuda": Target("cuda", "nvptx64-nvidia-cuda", "sm_80", frozenset(), 16, 64, 48 * 1024, group_size=256, units=108),
 }
 _ARCHITECTURES = {"x86_64": ("x86_64",), "aarch64": ("aarch64", "arm64")}
-_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 NAMES = (*_LEVELS, "portable", "aarch64", *_GPUS)
 CPU_NAMES = tuple(_CPUS)
@@ -89,7 +97,8 @@ def resolve(name: str | None) -> Target:
 
 @cache
 def host() -> Target:
-    return _named(next((name for name, level in _LEVELS.items() if level[0] <= host_features()), "portable"), "")
+    levels = (name for name, level in _LEVELS.items() if level[0] <= host_features())
+    return _named(next(levels, "aarch64" if is_arm() else "portable"), "")
 
 
 def check_runnable(target: Target) -> None:
@@ -113,11 +122,6 @@ def is_x86(target: Target) -> bool:
 
 
 @cache
-def host_features() -> frozenset[str]:
-    return frozenset(name for name, enabled in llvm.get_host_cpu_features().items() if enabled)
-
-
-@cache
 def _named(name: str, source: str) -> Target:
     if (family := name.partition(":")[0]) in _GPUS:  # What follows the colon chooses a device.
         return replace(_GPUS[family], name=name)
@@ -125,18 +129,20 @@ def _named(name: str, source: str) -> Target:
         needed, optional, cpu = _LEVELS[name]
         return _fitted(_cpu(name, "x86_64", cpu, _CPUS[cpu]._replace(features=needed | (optional & host_features()))))
     if name in _CPUS:
-        return _cpu(name, "x86_64", name, _CPUS[name])
-    if name in ("portable", "aarch64"):
-        return _fitted(_cpu(name, None if name == "portable" else name, "generic", _Cpu(frozenset())))
+        return _cpu(name, "aarch64" if name in _ARM_CPUS else "x86_64", name, _CPUS[name])
+    if name == "aarch64":
+        return _fitted(_cpu(name, name, "generic", _Cpu(_ALL_ARM & host_features())))
+    if name == "portable":
+        return _fitted(_cpu(name, None, "generic", _Cpu(frozenset())))
     near = difflib.get_close_matches(name.lower(), [*NAMES, *CPU_NAMES], n=1)
     raise InvalidValue(
         f"unknown target {name!r}{source}{f'; did you mean {near[0]!r}?' if near else '.'} "
-        f"The targets are {', '.join(NAMES)}, and x86 CPU names such as skylake-avx512 or znver3"
+        f"The targets are {', '.join(NAMES)}, and CPU names such as skylake-avx512, znver3 or neoverse-v1"
     )
 
 
 def _cpu(name: str, architecture: str | None, llvm_name: str, cpu: _Cpu) -> Target:
-    triple = _triple(architecture) if architecture else llvm.get_process_triple()
+    triple = _triple(architecture, llvm_name) if architecture else llvm.get_process_triple()
     vector_bytes = 64 if "avx512f" in cpu.features else 32 if "avx2" in cpu.features else 16
     registers = 32 if vector_bytes == 64 or not triple.startswith("x86_64") else 16
     return Target(
@@ -149,25 +155,13 @@ def _fitted(target: Target) -> Target:
     if _lacking(target):
         return target
     own = _CPUS.get(llvm.get_host_cpu_name(), _Cpu(frozenset()))
-    sizes = _cache_sizes()
-    return replace(target, core=own.core, l1=sizes.get(1, own.l1) * 1024, l2=sizes.get(2, own.l2) * 1024)
+    sizes = cache_bytes()
+    return replace(target, core=own.core, l1=sizes.get(1, own.l1 * 1024), l2=sizes.get(2, own.l2 * 1024))
 
 
-def _triple(architecture: str) -> str:
+def _triple(architecture: str, cpu: str) -> str:
+    """The host's, if it has that architecture, and otherwise that of the CPU's usual system."""
     own = llvm.get_process_triple()
-    return own if own.startswith(_ARCHITECTURES[architecture]) else f"{architecture}-unknown-linux-gnu"
-
-
-@cache
-def _cache_sizes() -> dict[int, int]:
-    """The KB of data cache at each level, as Linux reports them. Absurd reports are left out."""
-    sizes = {}
-    for folder in _CACHES.glob("index*"):
-        try:
-            level, kind, size = ((folder / entry).read_text().strip() for entry in ("level", "type", "size"))
-            kilobytes = int(size.removesuffix("K"))
-        except (OSError, ValueError):
-            continue
-        if level in ("1", "2") and kind != "Instruction" and 16 <= kilobytes <= 16384:
-            sizes[int(level)] = kilobytes
-    return sizes
+    if own.startswith(_ARCHITECTURES[architecture]):
+        return own
+    return "arm64-apple-macosx11.0.0" if cpu.startswith("apple") else f"{architecture}-unknown-linux-gnu"

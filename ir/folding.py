@@ -11,7 +11,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, operands_if
 from lanewise.ir.instructions import Effect, names_of
 
-_INTEGER_DOTS = names_of(Effect.DOT_U8S8, Effect.DOT_S16)
+_INTEGER_DOTS = names_of(Effect.DOT_U8S8, Effect.DOT_S8S8, Effect.DOT_U8U8, Effect.DOT_S16)
 
 ON_INTEGERS: dict[str, Callable[..., int]] = {
     "addi": operator.add,

@@ -14,6 +14,7 @@ from lanewise.passes.canonical.canonicalize import Canonicalize, canonicalize
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.math.expand_math import ExpandMath
 from lanewise.passes.math.expand_narrow import ExpandNarrow
+from lanewise.passes.math.pair_rows import PairRows
 from lanewise.passes.math.select_dots import SelectDots
 from lanewise.passes.math.select_fma import SelectFma
 from lanewise.passes.memory.align_stores import AlignStores
@@ -78,6 +79,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     ExpandNarrow,
     AlignStores,  # It goes by the size of the expanded body, and by copies that are still one tile.
     Unroll,  # Late, since each copy costs time in every later pass.
+    PairRows,  # It joins the copies of a register tile.
     LowerAccesses,  # Transposes and lane shifts are shared between the copies.
     Stream,  # This and the next need to know which cache lines a tile touches.
     Prefetch,

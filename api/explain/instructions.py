@@ -10,9 +10,10 @@ SHUFFLE, COPY, SPILL, CONTROL = "shuffle", "register copy", "spill", "loop contr
 # The first match counts. x86 mnemonics are matched without their leading `v`.
 _MNEMONICS = (
     (r"fn?m(add|sub)|fml[as]", MULTIPLY_ADD, "multiply and add, in one step"),
-    (r"pdpbusd|[su]dot", MULTIPLY_ADD, "multiply 4 pairs of bytes in each lane and add them to it"),
+    (r"pdpbusd|[su]{1,2}dot", MULTIPLY_ADD, "multiply 4 pairs of bytes in each lane and add them to it"),
     (r"pdpwssd", MULTIPLY_ADD, "multiply 2 pairs of int16 in each lane and add them to it"),
-    (r"dpbf16", MULTIPLY_ADD, "multiply 2 pairs of bfloat16 in each lane and add them to it"),
+    (r"dpbf16|bfdot", MULTIPLY_ADD, "multiply 2 pairs of bfloat16 in each lane and add them to it"),
+    (r"([su]{1,2}|bf)mmla", MULTIPLY_ADD, "multiply two small matrices and add the 2x2 result"),
     (r"pmadd", MULTIPLY_ADD, "multiply pairs of small integers and sum each pair"),
     (r"p?gather", LOAD, "fetch each lane from its own address (slow)"),
     (r"p?scatter", STORE, "write each lane to its own address (slow)"),

@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Index, Var
+from lanewise.ir.instructions import DOTS
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.core.analysis import (
@@ -148,7 +149,7 @@ def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var],
     widest = max((types.bits(value.type) for value in values), default=0)
     uneven = bool(bounding.intersection(band.variables))
     term = (function_of(band.yielded[0].owner) if band.yielded else None) or ""
-    products = 4 if term.startswith("dot.u8") else 2 if term.startswith("dot.") else 1
+    products = DOTS[term].group if term in DOTS else 1
     nest = Nest(axes, verb, line_of(band), parent, vector, once, uneven, widest, products)
     nest.recurs = isinstance(band, ops.RecurOp)
     for op in band.body.ops:

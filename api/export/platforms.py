@@ -6,6 +6,7 @@ import operator
 from dataclasses import dataclass
 from functools import reduce
 
+from lanewise.backend.host import ARM_FEATURES
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.target import Target
 
@@ -39,14 +40,6 @@ X86_BITS = {
     "avxvnni": 1 << _LEAF7_1_EAX + 4,
     "avx512bf16": 1 << _LEAF7_1_EAX + 5,
 }
-# Each with its bit of Linux's AT_HWCAP, or 64 more than that of AT_HWCAP2, and its name for macOS's sysctl.
-ARM_FEATURES = {
-    "fullfp16": (10, "FEAT_FP16"),
-    "dotprod": (20, "FEAT_DotProd"),
-    "fp16fml": (23, "FEAT_FHM"),
-    "i8mm": (64 + 13, "FEAT_I8MM"),
-    "bf16": (64 + 14, "FEAT_BF16"),
-}
 _MACOS_ONCE_INIT = 0x30B1BCBA
 
 
@@ -66,10 +59,10 @@ def platform_of(target: Target) -> Platform:
         needed = reduce(operator.or_, (X86_BITS[feature] for feature in target.features), 0)
         return Platform("x86-64 Linux", "x86-64", True, ("linux.ll", "x86.ll"), {"ONCE_INIT": 0, "NEEDED": needed})
     if "linux" in target.triple and target.supports("aarch64"):
-        needed = sum(1 << ARM_FEATURES[feature][0] for feature in target.features)
+        needed = sum(1 << ARM_FEATURES[feature].bit for feature in target.features)
         return Platform("AArch64 Linux", "generic", True, ("linux.ll", "arm.ll"), {"ONCE_INIT": 0, "NEEDED": needed})
     if "apple" in target.triple and target.supports("aarch64"):
-        names = "".join(f"hw.optional.arm.{ARM_FEATURES[feature][1]}\0" for feature in sorted(target.features)) + "\0"
+        names = "".join(f"hw.optional.arm.{ARM_FEATURES[feature].name}\0" for feature in sorted(target.features)) + "\0"
         needed_names = f'[{len(names)} x i8] c"' + names.replace("\0", r"\00") + '"'
         settings: dict[str, int | str] = {"ONCE_INIT": _MACOS_ONCE_INIT, "NEEDED": needed_names}
         return Platform("Apple Silicon macOS", "generic", False, ("macos.ll",), settings)

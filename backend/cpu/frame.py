@@ -159,7 +159,7 @@ class CpuEmitter(MemoryEmitter):
 
     def _attributes(self) -> str:
         if not is_x86(self.target):
-            return "nounwind"
+            return f'nounwind "tune-cpu"="{self.target.cpu}"'
         # Tuning for most AVX-512 processors would otherwise split each 512-bit vector in two.
         width = 8 * self.target.vector_bytes
         return (

@@ -72,9 +72,11 @@ def _parsed(text: str, target: Target) -> Iterator[Any]:
 @cache
 def _machine(target: Target, intel_syntax: bool = False) -> Any:
     initialize()
-    # An x86 CPU name would bring its features with it, so it only tunes, through each function's `tune-cpu`.
-    cpu = "x86-64" if is_x86(target) else target.cpu
+    # A CPU name would bring its features with it, so it only tunes, through each function's `tune-cpu`.
+    cpu = "x86-64" if is_x86(target) else target.cpu if target.is_gpu else "generic"
     features = ",".join(f"+{feature}" for feature in sorted(target.features))
     relocation = "default" if target.is_gpu else "pic"
+    # Apple's own syntax would move the lanes from the registers to the mnemonic.
+    llvm.set_option("lanewise", "--aarch64-neon-syntax=generic")
     with _option("x86-asm-syntax", "intel" if intel_syntax else "att", "att"):
         return llvm.Target.from_triple(target.triple).create_target_machine(cpu, features, 3, relocation, "default")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import FileLineColLoc, f16, f32, f64
-from xdsl.ir import Attribute, Block, Operation
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from lanewise.backend.llvm.indices import Indices
 from lanewise.backend.llvm.intrinsics import Intrinsic, intrinsic_of
@@ -28,7 +28,7 @@ from lanewise.backend.llvm.writer import (
 )
 from lanewise.backend.targets import is_x86
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_of, shuffle_mask, table_of
+from lanewise.ir.dialect.functions import constant_of, extracted_lane, function_of, operands_if, shuffle_mask, table_of
 from lanewise.ir.dialect.shortcuts import ops_of
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index
@@ -267,12 +267,24 @@ class Emitter:
         if key not in self._intrinsics:
             self._intrinsics[key] = intrinsic_of(name, op.operand_types, op.results[0].type, self.target)
         intrinsic = self._intrinsics[key]
+        if INSTRUCTIONS[name].takes_a_lane:
+            operands = [self._as_one_lane(old) or value for old, value in zip(op.operands, operands)]
         arguments = [self._bitcast(value, _parsed(text)) for value, text in zip(operands, intrinsic.parameters)]
         for argument in intrinsic.extra:
             kind, _, number = argument.rpartition(" ")
             arguments.append(LlvmValue(*_parsed(kind), number))
         call = self.function.call_text(intrinsic.result, intrinsic.name, arguments)
         return self._bitcast(self.function.emit(*_parsed(intrinsic.result), call), self.shape(op.results[0].type))
+
+    def _as_one_lane(self, value: SSAValue) -> LlvmValue | None:
+        """A broadcast that its user can fold. LLVM would fold it into the load, which then takes a vector pipe."""
+        scalars = operands_if(value, "broadcast")
+        if not scalars or not isinstance(scalars[0].owner, ops.LoadOp):
+            return None
+        element, lanes = self.shape(value.type)
+        text = f"insertelement {type_text(element, lanes)} poison, {self.values[scalars[0]]}, i64 0"
+        first = self.fenced(self.function.emit(element, lanes, text))
+        return self._shuffle(first, first, [0] * lanes)
 
     def _half_conversion(self, op: Operation, source: LlvmValue) -> LlvmValue:
         """Any other narrow conversion would call a helper that the process may lack."""

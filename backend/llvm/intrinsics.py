@@ -13,7 +13,7 @@ from lanewise.ir.errors import InvalidValue
 from lanewise.ir.instructions import INSTRUCTIONS, Instruction
 from lanewise.ir.target import Target
 
-_ELEMENTS_IN_A_LANE = {"float": 1, "i32": 1, "i16": 2, "bfloat": 2, "i8": 4}
+_ELEMENTS_IN_A_LANE = {"float": 1, "half": 1, "i32": 1, "i16": 2, "bfloat": 2, "i8": 4}
 
 
 class Intrinsic(NamedTuple):
@@ -36,6 +36,7 @@ def intrinsic_of(function: str, operands: Sequence[Attribute], result_type: Attr
 
 
 def intrinsic_at(row: Instruction, lanes: int) -> Intrinsic:
-    *parameters, result = (f"<{lanes * _ELEMENTS_IN_A_LANE[element]} x {element}>" for element in row.elements.split())
+    texts = (f"<{lanes * _ELEMENTS_IN_A_LANE[element]} x {element}>" for element in row.elements.split())
+    *parameters, result = (text.replace("half", "i16") for text in texts)  # The intrinsics take its bits.
     form = row.forms[lanes]
     return Intrinsic(f"llvm.{form.intrinsic}", tuple(parameters), result, form.extra)

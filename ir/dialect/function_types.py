@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xdsl.dialects.builtin import IntegerType, f32, f64, i1, i32
+from xdsl.dialects.builtin import IntegerType, f16, f32, f64, i1, i32, i64
 from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.math_functions import APPROXIMATE
-from lanewise.ir.instructions import INSTRUCTIONS
+from lanewise.ir.instructions import DOTS, INSTRUCTIONS, WIDE
 
 
 class FunctionType(NamedTuple):
@@ -61,10 +61,15 @@ def _exactly(*scalars: Attribute) -> FunctionType:
     return FunctionType(len(scalars) - 1, lambda *all_: all_ == scalars, f"takes {taken} and gives {scalars[-1]}")
 
 
+def _dot(total: Attribute, word: Attribute) -> FunctionType:
+    return _exactly(total, word, word, total)
+
+
 def _widens(narrow: Any, wide: Any) -> bool:
     return (narrow in types.NARROW_FLOATS and _real(wide)) or (narrow, wide) == (f32, f64)
 
 
+_LANE_TYPES: dict[str, Attribute] = {"float": f32, "half": f16}
 _FLOAT_PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"
 _INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge"
 _GROUPS = {
@@ -93,10 +98,9 @@ _GROUPS = {
     ),
     "bitcast": _cast(lambda a, to: _number(a) and _number(to), "keeps the number of bits"),
     "broadcast": _cast(lambda a, to: _number(a) and a == to, "turns a scalar into a vector of it"),
-    "dot.u8s8 dot.u8s8.small dot.s16": _exactly(i32, i32, i32, i32),
-    "dot.bf16": _exactly(f32, i32, i32, f32),
+    **{name: _dot(f32 if "bf16" in name else i32, i64 if name.endswith(WIDE) else i32) for name in DOTS},
     **{
-        name: _exactly(*(f32 if element == "float" else i32 for element in row.elements.split()))
+        name: _exactly(*(_LANE_TYPES.get(element, i32) for element in row.elements.split()))
         for name, row in INSTRUCTIONS.items()
     },
 }

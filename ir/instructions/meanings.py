@@ -2,19 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 _TINY = np.finfo(np.float32).tiny
+_Dot = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def _elements(words: np.ndarray, dtype: Any) -> np.ndarray:
     return np.ascontiguousarray(words[..., None]).view(dtype).astype(np.int32)
 
 
-def dot_u8s8(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return total + (_elements(a, np.uint8) * _elements(b, np.int8)).sum(-1, dtype=np.int32)
+def _dot_of_bytes(left: Any, right: Any) -> _Dot:
+    return lambda total, a, b: total + (_elements(a, left) * _elements(b, right)).sum(-1, dtype=np.int32)
+
+
+dot_u8s8 = _dot_of_bytes(np.uint8, np.int8)
+dot_s8s8 = _dot_of_bytes(np.int8, np.int8)
+dot_u8u8 = _dot_of_bytes(np.uint8, np.uint8)
+
+
+def of_wide_words(dot: _Dot) -> _Dot:
+    def wide(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        for shift in (0, 32):
+            total = dot(total, *(np.asarray(words >> shift).astype(np.int32) for words in (a, b)))
+        return total
+
+    return wide
+
+
+def of_matrices(dot: _Dot) -> _Dot:
+    def product(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        rows, columns = (np.ascontiguousarray(words).view(np.int64) for words in (a, b))
+        return of_wide_words(dot)(total, rows[..., [0, 0, 1, 1]], columns[..., [0, 1, 0, 1]])
+
+    return product
 
 
 def pair_sum_s16(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -39,12 +63,41 @@ def _flushed(x: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x) < _TINY, x * 0, x)
 
 
-def dot_bf16(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _bf16_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     left, right = (_flushed((_elements(words, np.int16) << 16).view(np.float32)) for words in (a, b))
-    products = left.astype(np.float64) * right
+    return left.astype(np.float64) * right
+
+
+def dot_bf16(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    products = _bf16_products(a, b)
     for half in (1, 0):
         total = (_flushed(total) + products[..., half]).astype(np.float32)
     return _flushed(total)
+
+
+def _sum_to_odd(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of two float32: the sum cut off towards zero, with its last bit set if that lost anything."""
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    total = a + b
+    nearest, part = total.astype(np.float32), total - a
+    error = (total - nearest) + ((a - (total - part)) + (b - part))
+    is_inexact = (np.abs(total) < 2.0**128) & (error != 0)
+    bits = nearest.view(np.int32) - (is_inexact & (np.signbit(error) != np.signbit(total)))
+    return _flushed(np.asarray(bits | is_inexact).view(np.float32))
+
+
+def dot_bf16_to_odd(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Arm's way: the two products are added first, and each sum is rounded to odd."""
+    products = _flushed(_bf16_products(a, b)).astype(np.float32)
+    return _sum_to_odd(_flushed(total), _sum_to_odd(products[..., 0], products[..., 1]))
+
+
+def widen_f16(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.float32)
+
+
+def narrow_to_f16(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.float16)
 
 
 def _convert(whole: np.ndarray) -> np.ndarray:

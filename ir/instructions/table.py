@@ -1,7 +1,7 @@
-"""One row for each instruction that LLVM would not select by itself.
+"""One row for each instruction that the passes ask for by name, rather than leave to LLVM.
 
 The type checker, the interpreter, the passes and the emitter all read these rows. In the IR an instruction is a
-function on vectors of 32-bit lanes, in which smaller elements travel packed.
+function on vectors of 32-bit lanes, in which smaller elements travel packed. Only a `half` has a lane of its own.
 """
 
 from __future__ import annotations
@@ -18,11 +18,19 @@ class Effect(Enum):
     """What an instruction does to each lane. Instructions with one effect take the same operands in the same order."""
 
     DOT_U8S8 = auto()  # (total, a, b): adds four products of an unsigned and a signed byte.
+    DOT_S8S8 = auto()  # (total, a, b): likewise, of signed bytes.
+    DOT_U8U8 = auto()  # (total, a, b): likewise, of unsigned bytes.
     DOT_S16 = auto()  # (total, a, b): adds two products of int16.
     DOT_BF16 = auto()  # (total, a, b): adds two products of bfloat16, and flushes subnormals.
+    MATRIX_U8S8 = auto()  # (total, a, b): lane 2i + j adds the DOT_U8S8 of the 64-bit words a[i] and b[j].
+    MATRIX_S8S8 = auto()  # This and the next two are alike.
+    MATRIX_U8U8 = auto()
+    MATRIX_BF16 = auto()
     PAIR_SUM_S16 = auto()  # (a, b): the sum of two products of int16.
     PAIR_SUMS_U8S8 = auto()  # (a, b): two sums of two byte products, each saturated to int16.
     HIGH_PRODUCTS_U16 = auto()  # (a, b): the upper halves of two products of uint16.
+    WIDEN_F16 = auto()  # (x): float16 to float32.
+    NARROW_TO_F16 = auto()  # (x): float32 to the nearest float16.
     ROUND_TO_INT = auto()  # (x): to the nearest int32, and to the lowest if out of range or NaN.
     TRUNCATE_TO_INT = auto()  # (x): likewise, towards zero.
     RSQRT_12_BITS = auto()  # (x): an estimate, for which a subnormal is zero.
@@ -39,7 +47,9 @@ class Effect(Enum):
 
 
 # These take their result from other lanes.
+CROSSING: tuple[Effect, ...]
 CROSSING = (Effect.LOOKUP, Effect.PERMUTE, Effect.LOOKUP_BYTES, Effect.LOOKUP_64_BYTES, Effect.SHUFFLE_BYTES)
+CROSSING += (Effect.MATRIX_U8S8, Effect.MATRIX_S8S8, Effect.MATRIX_U8U8, Effect.MATRIX_BF16)
 
 
 class Form(NamedTuple):
@@ -58,6 +68,7 @@ class Instruction(NamedTuple):
     elements: str
     meaning: Callable[..., Any]
     forms: dict[int, Form]
+    takes_a_lane: bool = False  # Whether it has a form that repeats one lane of a factor, and so needs no broadcast.
 
     def lengths(self, target: Target) -> list[int]:
         """The numbers of lanes at which the target has it, shortest first."""
@@ -153,6 +164,34 @@ _ROWS = (
     }),
     Instruction("arm.usdot", Effect.DOT_U8S8, "i32 i8 i8 i32", meanings.dot_u8s8, {
         4: Form("aarch64 i8mm", "aarch64.neon.usdot.v4i32.v16i8"),
+    }, takes_a_lane=True),
+    Instruction("arm.sdot", Effect.DOT_S8S8, "i32 i8 i8 i32", meanings.dot_s8s8, {
+        4: Form("aarch64 dotprod", "aarch64.neon.sdot.v4i32.v16i8"),
+    }, takes_a_lane=True),
+    Instruction("arm.udot", Effect.DOT_U8U8, "i32 i8 i8 i32", meanings.dot_u8u8, {
+        4: Form("aarch64 dotprod", "aarch64.neon.udot.v4i32.v16i8"),
+    }, takes_a_lane=True),
+    Instruction("arm.bfdot", Effect.DOT_BF16, "float bfloat bfloat float", meanings.dot_bf16_to_odd, {
+        4: Form("aarch64 bf16", "aarch64.neon.bfdot.v4f32.v8bf16"),
+    }, takes_a_lane=True),
+    Instruction("arm.usmmla", Effect.MATRIX_U8S8, "i32 i8 i8 i32", meanings.of_matrices(meanings.dot_u8s8), {
+        4: Form("aarch64 i8mm", "aarch64.neon.usmmla.v4i32.v16i8"),
+    }),
+    Instruction("arm.smmla", Effect.MATRIX_S8S8, "i32 i8 i8 i32", meanings.of_matrices(meanings.dot_s8s8), {
+        4: Form("aarch64 i8mm", "aarch64.neon.smmla.v4i32.v16i8"),
+    }),
+    Instruction("arm.ummla", Effect.MATRIX_U8U8, "i32 i8 i8 i32", meanings.of_matrices(meanings.dot_u8u8), {
+        4: Form("aarch64 i8mm", "aarch64.neon.ummla.v4i32.v16i8"),
+    }),
+    Instruction("arm.bfmmla", Effect.MATRIX_BF16, "float bfloat bfloat float",
+                meanings.of_matrices(meanings.dot_bf16_to_odd), {
+        4: Form("aarch64 bf16", "aarch64.neon.bfmmla"),
+    }),
+    Instruction("arm.fcvtl", Effect.WIDEN_F16, "half float", meanings.widen_f16, {
+        4: Form("aarch64", "aarch64.neon.vcvthf2fp"),
+    }),
+    Instruction("arm.fcvtn", Effect.NARROW_TO_F16, "float half", meanings.narrow_to_f16, {
+        4: Form("aarch64", "aarch64.neon.vcvtfp2hf"),
     }),
 )
 # fmt: on

@@ -15,7 +15,7 @@ from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.math_functions import APPROXIMATE
-from lanewise.ir.instructions import INSTRUCTIONS, meanings
+from lanewise.ir.instructions import DOTS, INSTRUCTIONS
 from lanewise.ir.numpy_types import DTYPES
 
 Meaning = Callable[..., Any]
@@ -226,8 +226,6 @@ _MEANINGS: dict[str, Meaning] = {
     "cmpf.ord": lambda a, b: ~_unordered(a, b),
     "cmpf.true": lambda a, b: np.ones_like(a + b, np.bool_),
     "cmpf.false": lambda a, b: np.zeros_like(a + b, np.bool_),
-    **dict.fromkeys(("dot.u8s8", "dot.u8s8.small"), meanings.dot_u8s8),
-    "dot.s16": meanings.dot_s16,
-    "dot.bf16": meanings.dot_bf16,
+    **{name: dot.meaning for name, dot in DOTS.items()},
     **{name: row.meaning for name, row in INSTRUCTIONS.items()},
 }

@@ -29,4 +29,6 @@ MODELS = {
     "zen3": _EARLY_ZEN,
     "zen4": MachineModel(prefetches="stores"),
     "zen5": MachineModel(),
+    # Four vector pipes, as on Neoverse V and Apple's cores. Vendor; not measured.
+    "wide-arm": MachineModel(chains=16, load_overhead_slots=0.3),
 }

@@ -75,6 +75,8 @@ class HardwareCosts:
     load_overhead_slots: float = 0.07
     #: The counter and branch of one iteration. Tuned.
     iteration_slots: float = 0.3
+    #: More for each vector of a row that shares no matrix instruction: two shuffles and a dot product. Estimate.
+    unpaired_row_slots: float = 3
     #: Starting and finishing one tile. Tuned.
     tile_slots: float = 6
     #: The least for any load among 512-bit FMAs, where that is a limit. Measured.

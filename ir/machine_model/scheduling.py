@@ -37,6 +37,8 @@ class SchedulingThresholds:
     #: From which a copy pays that only brings rows together, and one that only converts elements.
     reuse_to_compact: int = 24
     reuse_to_convert: int = 32
+    #: From which one pays that lets two rows be one load of a matrix instruction. Estimate, from `llvm-mca`.
+    reuse_to_pair: int = 128
     #: Up to which an operand counts as read once.
     read_once_reuse: int = 2
 

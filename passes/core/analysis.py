@@ -15,6 +15,7 @@ from lanewise.ir.dialect.shortcuts import ops_of
 from lanewise.ir.dialect.traits import is_uniform
 from lanewise.ir.index import Index, Var
 from lanewise.ir.index.bounds import unclamped
+from lanewise.ir.instructions import WIDE
 from lanewise.passes.core.rebuild import walk
 
 # What estimates assume of a value that only the call will give.
@@ -252,6 +253,11 @@ def _guards_of(condition: SSAValue) -> list[Index]:
         return [] if follows_data(condition.owner) else list(condition.owner.guards)
     sides = [_guards_of(side) for side in operands_if(condition, "andi")]
     return [guard for side in sides for guard in side] if all(sides) else []
+
+
+def pairs_rows(op: ops.ReduceOp) -> bool:
+    """Whether it sums wide dot products, for which two rows of a tile share one instruction."""
+    return (function_of(guarded_term(op)[1].owner) or "").endswith(WIDE)
 
 
 def is_contraction(op: ops.ReduceOp, axes_of: dict[SSAValue, frozenset[Var]]) -> bool:

@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import CASTS, function_of, operands_if
 from lanewise.ir.index import Var
-from lanewise.ir.instructions import Effect, has_instruction
+from lanewise.ir.instructions import DOTS, WIDE, Effect, has_instruction
 from lanewise.passes.core.analysis import (
     bounding_axes,
     constant_arrays,
@@ -75,7 +75,7 @@ class DotFactor:
 class DotProduct:
     """`function` sums `group` products along `axis`, or just one if there is no axis.
 
-    Of two bytes, it takes the first as unsigned and the second as signed.
+    A byte that is not signed as the function takes it is shifted by 128.
     """
 
     factors: tuple[DotFactor, DotFactor]
@@ -130,21 +130,38 @@ class DotMatcher:
             return Miss.NO_INSTRUCTION
         factors = DotFactor(narrow[0], False), DotFactor(narrow[1], False)
         axis = self._word_axis(op, factors, 2)
-        return Miss.NO_CONTIGUOUS_AXIS if axis is None else DotProduct(factors, "dot.bf16", 2, axis)
+        return Miss.NO_CONTIGUOUS_AXIS if axis is None else self._widest(op, factors, "dot.bf16", axis)
 
     def _of_bytes(self, op: ops.ReduceOp, values: tuple[SSAValue, ...]) -> DotProduct | Miss | None:
         first, second = (self._byte(op, value) for value in values)
         if not (first and second and op.result.type == values[0].type == i32):
             return self._why_not_bytes(op)
-        has_bytes = has_instruction(self.target, Effect.DOT_U8S8)
-        if not has_bytes and not has_instruction(self.target, Effect.PAIR_SUM_S16):
+        unsigned, signed = factors = sorted((first, second), key=self._merit_as_unsigned, reverse=True)
+        function = self._byte_function(unsigned, signed)
+        if function is None:
             return Miss.NO_INSTRUCTION
-        unsigned, signed = sorted((first, second), key=self._merit_as_unsigned, reverse=True)
+        return self._widest(op, (unsigned, signed), function, self._word_axis(op, tuple(factors), DOTS[function].group))
+
+    def _byte_function(self, unsigned: DotFactor, signed: DotFactor) -> str | None:
+        has_mixed = has_instruction(self.target, Effect.DOT_U8S8)
+        if has_instruction(self.target, Effect.DOT_S8S8) and (unsigned.signed == signed.signed or not has_mixed):
+            # Of two that differ, the one that keeps its sign is summed for the correction.
+            kept = max(unsigned, signed, key=lambda factor: (self._is_constant(factor), -self._elements(factor)))
+            return "dot.s8s8" if kept.signed else "dot.u8u8"
+        if has_mixed or not has_instruction(self.target, Effect.PAIR_SUM_S16):
+            return "dot.u8s8" if has_mixed else None
         bound = signed.load.array.bound if signed.load and signed.signed else None
-        small = bound is not None and bound <= SMALL_WEIGHT
-        function = "dot.u8s8" if has_bytes else "dot.u8s8.small" if small else "dot.s16"
-        group = 2 if function == "dot.s16" else 4
-        return DotProduct((unsigned, signed), function, group, self._word_axis(op, (unsigned, signed), group))
+        return "dot.u8s8.small" if bound is not None and bound <= SMALL_WEIGHT else "dot.s16"
+
+    def _widest(
+        self, op: ops.ReduceOp, factors: tuple[DotFactor, DotFactor], function: str, axis: Var | None
+    ) -> DotProduct:
+        """A matrix instruction takes words of twice the width, and pays where a tile reuses both factors."""
+        wide, model = DOTS.get(function + WIDE), self.target.model
+        if axis and wide and has_instruction(self.target, wide.effect) and nominal(extent_of(axis)) > wide.group:
+            reuse = min(reuse_of(op, self.axes_of[factor.value]) for factor in factors)
+            function += WIDE * (reuse >= model.reuse_to_copy)
+        return DotProduct(factors, function, DOTS[function].group, axis)
 
     def _why_not_bytes(self, op: ops.ReduceOp) -> Miss | None:
         loaded = self._loaded_types(op)
@@ -165,9 +182,11 @@ class DotMatcher:
 
     def _merit_as_unsigned(self, factor: DotFactor) -> tuple[bool, bool, int]:
         """Of two alike, shift the one whose correction, a sum of the other, is precomputed or smaller."""
-        elements = volume(map(extent_of, self.axes_of[factor.value]))
         sign = 1 if factor.signed else -1
-        return not factor.signed, self._is_constant(factor) != factor.signed, sign * elements
+        return not factor.signed, self._is_constant(factor) != factor.signed, sign * self._elements(factor)
+
+    def _elements(self, factor: DotFactor) -> int:
+        return volume(map(extent_of, self.axes_of[factor.value]))
 
     def _is_constant(self, factor: DotFactor) -> bool:
         return factor.load is not None and factor.load.buffer in self.constants

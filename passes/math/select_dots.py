@@ -1,7 +1,7 @@
-"""Turns sums of products of bytes, or of bfloat16, into dot products of 32-bit words.
+"""Turns sums of products of bytes, or of bfloat16, into dot products of 32-bit or 64-bit words.
 
-`sum_k (a[k] + z) * b[k]` becomes `sum_q dot(a[4q..4q+3], b[4q..4q+3]) + z * sum_k b[k]`. The instructions
-multiply unsigned by signed bytes, so a byte of the other kind is shifted by 128 and corrected for in the
+`sum_k (a[k] + z) * b[k]` becomes `sum_q dot(a[4q..4q+3], b[4q..4q+3]) + z * sum_k b[k]`. An instruction
+takes each factor as either signed or unsigned, so a byte of the other kind is shifted by 128 and corrected for in the
 same way. All of it is exact modulo 2**32.
 """
 
@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from xdsl.dialects.builtin import bf16, f32, i8, i32
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of
 from lanewise.ir.index import Index, Var, ceil_divide, maximum, minimum, product
+from lanewise.ir.instructions import DOTS, Effect, has_instruction
 from lanewise.passes.core.analysis import (
     extent_of,
     guarded_term,
@@ -39,18 +40,19 @@ class _Selector(Staging):
         return self.recompute(factor.value, at, op)
 
     def _word(self, op: ops.ReduceOp, factor: DotFactor, at: dict[Var, Index], axis: Var, group: int) -> SSAValue:
-        """The bits of `group` elements from `at` on, in the low end of an i32. Those past the end are zero."""
+        """The bits of `group` elements from `at` on, in the low end of a word. Those past the end are zero."""
         b, load, bits = self.b, factor.load, types.bits(factor.value.type)
+        kind = _word_type(group * bits)
         if load and factor.loads_words(axis, group):
             offset, *guards = (index.substitute(self.indices | at) for index in (load.offset, *load.guards))
             word = b.load(self.values[load.buffer], offset, types.INTEGER[group * bits], guards)
-            return word if word.type == i32 else b.apply("extui", word, to=i32)
-        word = b.constant(0, i32)
+            return word if word.type == kind else b.apply("extui", word, to=kind)
+        word = b.constant(0, kind)
         for number in range(group):
             index = at[axis] + number
             with self.overrunning({axis: self.index(axis.last) - index}):
                 element = b.apply("bitcast", self._element(op, factor, at | {axis: index}), to=types.INTEGER[bits])
-            word = b.apply("ori", word, b.apply("shli", b.apply("extui", element, to=i32), number * bits))
+            word = b.apply("ori", word, b.apply("shli", b.apply("extui", element, to=kind), number * bits))
         return word
 
     def _words(
@@ -58,17 +60,17 @@ class _Selector(Staging):
     ) -> tuple[SSAValue, SSAValue, SSAValue]:
         """Both factors' words, and a mask of the bits that this step is to count."""
         at, b, bits = dict(zip(op.variables, axes)), self.b, types.bits(factors[0].value.type)
-        extent, start = self.index(extent_of(axis)), at[axis] * group
+        extent, start, kind = self.index(extent_of(axis)), at[axis] * group, _word_type(group * bits)
         if extent % group == 0:
-            at[axis], mask = start, b.constant(-1, i32)
+            at[axis], mask = start, b.constant(-1, kind)
         elif extent.lo >= group:
             # The last word steps back to stay inside the array, and masks what the one before it counted.
             at[axis] = minimum(start, extent - group)
-            mask = b.apply("shli", -1, b.index(maximum(start + group - extent, 0) * bits, i32))
+            mask = b.apply("shli", -1, b.index(maximum(start + group - extent, 0) * bits, kind))
         else:
             at[axis] = start
             missing = minimum(maximum(start + group - extent, 0), group - 1)
-            mask = b.apply("shrui", (1 << group * bits) - 1, b.index(missing * bits, i32))
+            mask = b.apply("shrui", (1 << group * bits) - 1, b.index(missing * bits, kind))
         return self._word(op, factors[0], at, axis, group), self._word(op, factors[1], at, axis, group), mask
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
@@ -99,40 +101,41 @@ class _Selector(Staging):
         return self.b.reduce(op.combiner, op.plans, extents, guarded)
 
     def _sum_of_bytes(self, op: ops.ReduceOp, dot: DotProduct) -> SSAValue:
-        unsigned, signed = factors = dot.factors
-        function, group, axis, b = dot.function, dot.group, dot.axis, self.b
-        shifts = 0x80808080 >> 32 - 8 * group
+        factors, function, group, axis, b = dot.factors, dot.function, dot.group, dot.axis, self.b
+        signs = 0x8080808080808080 >> 64 - 8 * group
+        # What makes each byte of the kind that the function takes.
+        shifts = [128 * (factor.signed - wanted) for factor, wanted in zip(factors, DOTS[function].signed)]
 
         def of_words(axes: list[Index]) -> SSAValue:
             assert axis is not None
             left, right, mask = self._words(op, factors, axes, axis, group)
-            left = b.apply("xori", left, shifts * unsigned.signed)
-            right = b.apply("andi", b.apply("xori", right, shifts * (not signed.signed)), mask)
+            left = b.apply("xori", left, signs * bool(shifts[0]))
+            right = b.apply("andi", b.apply("xori", right, signs * bool(shifts[1])), mask)
             if group == 2:
                 left, right = _halves(b, left, signed=False), _halves(b, right, signed=True)
-            return b.apply(function, b.constant(0, i32), left, right)
+            return b.apply(function, b.constant(0, i32), left, right, to=i32)
 
         def of_bytes(axes: list[Index]) -> SSAValue:
             left, right = (self._element(op, factor, dict(zip(op.variables, axes))) for factor in factors)
-            left = b.apply("extui", b.apply("xori", left, 0x80 * unsigned.signed), to=i32)
-            right = b.apply("extsi", b.apply("xori", right, 0x80 * (not signed.signed)), to=i32)
-            return b.apply("dot.s16", b.constant(0, i32), left, right)
+            left = b.apply("extui", b.apply("xori", left, abs(shifts[0])), to=i32)
+            right = b.apply("extsi", b.apply("xori", right, abs(shifts[1])), to=i32)
+            has_pairs = has_instruction(self.target, Effect.PAIR_SUM_S16)
+            return b.apply("dot.s16" if has_pairs else function, b.constant(0, i32), left, right)
 
         sums = BorderSums(self, op, guarded_term(op)[0])
-        correction = self._correction(sums, unsigned, signed)
+        correction = self._correction(sums, *factors, shifts[0], -shifts[1])
         total = self._sum(op, axis, group, of_words if axis else of_bytes)
         return b.apply("addi", correction, total)
 
-    def _correction(self, sums: BorderSums, unsigned: DotFactor, signed: DotFactor) -> SSAValue:
+    def _correction(self, sums: BorderSums, left: DotFactor, right: DotFactor, s: int, t: int) -> SSAValue:
         """Σ(A + y)(B + z) − Σ(A + s)(B − t), for offsets y and z and shifts s and t."""
         b, op, zero = self.b, sums.op, self.b.constant(0, i32)
-        y, z = (self.recompute(f.offset, {}, op) if f.offset else zero for f in (unsigned, signed))
-        s, t = 128 * unsigned.signed, 128 * (not signed.signed)
+        y, z = (self.recompute(f.offset, {}, op) if f.offset else zero for f in (left, right))
         correction = b.apply("addi", b.apply("muli", y, z), s * t)
         if constant_of(correction) != 0:
             row = b.index(self.index(product(map(extent_of, sums.rows))), i32)
             correction = b.apply("muli", correction, sums.inside(lambda _: row))
-        for factor, weight in ((signed, b.apply("addi", y, -s)), (unsigned, b.apply("addi", z, t))):
+        for factor, weight in ((right, b.apply("addi", y, -s)), (left, b.apply("addi", z, t))):
 
             def element(at: Position, factor: DotFactor = factor) -> SSAValue:
                 return b.apply("extsi" if factor.signed else "extui", self._element(op, factor, at), to=i32)
@@ -141,6 +144,10 @@ class _Selector(Staging):
                 total = sums.inside(partial(sums.over, sums.rows, term=element))
                 correction = b.apply("addi", correction, b.apply("muli", weight, total))
         return correction
+
+
+def _word_type(bits: int) -> Attribute:
+    return types.INTEGER[max(bits, 32)]
 
 
 def _halves(b: Builder, pair: SSAValue, signed: bool) -> SSAValue:

@@ -13,11 +13,10 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
+from lanewise.ir.instructions import DOTS
 from lanewise.ir.target import Target
 from lanewise.passes.core.editing import replace_each
 from lanewise.passes.core.rebuild import KernelPass, walk
-
-_DOTS = ("dot.u8s8", "dot.u8s8.small", "dot.s16", "dot.bf16")
 
 
 def _fused(b: Builder, op: Operation, target: Target) -> SSAValue | None:
@@ -25,7 +24,7 @@ def _fused(b: Builder, op: Operation, target: Target) -> SSAValue | None:
         term, other = op.operands[side], op.operands[1 - side]
         if not term.has_one_use():
             continue
-        if (dot := operands_if(term, *_DOTS)) and constant_of(dot[0]) == 0:
+        if (dot := operands_if(term, *DOTS)) and constant_of(dot[0]) == 0:
             return b.apply(str(function_of(term.owner)), other, *dot[1:], to=types.element(other.type))
         if (factors := operands_if(term, "mulf")) and target.has_fma:
             return b.apply("fma", *factors, other)

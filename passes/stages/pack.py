@@ -18,7 +18,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, ceil_divide, minimum
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
-from lanewise.passes.core.analysis import dependence, enclosing_axes, within
+from lanewise.passes.core.analysis import dependence, enclosing_axes, pairs_rows, within
 from lanewise.passes.core.costs import outgrows_l2
 from lanewise.passes.core.levels import tiles_per_step
 from lanewise.passes.core.operands import Places, ReductionOperand, operands_of, packable_by_blocks
@@ -105,6 +105,8 @@ class _Packer(Staging):
         around = [axis for axis in enclosing_axes(reduction) if axis in operand.axes]
         reduced = [axis for axis in reduction.variables if axis in operand.axes]
         vector = next((axis for axis in around if self.plans[axis].lanes > 1), None)
+        if vector is None and pairs_rows(reduction):  # Two rows that lie side by side are one load.
+            vector = next((axis for axis in reversed(around) if self.plans[axis].tile > 1), None)
         around = [axis for axis in around if axis is not vector]
         panel = (vector, self._panel_width(operand, self.plans[vector]), len(around)) if vector else None
         self.stage(f"{operand.name}_packed", operand.value, around + reduced, panel)

@@ -20,7 +20,11 @@ from lanewise.ir.target import Target
 
 # The operations that one 32-bit lane performs in a step; a multiply-add counts as two.
 OPERATIONS = {"float64": 1, "float32": 2, "bfloat16": 4, "int8": 8}
-_DOTS = {"bfloat16": (Effect.DOT_BF16,), "int8": (Effect.DOT_U8S8, Effect.PAIR_SUMS_U8S8)}
+# The fastest first, with the multiple of those operations that it performs.
+_DOTS = {
+    "bfloat16": {Effect.MATRIX_BF16: 2, Effect.DOT_BF16: 1},
+    "int8": {Effect.MATRIX_S8S8: 2, Effect.DOT_U8S8: 1, Effect.DOT_S8S8: 1, Effect.PAIR_SUMS_U8S8: 1},
+}
 _TRIAL_SECONDS = 0.004
 _TRIALS = 5
 _Loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -48,13 +52,19 @@ def operations_per_second(dtype: str, target: Target, threads: int = 1) -> float
     if dtype not in OPERATIONS:
         raise InvalidValue(f"there is a peak for {', '.join(OPERATIONS)}, not for {dtype!r}")
     targets.check_runnable(target)
-    if dtype in _DOTS and not any(has_instruction(target, effect) for effect in _DOTS[dtype]):
+    effect = _fastest_dot(dtype, target)
+    if dtype in _DOTS and effect is None:
         return operations_per_second("float32", target, threads)
     chains = target.registers - 2
     loop = _load(_chains(dtype, target, chains), target)
     state = np.zeros((threads, target.registers * target.vector_bytes), np.uint8)
     step = _seconds_per_step(lambda thread, count: loop(state[thread], state[thread], count), threads)
-    return threads * chains * target.vector_bytes // 4 * OPERATIONS[dtype] / step
+    per_lane = OPERATIONS[dtype] * (_DOTS[dtype][effect] if effect else 1)
+    return threads * chains * target.vector_bytes // 4 * per_lane / step
+
+
+def _fastest_dot(dtype: str, target: Target) -> Effect | None:
+    return next((effect for effect in _DOTS.get(dtype, ()) if has_instruction(target, effect)), None)
 
 
 def copy_seconds(moved_bytes: int, threads: int = 1) -> float:
@@ -125,8 +135,8 @@ def _step(dtype: str, target: Target) -> tuple[str, str, str]:
         vector = f"<{lanes} x float>" if dtype == "float32" else f"<{lanes // 2} x double>"
         return vector, "", f"%p# = fmul contract {vector} %old#, %a\n%new# = fadd contract {vector} %p#, %b"
     vector = f"<{lanes} x {'float' if dtype == 'bfloat16' else 'i32'}>"
-    if has_instruction(target, _DOTS[dtype][0]):
-        return vector, *_call(target, _DOTS[dtype][0], vector, "new#", "old#", "a", "b")
+    if (effect := _fastest_dot(dtype, target)) and effect is not Effect.PAIR_SUMS_U8S8:
+        return vector, *_call(target, effect, vector, "new#", "old#", "a", "b")
     declarations, lines = zip(
         _call(target, Effect.PAIR_SUMS_U8S8, vector, "pairs#", "old#", "a"),
         _call(target, Effect.PAIR_SUM_S16, vector, "quads#", "pairs#", "a"),

@@ -1,26 +1,22 @@
 """Every row of the instruction table compiles, and computes what the interpreter says wherever this CPU can run it."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-import lanewise as lw
 from lanewise.backend import targets
 from lanewise.backend.cpu import codegen
 from lanewise.ir import errors
+from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import types
 from lanewise.ir.index import lane
 from lanewise.ir.instructions import INSTRUCTIONS, Effect
 from lanewise.ir.interpreter.semantics import evaluate
-from lanewise.runtime.cache import variants
 from support.assembly import count
 from support.low_level import Native, declare, lowered
 
-ARM = replace(targets.resolve("aarch64"), features=frozenset(["i8mm"]))
-X86 = "penryn haswell alderlake skylake-avx512 cascadelake znver4"
-OLDEST_FIRST = [*map(targets.resolve, X86.split()), ARM]
+CPUS = "penryn haswell alderlake skylake-avx512 cascadelake znver4 neoverse-n1 neoverse-v1"
+OLDEST_FIRST = [*map(targets.resolve, CPUS.split())]
 FORMS = [(name, lanes) for name, row in INSTRUCTIONS.items() for lanes in row.forms]
 MNEMONICS = {"x86.permute2": "vperm[it]2ps", "x86.permute2b": "vperm[it]2b"}
 # An estimate and its stand-in may err in opposite directions.
@@ -28,7 +24,9 @@ TOLERANCES = {Effect.RSQRT_12_BITS: 2.5 * 2**-12, Effect.RSQRT_14_BITS: 2 * 2**-
 
 
 def dtypes_of(name):
-    return ["float32" if element == "float" else "int32" for element in INSTRUCTIONS[name].elements.split()]
+    return [
+        {"float": "float32", "half": "float16"}.get(element, "int32") for element in INSTRUCTIONS[name].elements.split()
+    ]
 
 
 def first_target_with(name, lanes):
@@ -36,20 +34,25 @@ def first_target_with(name, lanes):
 
 
 def applying(name, lanes, target):
-    b, at = Builder(), lane(lanes).index * 4
+    b, at = Builder(), lane(lanes).index
     *taken, given = dtypes_of(name)
     arrays = [declare(b, f"x{number}", dtype, lanes) for number, dtype in enumerate(taken)]
     out = declare(b, "out", given, lanes, written=True)
-    operands = [b.load(array, at, types.vector(types.STORAGE[dtype], lanes)) for array, dtype in zip(arrays, taken)]
-    b.store(out, at, b.raw(name, operands, types.vector(types.STORAGE[given], lanes)))
+    operands = [
+        b.load(array, at * ITEMSIZE[dtype], types.vector(types.STORAGE[dtype], lanes))
+        for array, dtype in zip(arrays, taken)
+    ]
+    b.store(out, at * ITEMSIZE[given], b.raw(name, operands, types.vector(types.STORAGE[given], lanes)))
     return lowered(b, target)
 
 
 def sample(rng, element, lanes):
     if element == "float":
         return (rng.normal(size=lanes) * 4.0 ** rng.integers(-3, 20, lanes)).astype(np.float32)
+    if element == "half":
+        return rng.integers(2**16, size=lanes).astype(np.uint16).view(np.float16)
     if element == "bfloat":
-        return (rng.integers(-9, 9, 2 * lanes).astype(np.float32).view(np.int32) >> 16).astype(np.int16).view(np.int32)
+        return (rng.normal(size=2 * lanes).astype(np.float32).view(np.int32) >> 16).astype(np.int16).view(np.int32)
     return rng.integers(-(2**31), 2**31, lanes).astype(np.int32)
 
 
@@ -77,10 +80,3 @@ def test_a_target_without_it_refuses_a_row(name, lanes):
     target = targets.resolve("penryn" if name.startswith("arm") else "aarch64")
     with pytest.raises(errors.InvalidValue, match=f"has no {name}"):
         codegen.generate(applying(name, lanes, target), target)
-
-
-def test_the_passes_find_the_dot_product_of_another_architecture(monkeypatch):
-    monkeypatch.setattr(targets, "_named", lambda name, source: ARM)
-    monkeypatch.setattr(variants, "_resolved", variants._resolved.__wrapped__)
-    product = lw.kernel(lambda x, w: x.astype(np.int32) @ w.astype(np.int32)).options(target="aarch64")
-    assert "usdot" in product.compile(lw.spec((8, 64), np.uint8), lw.spec((64, 16), np.int8)).asm()

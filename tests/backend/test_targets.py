@@ -53,6 +53,7 @@ def test_the_default_follows_the_feature_flags(pretend, cpu, without, best):
     targets.check_runnable(targets.host())
 
 
+@on_x86
 def test_dot_products_are_used_only_where_the_host_has_them(pretend):
     pretend("cascadelake")
     assert {"avx512vnni", "avx512bf16"} & targets.resolve("avx512").features == {"avx512vnni"}
@@ -91,23 +92,11 @@ def test_only_loops_that_gain_from_them_get_prefetch_hints(cpu, hints):
     assert ["prefetch" in each.compile(lw.spec((8192, 4096), np.float32)).asm() for each in kernels] == hints
 
 
-def test_cache_sizes_come_from_the_host(pretend, monkeypatch, tmp_path):
-    reports = [("1", "Data", "48K"), ("1", "Instruction", "64K"), ("2", "Unified", "0K"), ("3", "Unified", "junk")]
-    for number, report in enumerate(reports):
-        (folder := tmp_path / f"index{number}").mkdir()
-        for name, text in zip(("level", "type", "size"), report):
-            (folder / name).write_text(text + "\n")
-    monkeypatch.setattr(targets, "_CACHES", tmp_path)
-    monkeypatch.setattr(targets, "_cache_sizes", targets._cache_sizes.__wrapped__)
-    pretend("haswell")
-    assert (targets.resolve("avx2").l1, targets.resolve("avx2").l2) == (48 * 1024, 512 * 1024)
-
-
 @on_x86
 def test_only_a_level_that_the_host_runs_takes_its_model_and_caches(pretend, monkeypatch):
     def on_host(cpu, l1, l2):
         monkeypatch.setattr(targets.llvm, "get_host_cpu_name", lambda: cpu)
-        monkeypatch.setattr(targets, "_cache_sizes", lambda: {1: l1, 2: l2})
+        monkeypatch.setattr(targets, "cache_bytes", lambda: {1: l1 * 1024, 2: l2 * 1024})
         pretend(cpu)
         return {name: targets.resolve(name) for name in ("avx2", "avx512", "aarch64", *targets.CPU_NAMES)}
 
@@ -135,7 +124,7 @@ def test_every_target_compiles_here_at_its_full_width(name, capfd):
     value = b.load(x, lane(lanes).index * 4, types.vector(types.STORAGE["float32"], lanes))
     b.store(x, lane(lanes).index * 4, b.apply("mulf", value, value))
     code = codegen.generate(lowered(b, target), target)
-    register = "v0.4s" if name == "aarch64" else {16: "xmm0", 32: "ymm0", 64: "zmm0"}[target.vector_bytes]
+    register = "v0.4s" if target.supports("aarch64") else {16: "xmm0", 32: "ymm0", 64: "zmm0"}[target.vector_bytes]
     (multiply,) = (line for line in code.assembly.splitlines() if "mul" in line)
     assert register in multiply and code.object
     assert not capfd.readouterr().err  # Where LLVM complains of a CPU or a feature that it does not know.

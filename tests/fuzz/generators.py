@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
@@ -11,6 +12,7 @@ from fuzz.kernels import modes
 from fuzz.kernels.cases import Case
 from fuzz.library_calls import LibraryCall
 from lanewise.backend import targets
+from lanewise.ir.machine_model import MODELS
 from lanewise.runtime.cache import variants
 from support.guarded_scratch import guarded_scratch
 
@@ -26,7 +28,7 @@ class Generator(NamedTuple):
 
 @contextmanager
 def tiny_caches():
-    """Makes small arrays count as large, so that they get sweeps, packs, cache blocks, hints and streaming stores."""
+    """Makes small arrays count as large, so that they get sweeps, packs, cache blocks, hints and aligned stores."""
 
     def forget():
         for remembered in (targets.host, targets._named, variants._resolved):
@@ -34,7 +36,9 @@ def tiny_caches():
 
     forget()
     try:
-        with mock.patch.object(targets, "_cache_sizes", lambda: {"l1": 128, "l2": 512}), guarded_scratch():
+        models = {name: replace(model, aligned_row_bytes=1, most_aligned_ops=16) for name, model in MODELS.items()}
+        caches = mock.patch.object(targets, "cache_bytes", lambda: {1: 128, 2: 512})
+        with caches, mock.patch.dict(MODELS, models), guarded_scratch():
             yield
     finally:
         forget()

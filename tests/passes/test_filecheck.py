@@ -27,7 +27,7 @@ CASES = [
     for path in FILES
     for text in path.read_text().split("// -----\n")
 ]
-TESTED_ELSEWHERE = {"expand-math", "expand-narrow", "lower-accesses", "partial-accesses"}
+TESTED_ELSEWHERE = {"expand-math", "expand-narrow", "lower-accesses", "pair-rows", "partial-accesses"}
 
 
 def setting(text, name, default=None):

@@ -1,4 +1,4 @@
-"""Reads the Intel-syntax assembly that `Compiled.asm()` gives."""
+"""Reads the assembly that `Compiled.asm()` gives: x86 in Intel syntax, or Arm."""
 
 import re
 
@@ -14,8 +14,8 @@ def innermost_loops(assembly):
     labels = {line[:-1]: number for number, line in enumerate(lines) if line.endswith(":")}
     ends = {}
     for number, line in enumerate(lines):
-        mnemonic, _, destination = line.partition(" ")
-        if mnemonic.startswith("j") and labels.get(destination, number) < number:
+        destination = line.rpartition(" ")[2]
+        if re.match(r"j|b\b|[ct]bn?z", line) and labels.get(destination, number) < number:
             ends[labels[destination]] = number
     return [
         [line for line in lines[start : end + 1] if not line.endswith(":")]
@@ -42,5 +42,5 @@ def spills(lines):
 
 
 def _lines(assembly):
-    lines = (" ".join(line.partition("#")[0].split()) for line in assembly.splitlines())
+    lines = (" ".join(re.split(r"#(?![-\d])|//|;", line)[0].split()) for line in assembly.splitlines())
     return [line for line in lines if line and (line.endswith(":") or not line.startswith("."))]

@@ -2,10 +2,10 @@
 
 import pytest
 
-from lanewise.backend import targets
+from lanewise.backend import host, targets
 from lanewise.ir.errors import Unavailable
 
-CPU_TARGETS = ("avx512", "avx2", "sse4.1", "portable")
+CPU_TARGETS = ("aarch64", "portable") if host.is_arm() else ("avx512", "avx2", "sse4.1", "portable")
 
 
 def is_runnable(name):

@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import i16, i32
 
+from lanewise.ir.dialect.functions import operands_if
 from lanewise.ir.instructions import Effect
 from lanewise.passes.math.expansions.value import Expr, fma
 
 
 def _field(word: Expr, start: int, width: int, signed: bool) -> Expr:
     return (word << word.width - width - start).apply("shrsi" if signed else "shrui", word.width - width)
+
+
+def _broadcast_last(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Only an instruction's last factor can be a broadcast at no cost."""
+    return (b, a) if operands_if(a.ssa, "broadcast") else (a, b)
+
+
+def _byte_by_byte(total: Expr, a: Expr, b: Expr, signed: tuple[bool, bool]) -> Expr:
+    for start in range(0, 32, 8):
+        total += _field(a, start, 8, signed[0]) * _field(b, start, 8, signed[1])
+    return total
 
 
 def dot_u8s8(total: Expr, a: Expr, b: Expr) -> Expr:
@@ -20,9 +32,14 @@ def dot_u8s8(total: Expr, a: Expr, b: Expr) -> Expr:
         even = (a & 255).bitcast(i32).instruction(Effect.PAIR_SUM_S16, _field(b, 0, 8, signed=True).bitcast(i32))
         odd = (a >> 8).bitcast(i32).instruction(Effect.PAIR_SUM_S16, _field(b, 8, 8, signed=True).bitcast(i32))
         return total + (even + odd)
-    for start in range(0, 32, 8):
-        total += _field(a, start, 8, signed=False) * _field(b, start, 8, signed=True)
-    return total
+    return _byte_by_byte(total, a, b, (False, True))
+
+
+def dot_of_like_bytes(total: Expr, a: Expr, b: Expr, signed: bool) -> Expr:
+    effect = Effect.DOT_S8S8 if signed else Effect.DOT_U8U8
+    if total.has(effect):
+        return total.instruction(effect, *_broadcast_last(a, b))
+    return _byte_by_byte(total, a, b, (signed, signed))
 
 
 def dot_u8s8_small(total: Expr, a: Expr, b: Expr) -> Expr:
@@ -44,6 +61,6 @@ def dot_s16(total: Expr, a: Expr, b: Expr) -> Expr:
 
 def dot_bf16(total: Expr, a: Expr, b: Expr) -> Expr:
     if total.has(Effect.DOT_BF16):
-        return total.instruction(Effect.DOT_BF16, a, b)
+        return total.instruction(Effect.DOT_BF16, *_broadcast_last(a, b))
     total = fma((a & -65536).as_float, (b & -65536).as_float, total)
     return fma((a << 16).as_float, (b << 16).as_float, total)

@@ -75,6 +75,8 @@ EXPANSIONS: dict[str, Expansion] = {
     "shr.u": integers.shift_right_unsigned,
     "dot.u8s8": dots.dot_u8s8,
     "dot.u8s8.small": dots.dot_u8s8_small,
+    "dot.s8s8": partial(dots.dot_of_like_bytes, signed=True),
+    "dot.u8u8": partial(dots.dot_of_like_bytes, signed=False),
     "dot.s16": dots.dot_s16,
     "dot.bf16": dots.dot_bf16,
 }

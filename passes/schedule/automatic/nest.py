@@ -26,6 +26,8 @@ from lanewise.passes.core.analysis import (
     lookup_axes,
     nominal,
     nominal_extent,
+    pairs_rows,
+    slice_of,
     stride,
 )
 from lanewise.passes.core.costs import arithmetic_cycles
@@ -158,6 +160,7 @@ class Nest:
         accesses = (inner for inner in op.body.ops if isinstance(inner, ops.AccessOp))
         self.accesses = {inner: AccessPattern.of(inner, facts.axes_of) for inner in accesses}
         self.sums_products = isinstance(op, ops.ReduceOp) and is_contraction(op, facts.axes_of)
+        self.pairs_rows = isinstance(op, ops.ReduceOp) and pairs_rows(op)
         # Any reduction whose operands vary with different output axes can reuse them in a register tile.
         served = {a.axes.difference(self.axes) for a in self.accesses.values() if not a.axes.isdisjoint(self.axes)}
         self.contracts = self.sums_products or (self.reduces and len(served) > 1 and not ops.has_effects(op))
@@ -283,8 +286,10 @@ class Nest:
         """The bytes of the widest value that comes from memory, which sets how many lanes fit a register."""
         loaded: set[SSAValue] = set()
         widest, for_indices = 1, only_for_indices(self.op) if self.looks_up else ()
+        # The 64-bit words of a wide dot product take two registers for each of its totals.
+        words = {source for nest in self.walk() if nest.pairs_rows for source in slice_of(nest.term, nest.op)}
         for op in self.op.walk():
-            if op in for_indices:
+            if op in for_indices or op in words:
                 continue
             if isinstance(op, ops.AccessOp):
                 loaded.add(op.value)

@@ -15,6 +15,7 @@ from lanewise.passes.core import budgets
 from lanewise.passes.core.costs import least_load_slots
 from lanewise.passes.core.sibling_reductions import most_accumulators, sibling_batches
 from lanewise.passes.schedule.automatic.nest import (
+    AccessPattern,
     Nest,
     ceil,
     copies_within,
@@ -90,6 +91,8 @@ class _TileCosts:
 
     def free_registers(self, tile: _Tile) -> int:
         """Those left after the accumulators, the operands that the rows share, and the operand being broadcast."""
+        if self.hot.pairs_rows and tile.row:
+            return self.registers - tile.size - ceil(tile.copies[tile.row], 2) - 2  # The columns take turns.
         has_rows = tile.row and tile.copies[tile.row] > 1
         shared = sum(tile.count(a.axes) for a in self.hot.body.accesses if has_rows and tile.row not in a.axes)
         is_tall = tile.row is not None and tile.copies[tile.row] > self.model.tall_tile_rows
@@ -122,16 +125,25 @@ class _TileCosts:
     def _cycles(self, tile: _Tile) -> float:
         body = self.hot.body
         arithmetic = sum(cost * tile.count(axes) for axes, cost in body.arithmetic.items())
-        loads = sum(each * tile.count(access.axes) for access, each in zip(body.accesses, self.hot.access_cycles))
+        if self.hot.pairs_rows:
+            # Unless it is packed, a pair of rows takes a slot to join. A row with no partner takes plain dot products.
+            pairs, alone = divmod(tile.copies[tile.row] if tile.row else 1, 2)
+            arithmetic += pairs * any(access.op for access in body.accesses if self.vector not in access.axes)
+            arithmetic += alone * self.model.unpaired_row_slots * tile.size / (2 * pairs + alone)
+        loads = sum(each * self._loads(tile, access) for access, each in zip(body.accesses, self.hot.access_cycles))
         issuing = least_load_slots(self.target) * sum(tile.count(access.axes) for access in body.accesses)
         bottleneck = max(arithmetic, loads, issuing, self._fetching(tile), self.model.chains)
         overhead = self.model.load_overhead_slots * loads + self.model.iteration_slots
         return self.terms * (bottleneck + overhead) + self.model.tile_slots
 
+    def _loads(self, tile: _Tile, access: AccessPattern) -> int:
+        """A vector of wide words fills two registers."""
+        return tile.count(access.axes) * (2 if self.hot.pairs_rows and self.vector in access.axes else 1)
+
     def _fetching(self, tile: _Tile) -> float:
         """The slots in which one iteration's share of the reused panel arrives from L2 or L3."""
         shared = (a for a in self.hot.body.accesses if tile.row and self.vector in a.axes and tile.row not in a.axes)
-        step = sum(tile.count(access.axes) for access in shared) * self.target.vector_bytes
+        step = sum(self._loads(tile, access) for access in shared) * self.target.vector_bytes
         panel, model = self.terms * step, self.model
         if panel > model.l2_panel_share * self.target.l2:
             return step / LINE * model.l3_line_slots

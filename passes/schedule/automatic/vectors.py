@@ -184,6 +184,8 @@ def _pays(nest: Nest, operand: ReductionOperand, vector: Var) -> bool:
     if operand.reuse <= nest.model.read_once_reuse and outgrows_l2(target, footprint, nest.model.unpacked_l2s):
         return False
     if vector not in operand.axes:
+        if nest.pairs_rows and operand.reuse >= nest.model.reuse_to_pair:
+            return True
         return _is_read_by_columns(nest, operand) and operand.reuse > nest.model.reuse_to_convert
     if not all(access.is_contiguous(vector) for access in accesses):
         return True
