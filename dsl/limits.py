@@ -10,3 +10,6 @@ CONTAINER_DEPTH = 32  # Tuples, lists and dicts inside one another, in an argume
 CONTAINER_ITEMS = 10_000  # Of all the containers of one argument or result.
 LOOP_DEPTH = 8  # Of lw.range.
 LOOP_TRACINGS = 64  # Of one body, until the types of its variables settle.
+TAPE_BYTES = 1 << 28  # For each value that a gradient keeps from the steps of a loop whose length has no known bound.
+TAPE_STEPS = 1 << 20  # Of such a loop. A larger bound counts as none.
+INNER_TAPE_STEPS = 256  # Of such a loop inside another.

@@ -17,6 +17,10 @@ def relu(x: Array) -> Array:
     return np.maximum(x, 0)
 
 
+# At a corner the slope is PyTorch's, and not the mean of the two sides.
+relu = relu.with_vjp(lambda dy, x: np.where(x <= 0, 0, dy))
+
+
 @lw.kernel
 def prelu(x: Array, slope: Array | Scalar) -> Array:
     """x where it is positive, and slope · x elsewhere. There is one slope, or one for each channel of (N, C, ...)."""
@@ -71,6 +75,9 @@ def hardsigmoid(x: Array) -> Array:
     """clip(x + 3, 0, 6) / 6."""
     # np.clip would give float32 for bfloat16 and fp8.
     return np.minimum(relu(x + 3.0), 6) / 6
+
+
+hardsigmoid = hardsigmoid.with_vjp(lambda dy, x: np.where(np.abs(x) < 3, dy / 6, 0))
 
 
 @lw.kernel

@@ -70,11 +70,11 @@ def attention(
         seen = lw.array(j <= i + (keys - queries), i, j)
         scores = np.where(seen, scores, -np.inf)
     largest = scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min, where=seen)
-    weights = np.exp(scores - largest)
+    weights = np.exp(scores - lw.stop_gradient(largest))
     if causal:
         weights = np.where(seen, weights, 0)
         y = (weights[..., None] * v[..., None, :, :]).sum(axis=-2, where=seen[..., None])
     else:
         y = weights @ v
     # The largest weight is 1, unless the query sees no key.
-    return narrowed_like(like, y * (1 / np.maximum(weights.sum(axis=-1, keepdims=True), 1)))
+    return narrowed_like(like, y * (1 / np.maximum(weights.sum(axis=-1, keepdims=True), 0.5)))

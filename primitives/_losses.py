@@ -28,7 +28,7 @@ def cross_entropy(logits: Array, labels: Array, *, ignore_index: int = -100) -> 
     check_indices("labels", labels)
 
     scores = widened(logits)
-    top = scores.max(axis=1, keepdims=True)
+    top = lw.stop_gradient(scores.max(axis=1, keepdims=True))
     chosen = widened(np.take_along_axis(logits, labels[:, None], axis=1))
     losses = np.log(np.exp(scores - top).sum(axis=1)) - (chosen - top)[:, 0]
     return narrowed_like(logits, np.where(counted, losses, 0).sum() / cast(counted.sum(), scores.dtype))

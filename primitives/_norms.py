@@ -15,7 +15,7 @@ from lanewise.primitives._windows import along_channels
 def softmax(x: Array, *, axis: int = -1) -> Array:
     """eˣ / Σ eˣ along `axis`. A row of only −inf gives NaN."""
     check_array("x", x, types=FLOATS)
-    e = np.exp(x - x.max(axis=axis, keepdims=True))
+    e = np.exp(x - lw.stop_gradient(x.max(axis=axis, keepdims=True)))
     return e * (1 / e.sum(axis=axis, keepdims=True))
 
 
@@ -23,7 +23,7 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     """x − log Σ eˣ along `axis`."""
     check_array("x", x, types=FLOATS)
-    shifted = x - x.max(axis=axis, keepdims=True)
+    shifted = x - lw.stop_gradient(x.max(axis=axis, keepdims=True))
     return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
 
 
@@ -38,7 +38,7 @@ def layer_norm(x: Array, scale: Array, shift: Array, *, eps: float = 1e-5) -> Ar
     check_shape("scale", scale, x.shape[-1:], "the shape of a row of x")
     check_shape("shift", shift, x.shape[-1:], "the shape of a row of x")
     # Taken about the first element, the mean of a constant row is exact. Dividing by √eps would magnify its error.
-    first = x[..., :1]
+    first = lw.stop_gradient(x[..., :1])
     centred = x - (first + (x - first).mean(axis=-1, keepdims=True))
     variance = np.square(centred).mean(axis=-1, keepdims=True)
     return lw.fma(centred * _inverse_root(variance, eps), scale, shift)
@@ -66,7 +66,7 @@ def _normalized(x: Any, mean: Any, variance: Any, scale: Any, shift: Any, eps: f
 
 def _moments(x: Any, first: Any, mean_of: Any) -> tuple[Any, Any]:
     """The mean, taken about an element as in `layer_norm`, and the variance about that mean."""
-    x, first = widened(x), widened(first)
+    x, first = widened(x), lw.stop_gradient(widened(first))
     mean = first + mean_of(x - first)
     return mean, mean_of(np.square(x - mean))
 

@@ -60,6 +60,22 @@ def max_pool2d(
     return lw.array(largest, n, c, h.position, w.position)
 
 
+def _first_of_largest(x: Any, *, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> Any:
+    """`max_pool2d` as a choice of one tap, so that only the first of equal values has a gradient."""
+    n, c = lw.axis("n", x.shape[0]), lw.axis("c", x.shape[1])
+    h, w = _windows(x, size, stride, padding, dilation, ceil_mode)
+    taps, number = (h.tap, w.tap), cast(h.tap * w.tap.extent + w.tap, np.int32)
+    pixels = x.padded(_lowest(x.dtype))[n, c, h.pixel, w.pixel]
+    is_inside = (h.pixel >= 0) & (w.pixel >= 0)  # Padding after the image is never the first.
+    first = np.where(is_inside & ((pixels == pixels.max(taps)) | np.isnan(pixels)), number, np.iinfo(np.int32).max).min(
+        taps
+    )
+    return lw.array(np.where(number == first, pixels, 0).sum(taps), n, c, h.position, w.position)
+
+
+max_pool2d = max_pool2d.with_vjp(lw.vjp(_first_of_largest))
+
+
 @lw.kernel
 def avg_pool2d(
     x: Array,

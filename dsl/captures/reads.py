@@ -400,6 +400,12 @@ def wrapped_kernel(thing: Any) -> Any:
     return vars(thing).get("function") if is_atom(kind) and kind.__dictoffset__ and callable(thing) else None
 
 
+def kernel_parts(thing: Any) -> list[Any]:
+    """What `wrapped_kernel` gives, and the backward function that a kernel was given."""
+    parts = {} if wrapped_kernel(thing) is None else vars(thing)
+    return [parts[name] for name in ("function", "backward") if name in parts]
+
+
 def _fixed_parts(thing: Any) -> list[Any]:
     kind = type(thing)
     if kind is MethodType:
@@ -418,9 +424,7 @@ def _fixed_parts(thing: Any) -> list[Any]:
         return [thing.start, thing.stop, thing.step]
     if kind is FunctionType and "__wrapped__" in vars(thing):
         return [thing.__wrapped__]
-    if wrapped_kernel(thing) is not None:
-        return [vars(thing)[name] for name in ("function", "backward") if name in vars(thing)]
-    return []
+    return kernel_parts(thing)
 
 
 def _is_position(array: np.ndarray, key: Any) -> bool:

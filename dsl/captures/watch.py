@@ -12,7 +12,7 @@ from typing import Any
 from lanewise.dsl.captures.frames import Shadow, prepare_call
 from lanewise.dsl.captures.guards import Captures
 from lanewise.dsl.captures.libraries import is_atom, is_library, module_of
-from lanewise.dsl.captures.reads import Reads
+from lanewise.dsl.captures.reads import Reads, kernel_parts
 from lanewise.dsl.captures.values import objects_in
 from lanewise.dsl.graph.source import Line
 from lanewise.dsl.interception.instructions import Interceptor
@@ -22,14 +22,20 @@ from lanewise.ir.errors import Error
 def watched_call(function: Callable[..., Any], args: Sequence[Any], static: Mapping[str, Any]) -> tuple[Any, Captures]:
     """The function's result, and what it read."""
     objects = list(objects_in(dict(static)))
-    ours = type(function) is FunctionType and module_of(function).startswith("lanewise.primitives")
-    if ours and all(is_atom(type(each)) and not callable(each) for each in objects):
+    if _is_primitive(function) and all(is_atom(type(each)) and not callable(each) for each in objects):
         return function(*args, **static), Captures()
     watcher = _Watcher()
     for each in (function, *objects):
         watcher.reads.reach(each)
     prepare_call(watcher.reads, function, list(static.values()))
     return watcher.run(function, args, static), watcher.reads.captures()
+
+
+def _is_primitive(function: Any) -> bool:
+    """Whether it is one of the library's, or is made only from those."""
+    if parts := kernel_parts(function):
+        return all(map(_is_primitive, parts))
+    return type(function) is FunctionType and module_of(function).startswith("lanewise.primitives")
 
 
 class _Watcher:

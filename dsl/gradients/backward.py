@@ -14,7 +14,7 @@ from lanewise.dsl.gradients.adjoints import Adjoint, Use
 from lanewise.dsl.gradients.cotangents import Cotangent, in_order, negated, total, value_of
 from lanewise.dsl.gradients.folds import in_sequence
 from lanewise.dsl.gradients.forward_values import ForwardValues
-from lanewise.dsl.gradients.marks import STOP, CustomRule, marked
+from lanewise.dsl.gradients.marks import CustomRule, marked
 from lanewise.dsl.gradients.tapes import Tapes, is_within, nodes_within
 from lanewise.dsl.graph.nodes import Buffer, Node, reachable
 from lanewise.dsl.graph.recording import active, range_guards
@@ -75,7 +75,7 @@ class _Backward:
         self.buffers = {each for each in self.variables if isinstance(each, Buffer)}  # The active ones.
         self._find_active(results)
         # In the gradient of a gradient, a cotangent that happens to be zero still has a derivative.
-        self.has_branches = not graph.tapes.starts and any(map(_is_branch, self.times))
+        self.has_branches = not graph.is_differentiating and any(map(_is_branch, self.times))
         self.adjoints: dict[Node | Buffer, Adjoint] = {}
         self.parts: defaultdict[Node, dict[int, Node]] = defaultdict(dict)  # The cotangents of a node's results.
         self.queues: defaultdict[Body | None, list[tuple[int, int, Node]]] = defaultdict(list)
@@ -283,7 +283,7 @@ def _differentiable_operands(node: Node) -> Sequence[Node]:
     if node.kind == "mark" and isinstance(node.detail.role, int):
         return node.operands[1:]
     has_parts = node.kind == "fold" or (node.kind == "mark" and isinstance(node.detail.role, CustomRule))
-    if not has_parts and (kind(node.dtype) != "f" or node.detail == STOP):
+    if not has_parts and kind(node.dtype) != "f":
         return ()
     if node.kind == "apply" and node.detail in rules.RULES:
         return [each for each, rule in zip(node.operands, rules.RULES[node.detail]) if rule]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lanewise.dsl.gradients.tapes import MOST_STEPS, Entry, counters_around
+from lanewise.dsl.gradients.tapes import Entry, counters_around
 from lanewise.dsl.graph.nodes import Node, Read
 from lanewise.dsl.graph.recording import Graph
 from lanewise.dsl.graph.steps import Enter, Leave, Write
@@ -15,6 +15,11 @@ from lanewise.dsl.graph.variables import AxisVar, Body, Position, StepVar, stepp
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import ZERO, Index, Var
 from lanewise.ir.index.bounds import never_zero
+
+_TOO_MANY_STEPS = (
+    "the gradient keeps values from each step of a lw.range, and this one has more steps than it had room for; "
+    "put their number after `*`, or bound it, as in lw.range(np.minimum(steps, 10_000))"
+)
 
 
 class ForwardValues:
@@ -72,7 +77,9 @@ class ForwardValues:
             if not self.loop_of(node) or node in self._nodes:
                 pending.pop()
             elif self._is_taped(node):
-                buffer, indices, guards = self.entries[node]
+                buffer, indices, guards, room = self.entries[node]
+                for guard in self.indices(room):
+                    self.graph.sizes.assume(guard, (_TOO_MANY_STEPS, InvalidValue))
                 self._nodes[node] = self.graph.read(buffer, self.indices(indices), self.indices(guards))
             elif missing := [each for each in node.operands if self.loop_of(each) and each not in self._nodes]:
                 pending += missing
@@ -101,14 +108,7 @@ class ForwardValues:
     def _is_taped(self, node: Node) -> bool:
         if node.kind != "read":
             return node in self.entries
-        if not any(self._overwrites(time, node) for time in node.detail.buffer.writes if time in self._bodies):
-            return False
-        if node not in self.entries:
-            raise InvalidValue(
-                "the gradient keeps a value from each step of this lw.range, so it must know the most steps that there "
-                f"can be, up to {MOST_STEPS:,}; put their number after `*`, or bound it, as in np.clip(steps, 0, 1000)"
-            )
-        return True
+        return any(self._overwrites(time, node) for time in node.detail.buffer.writes if time in self._bodies)
 
     def _overwrites(self, time: int, node: Node) -> bool:
         """Whether a write may change what the node read: further on in the same steps, or in a later one."""

@@ -6,12 +6,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.dsl.graph.nodes import Combiner, Mark, Node, reachable
+from lanewise.dsl.graph.nodes import STOP, Combiner, Mark, Node, reachable
 from lanewise.dsl.graph.recording import Graph, active
 from lanewise.dsl.graph.variables import AxisVar
 from lanewise.ir.arrays import float_bits
-
-STOP = "stop_gradient"  # A function of one operand, so that a lookup or a fold can go through it.
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.gradients.cotangents import summed
-from lanewise.dsl.graph.nodes import Node
+from lanewise.dsl.graph.nodes import STOP, Node
 from lanewise.dsl.language import rsqrt
 from lanewise.dsl.numpy.reductions import chosen as where
 from lanewise.dsl.tracing.terms import Term
@@ -103,6 +103,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "logit": (lambda g, a: g / (a * (1 - a)),),
     **dict.fromkeys(("floor", "ceil", "trunc", "roundeven", "bitcast"), (None,)),
     "floordivf": (None, None),
+    STOP: (None, _same),
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from lanewise.dsl import trees
 from lanewise.dsl.gradients.derived import Derived, bound_with_defaults
 from lanewise.dsl.gradients.leaves import Leaf, matched
-from lanewise.dsl.gradients.marks import STOP, CustomRule, marked
+from lanewise.dsl.gradients.marks import CustomRule, marked
 from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.recording import ACTIVE, active
 from lanewise.dsl.graph.variables import AxisVar
@@ -23,7 +23,7 @@ from lanewise.ir.errors import InvalidValue
 
 def _is_differentiating() -> bool:
     graph = ACTIVE.get()
-    return bool(graph and graph.tapes and graph.tapes.starts)
+    return graph is not None and graph.is_differentiating
 
 
 def stop_gradient(value: Any) -> Any:
@@ -33,7 +33,7 @@ def stop_gradient(value: Any) -> Any:
         if not isinstance(thing, Value | Tensor | Capturable) or not (leaf := Leaf.of(thing)).is_float:
             return thing
         node = leaf.term.node
-        return leaf.holding(node if node.kind == "constant" else active().apply(STOP, node.dtype, node)).value()
+        return leaf.holding(node if node.kind == "constant" else active().stop_gradient(node)).value()
 
     return trees.map_leaves(stopped, value, "the value") if _is_differentiating() else value
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from lanewise.dsl import limits
 from lanewise.dsl.dtypes import kind
 from lanewise.dsl.gradients.cotangents import in_order
 from lanewise.dsl.gradients.inversion import loop_name
@@ -17,19 +18,21 @@ from lanewise.dsl.graph.recording import Graph
 from lanewise.dsl.graph.steps import Enter, Step
 from lanewise.dsl.graph.variables import AxisVar, Body, StepVar, axes_in, longest, stepped_in
 from lanewise.dsl.planning.costs import points
-from lanewise.ir.arrays import ArrayType
-from lanewise.ir.index import ZERO, Index
-from lanewise.ir.index.bounds import larger
-
-MOST_STEPS = 2**24  # That a tape is made for, where data decides their number.
+from lanewise.ir.arrays import ITEMSIZE, ArrayType
+from lanewise.ir.index import ONE, Index, product
+from lanewise.ir.index.bounds import larger, smaller
 
 
 class Entry(NamedTuple):
-    """Where a node's value is kept, in terms of its own axes and the counters of the loops around it."""
+    """Where a node's value is kept, in terms of its own axes and the counters of the loops around it.
+
+    The tape has every step only if the guards in `room` hold.
+    """
 
     buffer: Buffer
     indices: tuple[Index, ...]
-    guards: tuple[Index, ...] = ()
+    guards: tuple[Index, ...]
+    room: tuple[Index, ...]
 
 
 class Tapes:
@@ -45,11 +48,10 @@ class Tapes:
         graph, body = self.graph, self.graph.body
         assert body is not None
         counters = counters_around(graph, body, self.starts[0]) if self.starts else []
-        if not counters or not all(map(_is_bounded, counters)):
+        if not counters:
             return
-        slabs: dict[Node, Buffer] = {}
+        slabs: dict[Node, Entry] = {}
         changing: set[Node] = set()
-        steps = tuple(counter.index - counter.first for counter in counters)
         for node in nodes_within(body, graph.steps[body.start :]):
             is_state = node.kind == "read" and node.detail.buffer.role == "scratch"
             if is_state or not changing.isdisjoint(node.operands):
@@ -60,13 +62,12 @@ class Tapes:
                 whole, axes, indices = slab
                 if whole not in slabs:
                     slabs[whole] = self._write(whole, counters, axes, node.detail.buffer)
-                self.entries[node] = Entry(slabs[whole], (*steps, *indices), node.detail.guards)
+                indices = (*slabs[whole].indices[: len(counters)], *indices)
+                self.entries[node] = slabs[whole]._replace(indices=indices, guards=node.detail.guards)
             elif is_state or node.kind == "part" or (node.kind == "reduce" and kind(node.dtype) == "f"):
-                axes = in_order(node.free)
-                tape = self._write(node, counters, axes, None)
-                self.entries[node] = Entry(tape, (*steps, *(axis.index for axis in axes)))
+                self.entries[node] = self._write(node, counters, in_order(node.free), None)
 
-    def _slab(self, node: Node) -> tuple[Node, tuple[AxisVar, ...], list[Index]] | None:
+    def _slab(self, node: Node) -> tuple[Node, tuple[AxisVar, ...], tuple[Index, ...]] | None:
         """A read of the whole dimensions that this one moves along, which shifted reads and windows can share."""
         read, shape = node.detail, node.detail.buffer.type.shape
         moving = [d for d, index in enumerate(read.indices) if axes_in(index) or read.guards]
@@ -76,19 +77,22 @@ class Tapes:
         places = dict(zip(moving, axes))
         indices = tuple(places[d].place if d in places else index for d, index in enumerate(read.indices))
         whole = self.graph.node("read", node.dtype, read._replace(indices=indices, guards=()))
-        return whole, axes, [read.indices[d] for d in moving]
+        return whole, axes, tuple(read.indices[d] for d in moving)
 
-    def _write(self, node: Node, counters: list[StepVar], axes: Sequence[AxisVar], model: Buffer | None) -> Buffer:
-        shape = [*map(_most_steps, counters), *(longest(axis.extent) for axis in axes)]
+    def _write(self, node: Node, counters: list[StepVar], axes: Sequence[AxisVar], model: Buffer | None) -> Entry:
+        shape = [longest(axis.extent) for axis in axes]
+        counts = [counter.last - counter.first + 1 for counter in counters]
+        lengths = _lengths(counts, product(shape) * ITEMSIZE[node.dtype])
         order = list(range(len(axes)))
         if model:
             ranks = {node.detail.indices[d].variable: rank for rank, d in enumerate(model.order)}
             order.sort(key=lambda d: ranks.get(axes[d], 0))
         tape = Buffer("tape", "scratch", node.dtype, order=(*range(len(counters)), *(len(counters) + d for d in order)))
-        tape.type = ArrayType.dense(node.dtype, shape, tape.order)
-        indices = [*(counter.index - counter.first for counter in counters), *(axis.place for axis in axes)]
+        tape.type = ArrayType.dense(node.dtype, [*lengths, *shape], tape.order)
+        steps = (smaller(counter.index - counter.first, length - 1) for counter, length in zip(counters, lengths))
+        indices = (*steps, *(axis.place for axis in axes))
         self.graph.write(tape, axes, list(map(loop_name, axes)), indices, node)
-        return tape
+        return Entry(tape, indices, (), tuple(length - count for length, count in zip(lengths, counts)))
 
 
 def counters_around(graph: Graph, body: Body | None, start: int) -> list[StepVar]:
@@ -102,12 +106,19 @@ def counters_around(graph: Graph, body: Body | None, start: int) -> list[StepVar
     return counters[::-1]
 
 
-def _most_steps(counter: StepVar) -> Index:
-    return larger(longest(counter.last - counter.first + 1), ZERO)
+def _lengths(counts: Sequence[Index], size: Index) -> list[Index]:
+    """The steps of each loop that a tape has room for, if each takes `size` bytes.
 
-
-def _is_bounded(counter: StepVar) -> bool:
-    return not stepped_in([counter.last - counter.first]) or _most_steps(counter).lo <= MOST_STEPS
+    Scratch is allocated before any data is read. So the outermost loop with no known bound gets what fits in a budget.
+    """
+    lengths = [larger(longest(count), ONE) for count in counts]
+    unbounded = [at for at, count in enumerate(counts) if stepped_in([count]) and lengths[at].lo > limits.TAPE_STEPS]
+    for at in unbounded:
+        lengths[at] = Index.of(limits.INNER_TAPE_STEPS)
+    for at in unbounded[:1]:
+        step = larger(size * product(lengths[:at] + lengths[at + 1 :]), ONE)
+        lengths[at] = smaller(larger(Index.of(limits.TAPE_BYTES) // step, ONE), Index.of(limits.TAPE_STEPS))
+    return lengths
 
 
 def is_within(body: Body, node: Node) -> bool:

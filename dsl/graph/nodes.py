@@ -16,6 +16,8 @@ Kind = Literal[
     "constant", "scalar", "index", "test", "apply", "read", "reduce", "substitute", "fold", "part", "parameter", "mark"
 ]
 
+STOP = "stop_gradient"  # The function that gives its first operand. Like a `Mark`, it never reaches the planner.
+
 
 @dataclass(eq=False)
 class Buffer:

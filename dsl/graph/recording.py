@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from lanewise.dsl import limits
-from lanewise.dsl.graph.nodes import Buffer, Kind, Node, Read, Substitute, reachable
+from lanewise.dsl.graph.nodes import STOP, Buffer, Kind, Node, Read, Substitute, reachable
 from lanewise.dsl.graph.sizes import Refusal, Sizes
 from lanewise.dsl.graph.source import Line, assigned_name, current_line
 from lanewise.dsl.graph.steps import Assertion, Check, Define, Enter, Leave, Step, Write
@@ -95,6 +95,14 @@ class Graph:
 
     def apply(self, function: str, dtype: str, *operands: Node) -> Node:
         return self.node("apply", dtype, function, *operands)
+
+    @property
+    def is_differentiating(self) -> bool:
+        return bool(self.tapes and self.tapes.starts)
+
+    def stop_gradient(self, value: Node, *instead: Node) -> Node:
+        """The value, whose cotangent goes nowhere, or else to another node."""
+        return self.apply(STOP, value.dtype, value, *instead) if self.is_differentiating else value
 
     def index(self, index: Index, dtype: str = "int64") -> Node:
         return self.node("index", dtype, checked_size(index)) if index.terms else self.constant(index.constant, dtype)

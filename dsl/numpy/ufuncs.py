@@ -135,7 +135,7 @@ def _nextafter(dtype: str, x: Node, y: Node) -> Node:
     is_inward = op("xori", op("cmpf.olt", y, x), _signbit(start))
     # Of two equal zeros, only NumPy's float16 keeps the first.
     unmoved = op("select", op("cmpf.uno", x, y), math.nan, x if dtype == "float16" else y)
-    return op("select", op("cmpf.one", x, y), _neighbour(dtype, start, is_inward), unmoved)
+    return active().stop_gradient(op("select", op("cmpf.one", x, y), _neighbour(dtype, start, is_inward), unmoved), x)
 
 
 def _ldexp(x: Node, count: Node) -> Node:
@@ -179,6 +179,7 @@ def _frexp(x: Node) -> tuple[Node, Node]:
     exponent = op("addi", op("shr.u", field, info.nmant), info.minexp)
     exponent = op("select", is_subnormal, op("subi", exponent, info.nmant), exponent)
     exponent = exponent if bits_type == "int32" else graph.apply("trunci", "int32", exponent)
+    significand = graph.stop_gradient(significand, _ldexp(x, op("subi", 0, exponent)))
     is_ordinary = op("andi", op("cmpf.one", x, 0), op("cmpf.olt", op("absf", x), math.inf))
     return op("select", is_ordinary, significand, x), op("select", is_ordinary, exponent, 0)
 

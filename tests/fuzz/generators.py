@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
-from fuzz import aliases, histories, lookups, loops, phases, pipelines, reuse, views
+from fuzz import aliases, gradients, histories, lookups, loops, phases, pipelines, reuse, views
 from fuzz.kernels import modes
 from fuzz.kernels.cases import Case
 from fuzz.library_calls import LibraryCall
@@ -73,6 +73,8 @@ GENERATORS = {
     "phases": Generator(10, 8, phases.check, phases.Phases),
     "placements": Generator(30, 6, pipelines.check, pipelines.Pipeline),
     "tiny-caches-placements": Generator(20, 4, tiny_caches()(pipelines.check_automatic), pipelines.Pipeline),
+    "gradients": Generator(15, 2, gradients.check_statements, gradients.Statements),
+    "transposes": Generator(15, 6, gradients.check_index_maps, gradients.IndexMaps),
     "histories": Generator(80, 0, histories.check, _history),  # test_histories.py has its quick run.
     "compiled": _generator(90, 40, Case, Case.choose_schedule, modes.compiled),
     "library": _generator(25, 16, LibraryCall, LibraryCall.check),

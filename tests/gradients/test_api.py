@@ -197,7 +197,7 @@ def with_backward(backward):
         (lambda: lw.grad(writes)(X, W), r"(?s)assigns to its argument `w`.*w\[0\] \+= 1"),
         (lambda: lw.grad(writes, "w")(X, W), "assigns to its argument `w`"),
         (lambda: lw.kernel(lambda x, w: lw.grad(lambda x: writes(x, w))(x))(X, W), "assigns to `w`"),
-        (lambda: lw.grad(counted)(X, 3), "the most steps"),
+        (lambda: lw.grad(counted)(X[0, :1], 2**20 + 1), "more steps than it had room for"),
         (lambda: lw.grad(loss).function(X, W), "NumPy cannot run"),
         (lambda: with_backward(lambda dy, x, w: dy), "no gradient for `w`"),
         (lambda: with_backward(lambda dy, x, w: (dy, dy, dy)), "returns 3 gradients"),
@@ -210,6 +210,12 @@ def test_bad_input(call, message):
         call()
 
 
-def test_a_bounded_number_of_steps():
-    expected = np.cos(X) * np.cos(np.sin(X))
-    assert_close(lw.grad(lambda x, steps: counted(x, np.minimum(steps, 10)))(X, 2), expected)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_number_of_steps_that_is_known_only_at_run_time(dynamic):
+    kernel = lw.grad(counted).options(dynamic=dynamic)
+    assert_close(kernel(X, 2), np.cos(X) * np.cos(np.sin(X)))
+    assert (kernel(X, 0) == 1).all()
+
+
+def test_a_bound_on_the_steps_sizes_the_tape():
+    assert "float64[10, 3, 4]" in lw.grad(lambda x, steps: counted(x, np.minimum(steps, 10))).compile(X, 2).ir()
