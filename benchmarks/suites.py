@@ -11,6 +11,7 @@ from itertools import product
 from benchmarks import first_call, sweep
 from benchmarks.problem import Case, Problem, SelfTimed, Suite, case, dimensions
 from benchmarks.problems import (
+    backward,
     contractions,
     exported,
     fused,
@@ -198,6 +199,7 @@ SUITES = [
     Suite("loops", "Sequential loops", loops.CASES, 1.3, 0.8, rounds=5),
     Suite("pipelines", "Image pipelines, stencils and a gated MLP", pipelines.CASES, 1.05, 0.85, rounds=7),
     Suite("kinds", "The rest of oneDNN's kinds", kinds.CASES, 1.3, 0.9, rounds=7),
+    Suite("backward", "Backward passes", backward.CASES, 1.3, 0.9, rounds=5),
     Suite("call", "A call", CALL, least=1.0, threaded=False, rounds=31),
     Suite("export", "An exported call against the Compiled's own", exported.CASES, 1.0, 0.95),
     Suite("compile-process", "A new process to its first result", PROCESS, 2, against=RELEASED, **IN_NEW_PROCESSES),
