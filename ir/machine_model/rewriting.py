@@ -29,8 +29,10 @@ class RewritingThresholds:
     placed_stage_l2s: float = 0.25
     #: The lengths of strip to try. Most are whole register tiles and whole vectors. Estimate.
     strip_sizes: tuple[int, ...] = (1, 2, 4, 8, 16, 32, 48, 96, 192, 384, 1024, 4096, 16384)
+    #: The bytes from which a row of a strip's scratch is padded to whole cache lines. Estimate.
+    padded_row_bytes: int = 1024
     #: The cycles that it takes to start and end one statement in one strip. Estimate.
-    strip_cycles: int = 100
+    strip_cycles: int = 40
     #: The tasks that threads get even if these repeat some work, and the share of it that buys more tasks. Estimate.
     fewest_placed_tasks: int = 16
     repeated_work_share: float = 0.01

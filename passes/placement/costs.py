@@ -21,8 +21,12 @@ def traffic_cycles(size: float, footprint: float, target: Target) -> float:
     if footprint > model.l3_share_bytes:
         return size / model.memory_bytes_per_cycle
     # A cache loses its hits gradually, as the working set passes its size.
-    missed = min(max(footprint / (model.l2_panel_share * target.l2) - 1, 0), 1)
-    return size * ((1 - missed) / model.bytes_per_cycle[1] + missed / model.bytes_per_cycle[2])
+    in_l1, in_l2 = (
+        min(target.l1 / max(footprint, 1), 1),
+        min(max(2 - footprint / (model.l2_panel_share * target.l2), 0), 1),
+    )
+    shares = in_l1 * in_l2, (1 - in_l1) * in_l2, 1 - in_l2
+    return size * sum(share / rate for share, rate in zip(shares, model.bytes_per_cycle))
 
 
 def cycles_of(op: Operation, target: Target) -> float:

@@ -129,6 +129,21 @@ class Group:
                 return group if group.shared and group.keeps_threads_busy(model) else self
         return self
 
+    def walks_down_columns(self, model: MachineModel) -> bool:
+        """Whether it shares the contiguous axis and leaves long ones inside, with no reduction that needs that."""
+        every = set().union(*self.shared)
+        reductions = (op for loop in self.loops for op in walk(loop, ops.ReduceOp))
+        if any(volume(op.extents) > model.repeated_terms for op in reductions):
+            return False
+        for access in (access for same in self.accesses.values() for access in same if _is_outside(access)):
+            steps = {axis: abs(stride(access.offset, axis)) for axis in enclosing_axes(access)}
+            rows = volume(
+                extent_of(axis) for axis, step in steps.items() if step > model.fused_run_bytes and axis not in every
+            )
+            if rows > 2 * model.streams and any(steps.get(axis) == access.array.type.itemsize for axis in every):
+                return True
+        return False
+
     def keeps_threads_busy(self, model: MachineModel) -> bool:
         every = set().union(*self.shared)
         tasks = volume(extent_of(next(iter(axes))) for axes in self.shared)
@@ -301,7 +316,11 @@ def fused(kernel: ops.KernelOp, groups_of: Callable[[ops.KernelOp, bool], list[G
 
 def _groups_for_threads(kernel: ops.KernelOp, wholly: bool) -> list[Group]:
     model = kernel.target.model
-    groups = groups_in(kernel, wholly, lambda group: wholly or group.keeps_threads_busy(model))
+    groups = groups_in(
+        kernel,
+        wholly,
+        lambda group: wholly or (group.keeps_threads_busy(model) and not group.walks_down_columns(model)),
+    )
     return [group if wholly else group.in_runs(model) for group in groups]
 
 

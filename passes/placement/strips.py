@@ -16,8 +16,9 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.index import ZERO, Index, Var, minimum, product
+from lanewise.ir.index import ZERO, Index, Var, ceil_divide, minimum, product
 from lanewise.ir.index.bounds import larger, smaller
+from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.core.analysis import extent_of, nominal, slice_of, stride, varying_in
@@ -110,7 +111,10 @@ class _Placer(Rebuilder):
         if not cuts_rows:
             order.sort(key=lambda at: kept[at].size == layout.shape[at])
         blocks = [(block.axis, block.size) for block in layout.blocks]
-        shape = self.all_indices(each.size for each in kept)
+        shape = list(self.all_indices(each.size for each in kept))
+        if not blocks and sum(extent != 1 for extent in shape) > 1:
+            row = next(at for at in reversed(order) if shape[at] != 1)
+            shape[row] = _pitch(shape[row], layout.itemsize, self.target.model)
         return self.b.alloc(replace(array, type=ArrayType.dense(layout.dtype, shape, order, blocks)))
 
     def _windows(self, tiling: Tiling, op: ops.BandOp) -> tuple[list[Index], list[Index]]:
@@ -207,6 +211,13 @@ class _Placer(Rebuilder):
         return self.b.reduce(
             op.combiner, plans, extents, lambda at: self.b.read(buffer, self._partial_position(op, at))
         )
+
+
+def _pitch(length: Index, itemsize: int, model: MachineModel) -> Index:
+    """Long rows start on cache lines, and an odd number of lines apart, so that they do not share the cache's sets."""
+    if length.hi * itemsize < model.padded_row_bytes:
+        return length
+    return (ceil_divide(length, LINE // itemsize) // 2 * 2 + 1) * (LINE // itemsize)
 
 
 def _cuts_rows(tiling: Tiling) -> bool:

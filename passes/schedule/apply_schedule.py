@@ -97,9 +97,12 @@ class _Steps:
         return self.plans
 
     def _axis(self, name: str) -> Var:
-        if name not in self.axes:
+        if name in self.axes:
+            return self.axes[name]
+        merged = {self.axes.get(part) for part in name.split("*")}
+        if len(merged) > 1 or (axis := merged.pop()) is None:
             raise unknown("axis", "axes", name, self.names.values())
-        return self.axes[name]
+        return axis
 
     def _listed(self, axes: Iterable[Var]) -> str:
         return listed(self.names[axis] for axis in axes)
