@@ -69,6 +69,11 @@ done:
 
 ; `pieces` is the most that are worth handing out: at least `threads`, and at most `total`.
 define i32 @run_parallel(ptr %context, ptr %body, ptr %closure, i64 %total, i64 %threads, i64 %pieces) {
+  %status = call i32 @run_balanced(ptr @run_shares, ptr %body, ptr %closure, i64 %total, i64 %threads, i64 %pieces)
+  ret i32 %status
+}
+
+define internal i32 @run_balanced(ptr %run_shares, ptr %body, ptr %closure, i64 %total, i64 %threads, i64 %pieces) {
 entry:
   %job = alloca %Job
   %quarter = lshr i64 %pieces, 2
@@ -77,7 +82,7 @@ entry:
   %worth.it = and i1 %long, %fits.stack
   br i1 %worth.it, label %cut, label %whole.shares
 whole.shares:
-  %plain = tail call i32 @run_shares(ptr %body, ptr %closure, i64 %total, i64 %threads)
+  %plain = tail call i32 %run_shares(ptr %body, ptr %closure, i64 %total, i64 %threads)
   ret i32 %plain
 cut:
   %remainders = alloca %Remainder, i64 %threads, align 64
@@ -108,6 +113,6 @@ start:
   %job.3 = insertvalue %Job %job.2, i64 %threads, 3
   %job.4 = insertvalue %Job %job.3, i64 %shortest, 4
   store %Job %job.4, ptr %job
-  %status = call i32 @run_shares(ptr @drain_and_help, ptr %job, i64 %threads, i64 %threads)
+  %status = call i32 %run_shares(ptr @drain_and_help, ptr %job, i64 %threads, i64 %threads)
   ret i32 %status
 }

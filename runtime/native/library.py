@@ -21,7 +21,9 @@ from lanewise.runtime.cache.lock import COMPILING
 from lanewise.runtime.dispatch import bytecode
 from lanewise.runtime.native import cpython_layout
 
-_SYMBOLS = ("run_parallel", "forget_workers", "allocate", "release", "prepare_scratch", "dispatch", "ranges_apart")
+_SERVICES = ("run_parallel_anywhere", "allocate", "release")
+_PREPARATIONS = ("prepare_scratch", "prepare_borrowing")
+_SYMBOLS = (*_SERVICES, *_PREPARATIONS, "forget_workers", "borrow_threads", "dispatch", "ranges_apart")
 _METH_VARARGS_KEYWORDS = 3
 
 
@@ -39,7 +41,7 @@ class Launch(ctypes.Structure):
     )
 
     def __init__(self, kernel: int, threads: int, constants: int = 0, fill: int = 0) -> None:
-        services = map(library().address, ("run_parallel", "allocate", "release"))
+        services = map(library().address, _SERVICES)
         super().__init__(kernel, *services, threads, constants, fill)
 
     def __call__(self, slots: bytes) -> int:
@@ -99,12 +101,12 @@ def _load_library() -> Linked:
     key = disk.key_of("runtime", target.triple, offsets)
     code = disk.load(key)
     if code is None:
-        dispatching = _text_of("dispatch/dispatch.ll", "dispatch/ranges.ll", **offsets)
-        code = compile_llvm(threads_and_scratch(target) + dispatching, target)
+        in_process = _text_of("native/borrowed.ll", "dispatch/dispatch.ll", "dispatch/ranges.ll", **offsets)
+        code = compile_llvm(threads_and_scratch(target) + in_process, target)
         disk.store(key, code)
     linked = link(code, _SYMBOLS)
     _keep_for_ever(linked)  # Workers are still inside this code while the interpreter shuts down.
-    if ctypes.CFUNCTYPE(ctypes.c_int32)(linked.address("prepare_scratch"))():
+    if any(ctypes.CFUNCTYPE(ctypes.c_int32)(linked.address(name))() for name in _PREPARATIONS):
         raise OutOfMemory("the process has no thread-local storage left for lanewise's scratch memory")
     os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(linked.address("forget_workers")))
     return linked

@@ -18,7 +18,7 @@ def service(name, result, *arguments):
 
 def run_parallel(body, total, threads, pieces=None):
     wrapped = BODY(lambda _, begin, end: body(begin, end) or 0)
-    run = service("run_parallel", ctypes.c_int32, BODY, POINTER, INT64, INT64, INT64)
+    run = service("run_parallel_anywhere", ctypes.c_int32, BODY, POINTER, INT64, INT64, INT64)
     return run(None, wrapped, None, total, threads, pieces or threads)
 
 
