@@ -34,6 +34,7 @@ class Run(NamedTuple):
     call: Callable[[], Any]
     allocates: bool = False
     note: str = ""
+    on_openmp: bool = False
 
 
 def in_turn(calls: Sequence[Callable[[], Any]]) -> Callable[[], Any]:

@@ -176,6 +176,19 @@ DECODER = [
     for form, length, decoding in product(("float32", "bfloat16", "int8", "int4"), (256, 2048), (False, True))
 ]
 
+
+def _model(name: str, batch: int, training: bool) -> Problem:
+    from benchmarks.problems import models  # It needs the `models` extra.
+
+    return (models.training_step if training else models.inference)(name, batch)
+
+
+MODELS = [
+    case(f"{name}{' training' * training} batch {batch}", _model, name, batch, training)
+    for training, names in [(False, ("minilm", "gpt2", "vit", "resnet18", "whisper")), (True, ("minilm", "gpt2"))]
+    for name, batch in product(names, (1, 8))
+]
+
 SWEEP = sweep.cases()
 TUNE = [case(name, overheads.tuned, build, seconds=2) for name, build in SWEEP[8::17]]
 
@@ -209,6 +222,7 @@ SUITES = [
     Suite("resnet-torch", "ResNet-50 against PyTorch eager", RESNET_TORCH, least=1.2, rounds=7),
     Suite("resnet-onnx", "ResNet-50 against ONNX Runtime", RESNET_ONNX, least=1.0),
     Suite("decoder", "SmolLM2-135M against llama.cpp and PyTorch", DECODER, least=1.25),
+    Suite("models", "Published models through torch.compile", MODELS, 1.2, 0.95, rounds=3),
     Suite("dynamic", "Dynamic extents against specialized code", DYNAMIC, least=1 / 1.2, rounds=7),
     Suite("sweep", "Random shapes", SWEEP, least=0.7, rounds=5, worst_first=True),
     Suite("tune", "Automatic schedule against tune()", TUNE, 1 / 1.1),

@@ -83,7 +83,7 @@ def measure(
         if note := ", ".join(filter(None, [run.note, wrong and f"{100 * wrong:.3g}% wrong"])):
             notes[name] = note
 
-    row = tables.row(race(OURS, contestants, QUICK_ROUNDS if quick else rounds), notes)
+    row = tables.row(race(OURS, contestants, QUICK_ROUNDS if quick else rounds, ours.on_openmp), notes)
     row["facts"] = {} if quick or runs.threads() > 1 else problem.facts()
     if problem.work:
         row |= {"limit": problem.work.kind, "share": _limit_seconds(problem.work) / row["ours"]}

@@ -50,9 +50,9 @@ def let_pools_sleep() -> None:
         time.sleep(0.001)
 
 
-def prepare_for(name: str) -> None:
+def prepare_for(name: str, on_openmp: bool = False) -> None:
     let_pools_sleep()
-    if name in openmp.USERS:
+    if on_openmp or name in openmp.USERS:
         openmp.spread()
 
 
@@ -76,13 +76,15 @@ class Rounds:
         return self._last
 
 
-def race(ours: str, contestants: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
+def race(
+    ours: str, contestants: Mapping[str, Callable[[], Any]], rounds: int, ours_on_openmp: bool = False
+) -> dict[str, list[float]]:
     """Each contestant's seconds per call, round by round."""
     timers = {name: Rounds(call) for name, call in contestants.items()}
     times: dict[str, list[float]] = {name: [] for name in timers}
     for number in range(rounds):
         for name in reversed(timers) if number % 2 else timers:
-            prepare_for(name)
+            prepare_for(name, name == ours and ours_on_openmp)
             times[name].append(timers[name].next())
         if number + 1 == TRIAL_ROUNDS and len(timers) > 2:
             best = min(statistics.median(times[name]) for name in timers if name != ours)
