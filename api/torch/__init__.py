@@ -1,0 +1,5 @@
+"""lanewise for PyTorch: the back end of `torch.compile`, and kernels as PyTorch operators."""
+
+from lanewise.torch.compiler import backend, kernels
+
+__all__ = ["backend", "kernels"]

@@ -1,0 +1,78 @@
+"""The back end of `torch.compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+from torch.fx import GraphModule, map_arg
+from torch.utils._pytree import tree_leaves
+
+import lanewise as lw
+from lanewise.ir.errors import InvalidType, InvalidValue
+from lanewise.torch import rewrites
+from lanewise.torch.frames import RECORDER
+from lanewise.torch.program import Program
+
+_OPTIONS = ("freeze", "strict")
+
+
+def backend(
+    module: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """What `torch.compile(backend="lanewise")` calls. The options are `freeze` and `strict`, both off by default."""
+    freeze, strict = _checked(options or {}, mode)
+    results = tree_leaves(map_arg(module.graph.output_node().args[0], lambda node: node.meta.get("example_value")))
+
+    def compile_graph(graph: GraphModule, _: Sequence[Any], parameters: list[int] | None = None) -> Program:
+        rewrites.restride_results(graph.graph, results)
+        rewrites.simplify(graph.graph)
+        return Program(graph, strict, parameters)
+
+    def compile_inference(graph: GraphModule, inputs: Sequence[Any]) -> Program:
+        return compile_graph(graph, inputs, _unchanged_parameters() if freeze else None)
+
+    return aot_autograd(
+        fw_compiler=compile_graph,
+        inference_compiler=compile_inference,
+        decompositions=rewrites.decompositions(),
+        partition_fn=_forward_and_backward,
+    )(module, inputs)
+
+
+def _forward_and_backward(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    rewrites.drop_copies(joint.graph)
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+
+def _checked(options: Mapping[str, Any], mode: str | None) -> tuple[bool, bool]:
+    if mode is not None:
+        raise InvalidValue(f"the lanewise back end has no mode {mode!r}; its options are {' and '.join(_OPTIONS)}")
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            raise InvalidValue(
+                f"the lanewise back end has no option {name!r}; its options are {' and '.join(_OPTIONS)}"
+            )
+        if not isinstance(value, bool):
+            raise InvalidType(f"the option {name!r} takes True or False, not {value!r}")
+    return options.get("freeze", False), options.get("strict", False)
+
+
+def _unchanged_parameters() -> list[int]:
+    """The positions of the parameters and buffers that the graph being compiled does not write."""
+    metadata: Any = TracingContext.get().fw_metadata
+    return [at for at in metadata.static_input_indices if not metadata.input_info[at].mutates_data]
+
+
+def kernels(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[lw.Compiled]:
+    """Calls a compiled model, or a function that uses some, and gives each kernel that they ran, once, in order."""
+    found: dict[lw.Compiled, None] = {}
+    token = RECORDER.set(found)
+    try:
+        function(*args, **kwargs)
+    finally:
+        RECORDER.reset(token)
+    return list(found)

@@ -1,0 +1,177 @@
+"""What changes in a graph before it is cut: the decompositions, and forms that fuse better."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch._aot_autograd.descriptors import PlainAOTOutput
+from torch._guards import detect_fake_mode
+from torch.fx import Graph, Node, map_arg
+
+from lanewise.torch.nodes import base_of, is_part, shape_of, size_of, source_of, strides_of, tensors_of, value_of
+from lanewise.torch.operators import TABLE
+from lanewise.torch.operators.table import aten
+
+_ALSO_DECOMPOSED = (
+    aten._native_batch_norm_legit,
+    aten.addmv,
+    aten.grid_sampler_2d,
+    aten.native_batch_norm,
+    aten.upsample_bicubic2d,
+    aten.upsample_bilinear2d,
+    aten.upsample_nearest1d,
+    aten.upsample_nearest2d,
+    aten.upsample_nearest3d,
+)
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Random operators stay whole, so that they draw the numbers that they would in eager mode."""
+    table = {
+        **core_aten_decompositions(),
+        **get_decompositions(_ALSO_DECOMPOSED),
+        aten.split_with_sizes.default: _split,
+    }
+    del table[aten.max_unpool2d.default], table[aten.max_unpool3d.default]  # They would lose channels-last strides.
+    return {
+        target: function
+        for target, function in table.items()
+        if target not in TABLE and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ())
+    }
+
+
+def _split(x: torch.Tensor, lengths: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
+    ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return [aten.slice(x, dim, start, end) for start, end in ends]
+
+
+def emit(graph: Graph, target: Any, *args: Any) -> Node:
+    """Inserts a call, with the fake tensor of its result."""
+    node, fakes = graph.call_function(target, args), map_arg(args, value_of)
+    with detect_fake_mode(fakes), enable_python_dispatcher():
+        node.meta["val"] = target(*fakes)
+    return node
+
+
+def drop_copies(graph: Graph) -> None:
+    """Drops each `clone` that changes no stride and that nobody could tell from its source, such as an idle dropout."""
+    seen = {*map(base_of, graph.output_node().all_input_nodes), *graph.find_nodes(op="placeholder")}
+    for clone in graph.find_nodes(op="call_function", target=aten.clone.default):
+        source = source_of(clone)
+        if seen.isdisjoint((clone, base_of(source))) and _layout(source) == _layout(clone):
+            clone.replace_all_uses_with(source)
+            graph.erase_node(clone)
+
+
+def _layout(node: Node) -> Any:
+    fake = value_of(node)
+    return fake.layout == torch.strided and (
+        strides_of(fake),
+        size_of(fake.storage_offset()),
+        fake.is_neg(),
+        fake.is_conj(),
+    )
+
+
+def simplify(graph: Graph) -> None:
+    drop_copies(graph)
+    for node in list(graph.nodes):
+        if node.target is aten._assert_tensor_metadata.default:  # Tracing has checked it.
+            graph.erase_node(node)
+        elif node.target is aten.view.default:
+            _unflatten_product(graph, node)
+    graph.eliminate_dead_code()
+
+
+def restride_results(graph: Graph, eager: Sequence[Any]) -> None:
+    """A decomposition may give other strides than its operator. `eager` has the fake results from before any."""
+    output = graph.output_node()
+    results: list[Any] = list(output.args[0])
+    bases = [base_of(each) for each in results if isinstance(each, Node)]
+    for at, (node, role) in enumerate(zip(results, output.meta["desc"])):
+        wanted = eager[role.idx] if isinstance(role, PlainAOTOutput) else None
+        if not isinstance(wanted, torch.Tensor) or type(wanted) is not type(value_of(node)) or wanted._is_view():
+            continue
+        is_alone = bases.count(base_of(node)) == 1 and base_of(node).op != "placeholder"
+        if is_alone and wanted.layout == torch.strided and _steps(wanted) != _steps(value_of(node)):
+            with graph.inserting_before(output):
+                results[at] = graph.call_function(aten.clone.default, (node,))
+            results[at].meta["val"] = wanted
+    output.args = (tuple(results),)
+
+
+def _steps(tensor: torch.Tensor) -> list[Any]:
+    return [stride for extent, stride in zip(shape_of(tensor), strides_of(tensor)) if extent != 1]
+
+
+def _unflatten_product(graph: Graph, view: Node) -> None:
+    """Undoes the reshapes around `mm` and `bmm`, which would part the product from its epilogue."""
+    product = source_of(view)
+    if product.target not in (aten.mm.default, aten.addmm.default, aten.bmm.default) or product.kwargs:
+        return
+    operands: Any = product.args
+    *bias, a, b = operands
+    kept = 2 if product.target is aten.bmm.default else 1
+    shape, flat = shape_of(value_of(view)), shape_of(value_of(product))
+    if len(shape) <= len(flat) or shape[-kept:] != flat[-kept:]:
+        return
+    if any(value_of(each).dim() != 1 for each in bias):
+        return
+    a, b = _before_flattening(a, shape[:-kept], kept), _before_flattening(b, shape[:-2], 2) if kept == 2 else b
+    if a is None or b is None:
+        return
+    with graph.inserting_before(product):
+        if bias:
+            whole = graph.call_function(aten.linear.default, (a, emit(graph, aten.permute.default, b, [1, 0]), *bias))
+        else:
+            whole = graph.call_function(aten.matmul.default, (a, b))
+    whole.meta["val"] = value_of(view)
+    view.replace_all_uses_with(whole)
+    product.target, product.args = aten.view.default, (whole, [-1, *view.args[1][-kept:]])
+
+
+def _before_flattening(operand: Node, leading: tuple[Any, ...], kept: int) -> Any:
+    """The tensor with these leading dimensions that the operand is a reshape of, if there is one."""
+    wanted = (*leading, *shape_of(value_of(operand))[-kept:])
+    while operand.target is aten.view.default and shape_of(value_of(operand)) != wanted:
+        operand = source_of(operand)
+    if shape_of(value_of(operand)) != wanted:
+        return None
+    # The copy was only there to allow the reshape.
+    return source_of(operand) if operand.target is aten.clone.default else operand
+
+
+def fold_batch_norms(graph: Graph, is_frozen: Callable[[Node], bool]) -> None:
+    """Moves each norm after a convolution into its weights and bias, where all of those are frozen."""
+    for norm in graph.find_nodes(op="call_function", target=aten._native_batch_norm_legit_no_training.default):
+        convolution, scale, shift, mean, variance, _, eps = norm.args
+        if convolution.target is not aten.convolution.default or len(convolution.users) > 1 or convolution.args[6]:
+            continue
+        x, w, bias, *options = convolution.args
+        parameters = [each for each in (w, bias, scale, shift, mean, variance) if each is not None]
+        # Narrow weights would be rounded a second time.
+        if not all(is_frozen(each) and value_of(each).itemsize >= 4 for each in parameters):
+            continue
+        if not all(is_part(user) and user.args[1] == 0 for user in norm.users):
+            continue
+        with graph.inserting_before(norm):
+            factor = emit(graph, aten.rsqrt.default, emit(graph, aten.add.Tensor, variance, eps))
+            factor = emit(graph, aten.mul.Tensor, factor, scale) if scale else factor
+            centre = emit(graph, aten.sub.Tensor, bias, mean) if bias else emit(graph, aten.neg.default, mean)
+            bias = emit(graph, aten.mul.Tensor, centre, factor)
+            bias = emit(graph, aten.add.Tensor, bias, shift) if shift else bias
+            column = emit(graph, aten.view.default, factor, [-1, *[1] * (value_of(w).dim() - 1)])
+            folded = graph.call_function(
+                convolution.target, (x, emit(graph, aten.mul.Tensor, w, column), bias, *options)
+            )
+        folded.meta["val"] = tensors_of(norm)[0]
+        for user in list(norm.users):
+            user.replace_all_uses_with(folded)
+    graph.eliminate_dead_code()
