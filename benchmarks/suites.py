@@ -68,6 +68,7 @@ LRN_SHAPES = [
     for batch, shape, layout in product((1, 32), [(96, 55, 55), (256, 27, 27), (192, 57, 57)], ("nChw16c", "nhwc"))
 ]
 LRN_FORWARD = [case(name, windows.lrn, shape, layout) for name, shape, layout in LRN_SHAPES]
+LRN_FORWARD += [case("4x384x13x13 nhwc", windows.lrn, (4, 384, 13, 13), "nhwc")]
 LRN_TRAINING = [case(name, windows.lrn_gradient, shape, layout, forward=True) for name, shape, layout in LRN_SHAPES]
 LRN_OTHER = [
     case("1x96x55x55 nChw16c size 7", windows.lrn, (1, 96, 55, 55), "nChw16c", size=7, torch=True),

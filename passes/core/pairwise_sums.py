@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from lanewise.ir.dialect import ops
 from lanewise.ir.plan import AxisPlan
-from lanewise.passes.core.analysis import is_contraction
+from lanewise.passes.core.analysis import guarded_term, is_contraction
 from lanewise.passes.core.operands import Dependence
 
 # These set the order of a sum's terms for the sake of accuracy, so they are the same on every CPU.
@@ -14,6 +14,8 @@ _CHAIN = 128
 # A contraction spills its register tile after each block, so its blocks are longer: about as long as those of BLAS.
 _CONTRACTION_CHAIN = 256
 _MOST_LEVELS = 3
+# An axis this short, with borders, is summed a step at a time: longer blocks would keep them from being peeled.
+_MOST_TAPS = 8
 
 
 def accurate_plans(op: ops.ReduceOp, axes_of: Dependence) -> tuple[AxisPlan, ...]:
@@ -22,13 +24,13 @@ def accurate_plans(op: ops.ReduceOp, axes_of: Dependence) -> tuple[AxisPlan, ...
         return op.plans
     longest = _CONTRACTION_CHAIN if is_contraction(op, axes_of) else _CHAIN
     plans: list[AxisPlan] = []
-    chain = 1
-    for plan, extent in reversed(list(zip(op.plans, op.extents))):
+    chain, guarded = 1, {axis for guard in guarded_term(op)[0] for axis in guard.variables}
+    for axis, plan, extent in reversed(list(zip(op.variables, op.plans, op.extents))):
         steps, span = -(-extent.hi // plan.tile), 1
         blocks: list[int] = []
         chain *= plan.unroll
         while chain * -(-steps // span) > 2 * longest and span < steps and len(blocks) < _MOST_LEVELS:
-            span *= max(longest // chain, 1)
+            span *= 1 if steps <= _MOST_TAPS and axis in guarded else max(longest // chain, 1)
             blocks.append(span * plan.tile)
             chain = 1
         chain *= -(-steps // span)
