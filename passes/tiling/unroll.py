@@ -70,7 +70,7 @@ class _Unroller(Rebuilder):
             results = self._tile(op, copies)
         elif isinstance(op, ops.ForOp):
             results = self._loop(op, copies)
-        elif isinstance(op, ops.WhereOp) and len({copy.values[op.mask] for copy in copies}) == 1:
+        elif isinstance(op, ops.WhereOp) and (op.rare or len({copy.values[op.mask] for copy in copies}) == 1):
             results = self._where(op, copies)
         else:
             for copy in copies:
@@ -110,10 +110,16 @@ class _Unroller(Rebuilder):
         return self.b.apply(combiner, *halves)
 
     def _where(self, op: ops.WhereOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:
-        """Copies with one mask share one branch."""
+        """Copies with one mask share one branch. Those of a rare body stand behind one test of all their masks."""
         otherwise = [copy.values[value] for copy in copies for value in op.otherwise]
-        mask, width = copies[0].values[op.mask], len(op.results)
-        results = self.b.where(mask, lambda: list(itertools.chain(*self._jam(op.body, copies))), otherwise, op.rare)
+        masks, width = list(dict.fromkeys(copy.values[op.mask] for copy in copies)), len(op.results)
+
+        def body() -> Values:
+            if len(masks) == 1:
+                return list(itertools.chain(*self._jam(op.body, copies)))
+            return [value for copy in copies for value in self._where(op, [copy])[0]]
+
+        results = self.b.where(self._combine("ori", masks), body, otherwise, op.rare)
         return [list(results[start : start + width]) for start in range(0, len(results), width)]
 
     def _loop(self, op: ops.ForOp, copies: Sequence[_Copy]) -> list[list[SSAValue]]:

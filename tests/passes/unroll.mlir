@@ -33,3 +33,23 @@ lw.kernel "copies" version 1 {
 // CHECK: lw.load %x[8]
 // CHECK: lw.load %x[4]
 // CHECK: lw.load %x[0]
+// -----
+// The usual path takes one branch for both copies.
+lw.kernel "rare_body" version 1 {
+  %x = lw.argument int32[2]
+  %y = lw.result int32[2]
+  %zero = arith.constant 0 : i32
+  lw.tile %i < 2 {
+    %v = lw.load %x[4 * %i] : i32
+    %negative = arith.cmpi slt, %v, %zero : i32
+    %w = lw.where %negative rare else %v : i32 {
+      %square = arith.muli %v, %v : i32
+      lw.yield %square
+    }
+    lw.store %w, %y[4 * %i] : i32
+  }
+}
+// CHECK: [[ANY:%[0-9]+]] = arith.ori [[FIRST:%[0-9]+]], [[SECOND:%[0-9]+]]
+// CHECK-NEXT: lw.where [[ANY]] rare
+// CHECK-NEXT: lw.where [[FIRST]] rare
+// CHECK: lw.where [[SECOND]] rare

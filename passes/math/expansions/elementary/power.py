@@ -35,7 +35,7 @@ def powf(x: Expr, y: Expr) -> Expr:
         return x.apply("sqrt")  # As in NumPy, which differs from C's pow at -0 and -inf.
     has_only_coarse_estimate = x.has(Effect.RSQRT_12_BITS) and not x.has(Effect.RSQRT_14_BITS)
     if exponent in (-0.75, -1.75) and x.target.has_fma and has_only_coarse_estimate:
-        return where(x.equals(-math.inf), 0, _stepped(_three_quarters_from_root(x), abs(x), math.ceil(exponent)))
+        return _stepped(_three_quarters_from_root(x), abs(x), math.ceil(exponent))
     if (4 * exponent).is_integer() and abs(exponent) < 3:
         result = _from_roots(x, exponent)
     elif abs(exponent) < 2 and x.width == 32:
@@ -100,15 +100,18 @@ def _refined_three_quarters(x: Expr) -> Expr:
 
 
 def _three_quarters_from_root(x: Expr) -> Expr:
-    """`x**-0.75` for any `x` but -inf, with one use of the divider in place of three.
+    """`x**-0.75` with one use of the divider in place of three.
 
     The estimate has 12 bits, so its correction takes two terms. It cannot take a subnormal, but no root is one.
     """
-    estimate = abs(x.apply("sqrt")).instruction(Effect.RSQRT_12_BITS)
-    cube = estimate * estimate * estimate
-    error = fma(-(x * estimate), cube, 1)
-    error = where(error < 1, error, 1)  # It is NaN at zero and infinity, where the cube is already right.
-    return fma(cube, error * fma(error, 21 / 32, 0.75), cube)
+    root = x.apply("sqrt")
+    estimate = root.instruction(Effect.RSQRT_12_BITS)
+    square = estimate * estimate
+    cube, error = square * estimate, fma(-root, square, 1)
+    result = fma(cube * error, fma(error, 15 / 8, 1.5), cube)
+    # It is NaN at zero and infinity too. Selects for those would take a quarter of the time.
+    is_nan = result.apply("cmpf.uno", result)
+    return where_needed(is_nan, lambda: [with_edges(result, x, math.inf, 0, 0)], [result], rare=True)[0]
 
 
 def _from_roots(x: Expr, exponent: float) -> Expr:
