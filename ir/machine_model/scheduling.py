@@ -39,6 +39,8 @@ class SchedulingThresholds:
     reuse_to_convert: int = 32
     #: From which one pays that lets two rows be one load of a matrix instruction. Estimate, from `llvm-mca`.
     reuse_to_pair: int = 128
+    #: From which a copy pays that only takes a broadcast operand out of a few cache sets.
+    reuse_to_spread: int = 64
     #: Up to which an operand counts as read once.
     read_once_reuse: int = 2
 

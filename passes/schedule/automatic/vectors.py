@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Var
-from lanewise.ir.machine_model import LINE
+from lanewise.ir.machine_model import LINE, PAGE
 from lanewise.passes.core.costs import least_load_slots, outgrows_l2
 from lanewise.passes.core.operands import ReductionOperand
 from lanewise.passes.schedule.automatic.lookups import lookup_cycles
@@ -168,6 +168,14 @@ def _is_read_by_columns(nest: Nest, operand: ReductionOperand) -> bool:
     return min(steps, default=0) >= LINE and _span(nest, accesses) > nest.facts.target.l2
 
 
+def _crowds_a_cache_set(nest: Nest, operand: ReductionOperand) -> bool:
+    """Whether the lines that one result reads fall into too few sets of L1 to stay there for the next."""
+    steps = [(axis, step) for access in _loads(nest, operand) for axis, step in access.strides.items() if step]
+    # A set comes round again with each page.
+    spreads = (extent(axis) * math.gcd(step, PAGE) for axis, step in steps if axis in nest.axes and step % LINE == 0)
+    return max(spreads, default=0) > nest.facts.target.l1
+
+
 def _pays(nest: Nest, operand: ReductionOperand, vector: Var) -> bool:
     constant = operand.buffer in nest.facts.constants
     if not constant and operand.reuse < nest.model.reuse_to_copy:
@@ -185,6 +193,8 @@ def _pays(nest: Nest, operand: ReductionOperand, vector: Var) -> bool:
         return False
     if vector not in operand.axes:
         if nest.pairs_rows and operand.reuse >= nest.model.reuse_to_pair:
+            return True
+        if operand.reuse >= nest.model.reuse_to_spread and _crowds_a_cache_set(nest, operand):
             return True
         return _is_read_by_columns(nest, operand) and operand.reuse > nest.model.reuse_to_convert
     if not all(access.is_contiguous(vector) for access in accesses):
