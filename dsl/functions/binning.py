@@ -16,6 +16,7 @@ from lanewise.dsl.numpy.reductions import chosen
 from lanewise.dsl.numpy.registry import implements
 from lanewise.dsl.numpy.subscripts.assignment import assign
 from lanewise.dsl.numpy.subscripts.gathers import gather
+from lanewise.dsl.numpy.subscripts.lookups import scatter
 from lanewise.dsl.tracing.operands import elementwise, integer, traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term, literal, strong
@@ -114,8 +115,6 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tensor:
         raise InvalidType(f"np.bincount counts integers, not {indices.dtype}; convert them with astype")
     if indices.ndim != 1:
         raise InvalidValue(f"np.bincount needs a vector, not {indices.described_shape}")
-    if kind(indices.storage.dtype) == "i":
-        require(indices.min(initial=0) >= 0, "np.bincount cannot count a negative number", InvalidValue)
     indices = indices.astype(np.uint8) if indices.dtype == bool else indices
     shares = None if weights is None else _weights(weights, indices, "np.bincount").astype(np.float64)
     return _counted(indices, shares, minlength)
@@ -129,8 +128,8 @@ def _weights(weights: Any, model: Tensor, name: str) -> Tensor:
 
 
 def _counted(indices: Any, weights: Any, length: Any) -> Tensor:
-    counts: Any = zeros(length, np.int64 if weights is None else weights.dtype)
-    np.add.at(counts, indices, 1 if weights is None else weights)
+    counts = zeros(length, np.int64 if weights is None else weights.dtype)
+    scatter(counts, indices, 1 if weights is None else weights, np.add, "np.bincount cannot count a negative number")
     return counts
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.variables import AxisVar, is_axis
 from lanewise.dsl.numpy.subscripts import assignment, indexing
 from lanewise.dsl.numpy.subscripts.gathers import gather
-from lanewise.dsl.numpy.subscripts.positions import check_inside, index_node, scalar_position
+from lanewise.dsl.numpy.subscripts.positions import check_inside, index_node, scalar_position, wrapped
 from lanewise.dsl.planning.collisions import may_repeat
 from lanewise.dsl.tracing.operands import check_broadcasts_to, common_shape, indexed, traced
 from lanewise.dsl.tracing.tensors import Tensor
@@ -21,12 +22,18 @@ from lanewise.ir.index.bounds import greatest, least
 
 # Takes an element and the value for it, as np.add does.
 Combine = Callable[[Value, Value], Any]
+# Takes the index of one step, checks it, and gives its position.
+Screen = Callable[[Node], Node]
 
 
 class _Selection:
-    """NumPy's advanced indexing: for each point of `dimensions`, the `indices` of an element of `view`."""
+    """NumPy's advanced indexing: for each point of `dimensions`, the `indices` of an element of `view`.
 
-    def __init__(self, array: Tensor, entries: Sequence[Any]) -> None:
+    `if_negative` is as for `check_inside`.
+    """
+
+    def __init__(self, array: Tensor, entries: Sequence[Any], if_negative: str = "") -> None:
+        self.if_negative = if_negative
         basic = [slice(None) if isinstance(entry, Tensor) else entry for entry in entries]
         self.view = view = indexing.sliced(array, basic)
         arrays, front = _index_arrays(array, entries)
@@ -50,8 +57,19 @@ class _Selection:
         place = term.affine
         if place is not None and all(sizes.proves(guard) for guard in _extremes_inside(place, extent)):
             return place
-        check_inside(index_node(index.at(index.places), extent), array, d, index.extents)
-        return indexing.from_the_end(term, extent)
+        return self._checked(array, index, d)
+
+    def _checked(self, array: Tensor, index: Tensor, d: int) -> Node:
+        extent, term = array.extents[d], index.broadcast(self.chosen)
+        check_inside(index_node(index.at(index.places), extent), array, d, index.extents, self.if_negative)
+        return index_node(term, extent) if self.if_negative else indexing.from_the_end(term, extent)
+
+
+class _UncheckedSelection(_Selection):
+    """Its indices are neither checked nor wrapped."""
+
+    def _checked(self, array: Tensor, index: Tensor, d: int) -> Node:
+        return index_node(index.broadcast(self.chosen), array.extents[d])
 
 
 def _extremes_inside(index: Index, extent: Index) -> tuple[Index, Index]:
@@ -95,18 +113,26 @@ def get_item(array: Tensor, key: Any) -> Value | Tensor:
     return Tensor.of_formula(gather(selection.view, selection.indices), selection.dimensions, selection.labels)
 
 
-def scatter(array: Tensor, key: Any, thing: Any, combine: Combine | None = None) -> None:
+def _hides_its_steps(array: Tensor) -> bool:
+    """Whether the caller cannot tell how far a scatter into the array had come when it raised."""
+    return not array.storage.is_passed and not any(argument.written for argument in array.graph.arguments)
+
+
+def scatter(array: Tensor, key: Any, thing: Any, combine: Combine | None = None, if_negative: str = "") -> None:
     """Assigns, or combines with what is there, in the order of the indices. So the last of equal indices wins."""
     entries = indexing.entries_of(key)
     if _has_arrays(entries):
-        selection, value = _Selection(array, entries), traced(thing)
+        # A pass over the indices of single elements would cost nearly as much as the scatter.
+        when_met = array.ndim == 1 and array.extents[0] != 0 and _hides_its_steps(array)
+        selection, value = (_UncheckedSelection if when_met else _Selection)(array, entries, if_negative), traced(thing)
         if isinstance(value, Tensor):
             check_broadcasts_to(value, selection.extents, f"the shape {array.graph.sizes.hinted(selection.extents)}")
             places = [ZERO] * len(value.extents) + [axis.place for axis in selection.dimensions]
             term = value.at(places[len(places) - len(value.extents) :])
         else:
             term = assignment.scalar_for_array(value)
-        _Scatter(selection.view, selection.dimensions, selection.indices, term).run(selection.chosen, combine)
+        screen = partial(_checked_position, array, if_negative) if when_met else None
+        _Scatter(selection.view, selection.dimensions, selection.indices, term).run(selection.chosen, combine, screen)
     elif any(isinstance(entry, Value) and entry.free and (combine or entry.term.affine is None) for entry in entries):
         indexing.selects_element(array, entries)
         indices, free = indexing.element_indices(array, entries, padded=False)
@@ -116,6 +142,11 @@ def scatter(array: Tensor, key: Any, thing: Any, combine: Combine | None = None)
         assignment.set_item(array, entries, combine(indexing.get_item(array, entries), thing) if combine else thing)  # type: ignore[arg-type]
 
 
+def _checked_position(vector: Tensor, if_negative: str, index: Node) -> Node:
+    check_inside(index, vector, 0, if_negative=if_negative)
+    return index if if_negative else wrapped(index, vector.extents[0])
+
+
 class _Scatter:
     """A sequential loop for each axis along which two points may reach one element, around a write of the rest."""
 
@@ -123,7 +154,7 @@ class _Scatter:
         self.graph, self.array, self.axes, self.indices, self.value = array.graph, array, axes, indices, value
         self.places: dict[Var, Index] = {axis: axis.place for axis in axes}
 
-    def run(self, chosen: Sequence[AxisVar], combine: Combine | None) -> None:
+    def run(self, chosen: Sequence[AxisVar], combine: Combine | None, screen: Screen | None = None) -> None:
         graph, array = self.graph, self.array
         assignment.prepare_write(array.storage, array.writable)
         if not all(graph.sizes.hint(axis.extent) or not graph.sizes.proves(-axis.extent) for axis in self.axes):
@@ -132,7 +163,7 @@ class _Scatter:
         ordered = self._ordered(chosen)
         for axis in ordered:
             self.places[axis] = graph.enter("n" if axis.position else axis.name, ZERO, axis.extent).index
-        indices = [self._index(index, d) for d, index in enumerate(self.indices)]
+        indices = [self._index(index, d, screen) for d, index in enumerate(self.indices)]
         rest = [axis for axis in self.axes if axis not in ordered]
         term = self.value._replace(node=self._in_step(self.value.node))
         if combine:
@@ -152,7 +183,8 @@ class _Scatter:
     def _in_step(self, node: Node) -> Node:
         return self.graph.substitute(node, self.axes, [self.places[axis] for axis in self.axes])
 
-    def _index(self, index: Index | Node, d: int) -> Index:
+    def _index(self, index: Index | Node, d: int, screen: Screen | None) -> Index:
         if isinstance(index, Index):
             return index.substitute(self.places)
-        return scalar_position(operand(Term(self._in_step(index), index.dtype), "int64"), self.array, d)
+        node = operand(Term(self._in_step(index), index.dtype), "int64")
+        return scalar_position(screen(node) if screen else node, self.array, d)

@@ -74,12 +74,28 @@ def index_node(term: Term, extent: Index) -> Node:
     return operand(term._replace(weak=False), "int32" if is_narrow else "int64")
 
 
-def check_inside(node: Node, array: Tensor, d: int, shape: Sequence[Index] = ()) -> None:
-    """Has the kernel raise, if the index leaves the dimension at any point of the `shape` of its own array."""
+def check_inside(node: Node, array: Tensor, d: int, shape: Sequence[Index] = (), if_negative: str = "") -> None:
+    """Has the kernel raise, if the index leaves the dimension at any point of the `shape` of its own array.
+
+    `if_negative` is the message of a ValueError, for an index that does not count from the end.
+    """
     graph, extent = array.graph, array.extents[d]
     low, high = _signed_bounds(node)
     if ZERO in shape:
         return
+    limit = graph.index(extent, node.dtype)
+    # Read as unsigned, the lesser of these is the position if there is one, and otherwise the index itself.
+    worst = op("minui", node, op("addi", node, limit)) if low < 0 and node.free and not if_negative else node
+    worst = _reduced("maxui", worst) if node.free else worst
+
+    def check(condition: Node, message: str, error: type[Exception], culprit: Node | None = None) -> None:
+        if varying := [length for length in shape if length.terms]:  # With no indices, nothing is outside.
+            condition = op("ori", condition, graph.test([-reduce(minimum, varying)]))
+        graph.assertion(condition, message, error, culprit)
+
+    if if_negative and low < 0:
+        check(op("cmpi.sge", worst, 0), if_negative, InvalidValue)
+        low = 0
     if max(high, -low - 1) < min(graph.sizes.hint(extent), 2**31) and graph.sizes.proves(extent - max(high + 1, -low)):
         return
     is_confined = extent.terms and _is_at_most(node, 1, extent - 1) and _is_at_most(node, -1, ONE)
@@ -87,13 +103,12 @@ def check_inside(node: Node, array: Tensor, d: int, shape: Sequence[Index] = ())
         return
     size = "" if extent.terms else f", whose size is {extent}"
     message = f"index {{}} is out of bounds for dimension {d} of {array.description}{size}"
-    worst = _farthest(node) if node.free else node
-    culprit, limit = operand(Term(worst, node.dtype), "int64"), graph.index(extent)
-    inside = op("cmpi.ult", op("addi", culprit, limit), graph.index(extent * 2))
-    varying = [length for length in shape if length.terms]
-    if varying:  # With no indices, nothing is outside.
-        inside = op("ori", inside, graph.test([-reduce(minimum, varying)]))
-    graph.assertion(inside, message, InvalidIndex, culprit)
+    culprit = operand(Term(worst, node.dtype), "int64")
+    if node.free or low >= 0:
+        inside = op("cmpi.ult", worst, limit)
+    else:
+        inside = op("cmpi.ult", op("addi", culprit, graph.index(extent)), graph.index(extent * 2))
+    check(inside, message, InvalidIndex, culprit)
 
 
 def _is_at_most(node: Node, sign: int, limit: Index, depth: int = 8) -> bool:
@@ -116,13 +131,6 @@ def _fits(node: Node) -> bool:
     low, high = integer_range(node.dtype)
     guards = (least(guard, is_axis) for guard in (node.detail - low, high - node.detail))
     return node.dtype == "int64" or all(map(active().sizes.proves, guards))
-
-
-def _farthest(node: Node) -> Node:
-    """The index that needs the longest dimension. One reduction finds it, in the order 0, -1, 1, -2, 2 and so on."""
-    rank = op("xori", op("addi", node, node), op("shr.s", node, 8 * ITEMSIZE[node.dtype] - 1))
-    highest = _reduced("maxui", rank)
-    return op("xori", op("shr.u", highest, 1), op("subi", 0, op("andi", highest, 1)))
 
 
 def check_exponent(node: Node) -> None:
