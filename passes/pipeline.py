@@ -27,6 +27,8 @@ from lanewise.passes.memory.prefetch import Prefetch
 from lanewise.passes.memory.stream import Stream
 from lanewise.passes.placement.fuse import Fuse
 from lanewise.passes.placement.place import Place, place
+from lanewise.passes.ranges.parallelize_ranges import ParallelizeRanges
+from lanewise.passes.ranges.split_checks import SplitChecks
 from lanewise.passes.schedule.apply_schedule import ApplySchedule, steps_of
 from lanewise.passes.schedule.steps import Schedule
 from lanewise.passes.stages.forward_writes import ForwardWrites
@@ -54,6 +56,8 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     LowerFolds,  # First, so that no other pass need know a second region.
     Canonicalize,  # Early, so that no other pass need know a second spelling.
     Fuse,  # This and those up to `place` reason about logical indices, which the layouts then erase.
+    SplitChecks,  # It leaves independent steps to the next.
+    ParallelizeRanges,  # A range around the new loops may then sink into them.
     SinkRanges,  # A step's statements must have become one.
     ForwardWrites,
     SplitPhases,  # After `fuse`, which would join the phases again. It leaves plain windows for the next two.

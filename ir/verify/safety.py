@@ -90,8 +90,7 @@ class _PlacedAccess:
 class _Checker:
     def __init__(self, kernel: ops.KernelOp) -> None:
         # Declarations come before the requirements that their shapes rely on.
-        requires = (op for op in kernel.body.ops if isinstance(op, ops.RequireOp))
-        self._required = [fact for op in requires for fact in _facts_of(op.condition)]
+        self._required = required_facts(kernel)
         self._names: set[str] = set()
         self._signed: set[Var] = set()
         self._depth_of: dict[SSAValue, int] = {}
@@ -185,7 +184,7 @@ class _Checker:
         unsigned = op.shape if isinstance(op, ops.ArgumentOp) else op.expressions
         if not isinstance(op, ops.TestOp) and any(index.variables & self._signed for index in unsigned):
             return "a signed size can only be a stride of an argument, or be tested"
-        for divisor in (divisor for index in op.expressions for divisor in _divisors(index)):
+        for divisor in (divisor for index in op.expressions for divisor in divisors(index)):
             if not follows(divisor - 1, facts):
                 return f"cannot prove that the divisor {divisor} is positive"
         if isinstance(op, ops.AllocOp | ops.ResultOp):
@@ -203,6 +202,10 @@ def _is_signed(symbol: SSAValue) -> bool:
     return isinstance(symbol.owner, ops.SizeOp) and symbol.owner.signed
 
 
+def required_facts(kernel: ops.KernelOp) -> list[Index]:
+    return [fact for op in kernel.body.ops if isinstance(op, ops.RequireOp) for fact in _facts_of(op.condition)]
+
+
 def _facts_of(condition: SSAValue) -> list[Index]:
     if isinstance(condition.owner, ops.TestOp):
         return [guard for guard in condition.owner.guards if not any(map(_is_signed, condition.owner.symbols))]
@@ -214,10 +217,10 @@ def _facts_of(condition: SSAValue) -> list[Index]:
     ]
 
 
-def _divisors(index: Index) -> Iterator[Index]:
+def divisors(index: Index) -> Iterator[Index]:
     for atom in index.terms:
         if isinstance(atom, Compound):
-            yield from itertools.chain(_divisors(atom.left), _divisors(atom.right))
+            yield from itertools.chain(divisors(atom.left), divisors(atom.right))
             if atom.kind in ("//", "%"):
                 yield atom.right
 
@@ -239,9 +242,11 @@ def is_dense(layout: ArrayType) -> bool:
 
 def _check_bounds(access: _PlacedAccess) -> None:
     array = access.op.array
+    # The prover gives up on many facts, so it also tries without those on sizes alone.
+    local = [fact for fact in access.facts if not all(isinstance(v.value.owner, ops.SizeOp) for v in fact.variables)]
     for axis, (index, extent) in enumerate(zip(access.op.position, array.type.shape)):
         for goal, where in ((index, "below 0"), (extent - 1 - index, f"past the extent {extent}")):
-            if not follows(goal, access.facts):
+            if not (follows(goal, local) or follows(goal, access.facts)):
                 advice = "guard it with `if`, or state what the sizes satisfy with lw.require"
                 raise InvalidOp(access.op, f"the index {index} on axis {axis} of {array.name} can go {where}; {advice}")
 

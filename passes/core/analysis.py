@@ -28,12 +28,16 @@ def varying_in(index: Index) -> list[Var]:
     return [variable for variable in index.variables if not is_uniform(variable.value)]
 
 
+def _middle(variable: Var) -> int:
+    first, last = nominal(variable.first), nominal(variable.last)
+    return max((first + last) // 2 if first >= 0 and last < 2**31 - 1 else min(_NOMINAL_EXTENT, last), first)
+
+
 def _nominal_value(variable: Var) -> int:
     if not is_uniform(variable.value):
         return 0
     if not isinstance(variable.value.owner, ops.SizeOp):
-        first, last = nominal(variable.first), nominal(variable.last)
-        return max((first + last) // 2 if first >= 0 and last < 2**31 - 1 else min(_NOMINAL_EXTENT, last), first)
+        return _middle(variable)
     return _NOMINAL_STRIDE if variable.lo < 0 else _NOMINAL_EXTENT
 
 
@@ -50,7 +54,9 @@ def follows_steps(index: Index) -> bool:
 def nominal_extent(extent: Index) -> int:
     """A difference of sizes, such as a dilated window leaves, can be negative for the typical ones."""
     value = nominal(extent)
-    if value <= 0 and follows_steps(extent):
+    if varying := varying_in(extent):  # A triangle's first row, or the first bound from data, is not typical.
+        value = max(value, extent.evaluate(lambda each: _middle(each) if each in varying else _nominal_value(each)))
+    if value <= 0 and (follows_steps(extent) or any(isinstance(each.value.owner, ops.ClampOp) for each in varying)):
         return min(_NOMINAL_SLICE, extent.hi)
     return _NOMINAL_EXTENT if value < 0 and extent.terms and not varying_in(extent) else max(value, 0)
 

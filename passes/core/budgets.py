@@ -39,6 +39,7 @@ MOST_MATCHED_TERMS = 128  # Of a sum of slices that becomes a window.
 FARTHEST_MATCHED_READ = 512  # In operations from that sum.
 MOST_FUSED_STATEMENTS = 32  # In one group. Each newcomer is checked against all of them.
 MOST_PLACED_STAGES = 16  # That one consumer tries to draw into its strips.
+MOST_COMPARED_ACCESSES = 256  # Pairs, in the proof that the steps of a range are independent.
 MOST_FOLLOWED_BLOCKS = 64  # Of a blocked layout, across which the scheduler follows an access.
 MOST_COMPARED_LOADS = 8  # From one row of a table, in the search for neighbours.
 LONGEST_PERIOD = 32  # Of a stride, for which each pair of residues is tried.

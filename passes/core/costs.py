@@ -12,7 +12,7 @@ from lanewise.ir.dialect.math_functions import DEAR
 from lanewise.ir.index import Index, combine, maximum, product
 from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.target import Target
-from lanewise.passes.core.analysis import nominal, varying_in
+from lanewise.passes.core.analysis import nominal, nominal_extent, varying_in
 
 # Work is added up in whole parts of a cycle, since an `Index` has integer coefficients.
 _PARTS = 64
@@ -63,5 +63,11 @@ def _parts(band: ops.BandOp, model: MachineModel, lanes: int, reuse: int) -> Ind
             shared = isinstance(band, ops.ReduceOp) and reuse > model.load_sharing_copies
             from_l2 = op.array.type.itemsize / model.bytes_per_cycle[1]
             cycles += max(from_l2, model.least_access_cycles / lanes) / (reuse if shared else 1)
-    extents = (Index.of(min(e.hi, _MOST_GROWTH * nominal(e))) if varying_in(e) else e for e in band.extents)
-    return combine(parts, math.ceil(_PARTS * cycles)) * product(extents)
+    return combine(parts, math.ceil(_PARTS * cycles)) * product(map(_throughout, band.extents))
+
+
+def _throughout(extent: Index) -> Index:
+    """An estimate that holds no variable of the statement."""
+    if not varying_in(extent):
+        return extent
+    return Index.of(max(min(extent.hi, _MOST_GROWTH * nominal(extent)), nominal_extent(extent)))

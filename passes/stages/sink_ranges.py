@@ -1,4 +1,4 @@
-"""Moves a `lw.range` inside the axes whose recurrences are independent.
+"""Moves a `lw.range` or a `lw.recur` inside the axes whose recurrences are independent.
 
 `range t: loop i: y[i, t] = y[i, t - 1] + x[i, t]` becomes `loop i: recur t: y[i, t] = y[i, t - 1] + x[i, t]`. The rows
 can then be lanes and threads, and keep their state in registers. A step over long contiguous rows stays outside them.
@@ -20,6 +20,8 @@ from lanewise.passes.core.analysis import extent_of, nominal, stride, volume, wr
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.placement.fuse import only_copies_to_arguments, shared_dimension
 
+_Steps = ops.RangeOp | ops.RecurOp
+
 
 class _Interchange(NamedTuple):
     """`outer` axes of the `loop` go around the steps, and `inner` ones stay inside them."""
@@ -29,14 +31,14 @@ class _Interchange(NamedTuple):
     inner: list[Var]
 
 
-def _interchange(op: ops.RangeOp, target: Target) -> _Interchange | None:
+def _interchange(op: _Steps, target: Target) -> _Interchange | None:
     nests = [inner for inner in walk(op) if inner.regions]
     if len(nests) > 1 or any(isinstance(each, ops.CheckOp | ops.ClampOp) for each in op.body.ops):
         return None
     if next(walk(op, ops.AllocOp), None):
         return None
     if not nests:
-        return _Interchange(None, [], [])
+        return _Interchange(None, [], []) if isinstance(op, ops.RangeOp) else None
     loop, step, written = nests[0], op.variables[0], written_in(op)
     if not isinstance(loop, ops.LoopOp) or op.results or only_copies_to_arguments(loop):
         return None
@@ -69,14 +71,18 @@ def _worth_moving(
 
 
 class _Sinker(Rebuilder):
-    def __init__(self, kernel: ops.KernelOp, plans: dict[ops.RangeOp, _Interchange]) -> None:
+    def __init__(self, kernel: ops.KernelOp, plans: dict[_Steps, _Interchange]) -> None:
         super().__init__(kernel)
         self.plans = plans
         self.sunk: dict[ops.LoopOp | None, list[Var]] = {plan.loop: plan.inner for plan in plans.values()}
 
     def visit_range(self, op: ops.RangeOp) -> Values:
-        if op not in self.plans:
-            return super().visit_range(op)
+        return self._sink(op) if op in self.plans else super().visit_range(op)
+
+    def visit_recur(self, op: ops.RecurOp) -> Values:
+        return self._sink(op) if op in self.plans else super().visit_recur(op)
+
+    def _sink(self, op: _Steps) -> Values:
         loop, outer, _ = self.plans[op]
         self.indices.update((axis, axis.first) for axis in (loop.variables if loop else ()))
         if not outer:
@@ -89,10 +95,11 @@ class _Sinker(Rebuilder):
         self.b.loop([AxisPlan(axis.name) for axis in outer], self.all_indices(map(extent_of, outer)), body)
         return ()
 
-    def _steps(self, op: ops.RangeOp) -> Values:
-        start, stop = self.all_indices(op.bounds)
+    def _steps(self, op: _Steps) -> Values:
+        (step,) = op.variables
+        start, stop = self.all_indices((step.first, step.last + 1))
         count, initial = larger(stop - start, ZERO), self.all_values(op.initial)
-        return self.b.recur(AxisPlan(op.label), count, lambda at, held: self.enter(op, [start + at], held), initial)
+        return self.b.recur(AxisPlan(step.name), count, lambda at, held: self.enter(op, [start + at], held), initial)
 
     def visit_loop(self, op: ops.LoopOp) -> None:
         if op not in self.sunk:
@@ -114,6 +121,5 @@ class SinkRanges(KernelPass):
     name = "sink-ranges"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        ranges = (op for body in ops.statement_bodies(kernel) for op in body.ops if isinstance(op, ops.RangeOp))
-        plans = {op: plan for op in ranges if (plan := _interchange(op, kernel.target))}
+        plans = {op: plan for op in walk(kernel, _Steps) if (plan := _interchange(op, kernel.target))}
         return _Sinker(kernel, plans).run() if plans else None

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 
 import lanewise as lw
+from fuzz import plain
 from fuzz.kernels.cases import TARGETS
 from fuzz.kernels.programs import Choices
 from support.guard_pages import SIDES, guarded
@@ -62,6 +63,11 @@ class ExactCase(Choices):
     def source(self):
         return "\n    ".join([f"def program({', '.join(self.arguments)}):", *self.lines])
 
+    def program(self, library):
+        scope = {"np": np, "lw": library}
+        exec(self.source, scope)
+        return scope["program"]
+
     def __repr__(self):
         arrays = [f"# {name}: {array.dtype}{list(array.shape)}" for name, array in self.memory.items()]
         out = [f"out=({', '.join(map(str, self.outs))},)"] if self.outs else []
@@ -84,16 +90,14 @@ class ExactCase(Choices):
             raise AssertionError(f"{type(error).__name__}: {error}\n{self}") from error
 
     def _check(self):
-        scope = {"np": np, "lw": lw}
-        exec(self.source, scope)
         expected_memory, args, outs = self.operands()
         with np.errstate(all="ignore"):
-            expected = [np.array(result) for result in scope["program"](*args) or ()]
+            expected = [np.array(result) for result in self.program(plain)(*args) or ()]
         for position, out in enumerate(outs):
             if out is not None:
                 out[...] = expected[position]
                 expected[position] = out
-        kernel = lw.kernel(scope["program"]).options(**self.options)
+        kernel = lw.kernel(self.program(lw)).options(**self.options)
         for call in ("the first call", "the second call"):  # The second takes the native entry point.
             memory, args, outs = self.operands()
             results = kernel(*args, **({"out": tuple(outs)} if outs else {})) or ()

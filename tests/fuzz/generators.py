@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
-from fuzz import aliases, gradients, histories, lookups, loops, phases, pipelines, reuse, views
+from fuzz import aliases, folds, gradients, histories, lookups, loops, phases, pipelines, reuse, steps, views
 from fuzz.kernels import modes
 from fuzz.kernels.cases import Case
 from fuzz.library_calls import LibraryCall
@@ -44,15 +44,15 @@ def tiny_caches():
         forget()
 
 
-def _generator(share, quick, kind, *steps):
+def _generator(share, quick, kind, *stages):
     def build(seed):
         return kind(random.Random(seed))
 
     def check(seed):
         case = build(seed)
         try:
-            for step in steps:
-                step(case)
+            for stage in stages:
+                stage(case)
         except Exception as error:
             raise AssertionError(f"{type(error).__name__}: {error}\n# seed {seed}\n{case}") from error
 
@@ -60,8 +60,8 @@ def _generator(share, quick, kind, *steps):
 
 
 def _history(seed):
-    function, steps = histories.program(random.Random(seed))
-    return "\n".join([function, *steps])
+    function, calls = histories.program(random.Random(seed))
+    return "\n".join([function, *calls])
 
 
 GENERATORS = {
@@ -75,6 +75,8 @@ GENERATORS = {
     "tiny-caches-placements": Generator(20, 4, tiny_caches()(pipelines.check_automatic), pipelines.Pipeline),
     "gradients": Generator(15, 2, gradients.check_statements, gradients.Statements),
     "transposes": Generator(15, 6, gradients.check_index_maps, gradients.IndexMaps),
+    "steps": Generator(20, 3, steps.check, steps.Steps),
+    "folds": Generator(20, 6, folds.check, folds.Folds),
     "histories": Generator(80, 0, histories.check, _history),  # test_histories.py has its quick run.
     "compiled": _generator(90, 40, Case, Case.choose_schedule, modes.compiled),
     "library": _generator(25, 16, LibraryCall, LibraryCall.check),

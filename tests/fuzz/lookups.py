@@ -10,6 +10,7 @@ from contextlib import nullcontext
 import numpy as np
 
 import lanewise as lw
+from fuzz import plain
 from fuzz.exact import ExactCase, assert_same_bits
 from lanewise.ir.text import to_text
 from support import stages
@@ -30,6 +31,8 @@ VECTORS = (
     "np.outer({x}, v[:3]).sum(axis=1, dtype=T) % 13", "np.polyval(u[:2], {x}) % 13",
     "np.searchsorted(np.arange(0, 12, 3), {x}).astype(T)", "np.triu(np.stack([{x}, {y}]))[1]",
     "np.cumsum({x}, dtype=T) % 13", "np.maximum.accumulate({x})", "np.stack([{x}, {y}]).argmax(axis=0).astype(T)",
+    "lw.fold(lambda l, r: np.where(r > 4, r, l), np.stack([{x}, {y}, {x} + 1]), 0, T(1))",
+    "lw.top_k(np.stack([{x}, {y}, {x} // 2]), 2, 0)[0][1]",
 )  # fmt: skip
 SCALARS = (
     "{x}.sum(dtype=T) % 13", "{x} @ {y} % 13", "np.max({x}, initial=0)", "T(np.count_nonzero({x}) % 13)",
@@ -37,6 +40,8 @@ SCALARS = (
     "np.vecdot({x}, {y}) % 13", "({s} + {t}) % 13", "{s} * {t} % 11", "max(T({s}), T({t}))", "np.minimum(T({s}), {t})",
     "T({k} % 5)", "u[{column}]", "a[{row}, {column}]", "T(np.any({x} == {s}))", "np.nansum({x}, dtype=T) % 13",
     "T(np.argmin(u - p) % 13)", "T(np.argmax(np.append({x}, T(3))) % 13)", "np.trace(b, dtype=T) % 13",
+    "lw.fold(np.maximum, {x}, 0, T(2), commutative=True)", "lw.fold(lambda l, r: np.where(l > 6, l, r), {x}, 0, T(0))",
+    "T(lw.top_k(np.append({x}, u[:2]), 2)[1][1] % 13)",
 )  # fmt: skip
 # `X` is a vector that may be assigned to.
 STATEMENTS = (
@@ -65,7 +70,7 @@ class Lookups(ExactCase):
     def __init__(self, seed):
         super().__init__(seed)
         self.dtype = self.pick(("float32", "float64", "int32", "int64"))
-        self.rows, self.columns = self.pick((2, 3, 5, 9)), self.pick((3, 4, 7, 9, 17, 33, 67, 67, 30_011))
+        self.rows, self.columns = self.shape()
         self.is_wild, self.counters = self.rarely(4), []
         shapes = {"a": (self.rows, self.columns), "b": (self.rows, self.columns), "u": self.columns, "v": self.columns}
         self.arguments = {
@@ -83,6 +88,9 @@ class Lookups(ExactCase):
             *self.body(),
             f"return {', '.join(name for name in 'pqzstef' if not self.rarely(3)) or 's'},",
         ]
+
+    def shape(self):
+        return self.pick((2, 3, 5, 9)), self.pick((3, 4, 7, 9, 17, 33, 67, 67, 30_011))
 
     def _indices(self):
         dtype = np.dtype(self.pick(("int64", "int64", "int32", "int16", "uint16", "uint32")))
@@ -162,10 +170,8 @@ class Lookups(ExactCase):
             return error
 
     def _check(self):
-        scope = {"np": np, "lw": lw}
-        exec(self.source, scope)
-        expected = self._outcome(scope["program"], (IndexError, ValueError, OverflowError))
-        kernel = lw.kernel(scope["program"]).options(**self.options)
+        expected = self._outcome(self.program(plain), (IndexError, ValueError, OverflowError))
+        kernel = lw.kernel(self.program(lw)).options(**self.options)
         try:
             text = to_text(stages.traced(kernel, *self.operands()[1]))
         except lw.Error as error:
