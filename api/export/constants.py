@@ -14,7 +14,9 @@ from xdsl.ir import Operation
 
 from lanewise.backend import targets
 from lanewise.backend.cpu import codegen
+from lanewise.backend.cpu.forms import DECLARATIONS
 from lanewise.backend.llvm.linking import link
+from lanewise.build import Build
 from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidType, InvalidValue, OutOfMemory, Unavailable
 from lanewise.ir.index import Var
@@ -31,7 +33,6 @@ from lanewise.runtime.native.cpython_layout import address_of
 
 # Code finds its data by 32-bit distances, and the rest of the program needs some of their range.
 MOST_BYTES = 2**30
-_DECLARATIONS = (ops.SizeOp, ops.ScalarOp, ops.ArgumentOp, ops.ResultOp)
 
 
 class MissingConstant(InvalidValue):
@@ -48,13 +49,18 @@ class MissingConstant(InvalidValue):
 
 @dataclass(frozen=True)
 class Known:
-    """By slot: the constant arrays, and the sizes that their shapes fix."""
+    """By slot: the constant arrays, and the sizes that their shapes fix.
+
+    `tried` says that those sizes are known to meet the kernel's requirements, which packing does not check.
+    """
 
     arrays: dict[int, CallOperand]
     sizes: dict[int, int]
+    tried: bool
 
     @staticmethod
-    def of(interface: Interface, given: Mapping[str, Any]) -> Known:
+    def of(build: Build, given: Mapping[str, Any]) -> Known:
+        interface, request = build.variant.interface, build.variant.request
         wanted = {number: slot for number, slot in interface.arrays() if slot.constant}
         names = [slot.name for number, slot in wanted.items() if interface.sources[number].kind != "captured"]
         if unknown := [name for name in given if name not in names]:
@@ -64,7 +70,7 @@ class Known:
         values: dict[Var, int] = {}
         for number, slot in wanted.items():
             interface.check_kind(number, arrays[number])
-            found = arrays[number].array
+            found: Any = (request and request.arguments.get(slot.name)) or arrays[number].array
             for index, value in zip((*slot.type.shape, *slot.type.strides), (*found.shape, *found.strides)):
                 for atom, factor in index.terms.items():
                     if isinstance(atom, Var) and len(index.terms) == 1:
@@ -75,7 +81,7 @@ class Known:
             check_layout(slot.type, arrays[number], values)
         slots = enumerate(interface.signature.slots)
         sizes = {n: values[slot.variable] for n, slot in slots if isinstance(slot, Size) and slot.variable in values}
-        return Known(arrays, sizes)
+        return Known(arrays, sizes, bool(request) or not sizes)
 
 
 def _constant(interface: Interface, number: int, given: Mapping[str, Any]) -> CallOperand:
@@ -130,7 +136,7 @@ def embed(module: ModuleOp, known: Known, target: Target) -> Data:
 
 
 def _declarations(kernel: ops.KernelOp) -> list[Any]:
-    return [op for op in kernel.body.ops if isinstance(op, _DECLARATIONS)]
+    return [op for op in kernel.body.ops if isinstance(op, DECLARATIONS)]
 
 
 def _onces(kernel: ops.KernelOp) -> list[ops.OnceOp]:
@@ -194,6 +200,14 @@ def _zeros(length: int) -> np.ndarray:
     return block
 
 
+def _runs_here(target: Target) -> bool:
+    try:
+        targets.check_runnable(target)
+    except Unavailable:
+        return False
+    return True
+
+
 def _pack(module: ModuleOp, known: Known, rooms: list[np.ndarray], target: Target) -> None:
     """Cuts the kernel down to its `lw.once` statements, with their outputs as arguments, and runs it into `rooms`."""
     kernel = ops.kernel_of(module)
@@ -211,9 +225,7 @@ def _pack(module: ModuleOp, known: Known, rooms: list[np.ndarray], target: Targe
         replace_op(op, argument.result)
         values[argument] = room
     slots = [values[op] for op in _declarations(kernel)]
-    try:
-        targets.check_runnable(target)
-    except Unavailable:
+    if not (known.tried and _runs_here(target)):
         return machine.run(module, slots)
     code = codegen.generate(module, target)
     linked = link(code.object, [code.symbol])

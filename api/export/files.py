@@ -22,8 +22,7 @@ def export(build: Build, directory: Path, name: str, given: Mapping[str, Any]) -
             "choose a CPU with options(target=)"
         )
     names.check_function_name(name)
-    interface = build.variant.interface
-    known = constants.Known.of(interface, given)
+    known = constants.Known.of(build, given)
     module = build.module(build.stages[-1])
     data = constants.embed(module, known, target)
     prototype = Prototype.of(name, build, known)

@@ -108,6 +108,14 @@ def test_constants_that_are_not_at_hand_are_given_by_name(tmp_path):
     assert_array_equal(y, x + w)
 
 
+def test_packing_never_reads_past_a_constant_that_is_too_short(tmp_path):
+    kernel = lw.kernel(lambda x, w: x @ np.exp(w[:32]))
+    compiled = kernel.options(dynamic=True).compile(np.ones((30, 32)), lw.constant(np.ones((40, 8))))
+    for each, message in [(compiled, "has the shape"), (lw.from_ir(compiled.ir()), "lies outside")]:
+        with pytest.raises(lw.Error, match=message):
+            each.export(tmp_path, constants={"w": np.ones((3, 8))})
+
+
 def test_code_for_small_weights_refuses_large_ones(tmp_path):
     small = lw.constant(np.ones(4, np.int8))
     compiled = shifted.compile(np.ones(4), {"w": small})

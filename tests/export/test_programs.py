@@ -235,6 +235,24 @@ def test_scalars_of_every_kind_go_by_value(tmp_path):
     assert y.tolist() == list(map(float, scalars))
 
 
+def test_a_derived_gradient(tmp_path, rng):
+    @lw.kernel
+    def loss(x, layer, labels):
+        return ((x @ layer["w"] + layer["b"])[np.arange(len(x)), labels] ** 2).sum()
+
+    x, labels, layer = rng.random((6, 5)), rng.integers(0, 3, 6), {"w": rng.random((5, 3)), "b": rng.random(3)}
+    compiled = lw.value_and_grad(loss, "layer").compile(x, layer, labels)
+    header, _ = compiled.export(tmp_path, "train")
+    assert "double *out_0,\n    double *out_1_w,\n    double *out_1_b);" in header.read_text()
+    results = np.zeros(()), np.zeros((5, 3)), np.zeros(3)
+    assert Program(tmp_path, [("train", x, *layer.values(), labels, *results)])() == [0]
+    value, gradients = compiled(x, layer, labels)
+    for result, expected in zip(results, (value, *gradients.values()), strict=True):
+        assert_same_bits(result, expected)
+    slopes = 2 * (x @ layer["w"] + layer["b"]) * np.eye(3)[labels]
+    np.testing.assert_allclose(results[1], x.T @ slopes)
+
+
 @pytest.mark.heavy
 def test_the_example_builds_with_its_own_commands(tmp_path):
     require("cc")
