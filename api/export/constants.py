@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-import ctypes
-import struct
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from lanewise.backend import targets
-from lanewise.backend.cpu import codegen
 from lanewise.backend.cpu.forms import DECLARATIONS
-from lanewise.backend.llvm.linking import link
 from lanewise.build import Build
+from lanewise.export import packing
 from lanewise.ir.dialect import ops
-from lanewise.ir.errors import InvalidType, InvalidValue, OutOfMemory, Unavailable
+from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import Var
-from lanewise.ir.interpreter import machine
 from lanewise.ir.signature import Array, Size
-from lanewise.ir.target import Target
-from lanewise.passes.core.editing import Editor
-from lanewise.passes.core.editing import replace as replace_op
 from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.values import CallOperand, Constant, Spec, operand_of
 from lanewise.runtime.dispatch.interface import Interface, check_layout
-from lanewise.runtime.native import library
-from lanewise.runtime.native.cpython_layout import address_of
 
 # Code finds its data by 32-bit distances, and the rest of the program needs some of their range.
 MOST_BYTES = 2**30
@@ -107,29 +97,33 @@ class Data:
     repacked: bool
 
 
-def embed(module: ModuleOp, known: Known, target: Target) -> Data:
+def embed(module: ModuleOp, known: Known) -> Data:
     """Runs the `lw.once` statements of a module at its last stage, and removes them."""
     kernel = ops.kernel_of(module)
     declared = _declarations(kernel)
     free = {op for number, op in enumerate(declared) if isinstance(op, ops.SizeOp) and number not in known.sizes}
     repacked = _keep_in_the_call(kernel, free)
-    packing = module.clone()
-    for once in _onces(kernel):
-        kernel.body.erase_op(once)
+    onces = dict.fromkeys(_onces(kernel))
+    running = {
+        operand for op in kernel.body.ops if op not in onces for inner in op.walk() for operand in inner.operands
+    }
     # A weight that is read only for packing stays out, and so does a packed form that only leads to another.
-    read = {number: known.arrays[number].data for number in known.arrays if declared[number].result.first_use}
+    read = {number: known.arrays[number].data for number in known.arrays if declared[number].result in running}
     sizes = {declared[number].variables[0]: value for number, value in known.sizes.items()}
     lengths = {op: _bytes_of(op.array, sizes) for op in _packed(kernel)}
-    kept = [op for op in lengths if op.result.first_use]
+    kept = [op for op in lengths if op.result in running]
     places, total = _laid_out([*(array.nbytes for array in read.values()), *map(lengths.__getitem__, kept)])
     if total > MOST_BYTES:
         raise InvalidValue(f"the constants take {total:,} bytes, and an object holds at most {MOST_BYTES:,}")
     data = Data(_zeros(total), dict(zip(read, places)), dict(zip(kept, places[len(read) :])), repacked)
     for number, array in read.items():
         np.ndarray(array.shape, array.dtype, data.block, data.arguments[number], array.strides)[...] = array
-    if lengths:
-        rooms = [data.block[data.packed[op] :][:n] if op in data.packed else _zeros(n) for op, n in lengths.items()]
-        _pack(packing, known, rooms, target)
+    values: dict[Operation, Any] = {declared[number]: value for number, value in known.sizes.items()}
+    values |= {declared[number]: operand.data for number, operand in known.arrays.items()}
+    values |= {op: data.block[data.packed[op] :][:n] if op in data.packed else _zeros(n) for op, n in lengths.items()}
+    for once in onces:
+        packing.run(once, values, known.tried)
+        kernel.body.erase_op(once)
     for op in lengths.keys() - kept:
         kernel.body.erase_op(op)
     return data
@@ -147,37 +141,17 @@ def _packed(kernel: ops.KernelOp) -> list[ops.AllocOp]:
     return [op for op in kernel.body.ops if isinstance(op, ops.AllocOp) and op.array.constant]
 
 
-def _needed_by(roots: Iterable[Operation]) -> set[Operation]:
-    """These ops, and all that compute or declare what they use."""
-    pending = [inner for op in roots for inner in op.walk()]
-    needed = set(pending)
-    while pending:
-        for operand in pending.pop().operands:
-            if isinstance(operand.owner, Operation) and operand.owner not in needed:
-                fresh = set(operand.owner.walk()) - needed
-                needed |= fresh
-                pending += fresh
-    return needed
-
-
-def _inline(once: ops.OnceOp) -> None:
-    assert once.parent is not None
-    for op in list(once.body.ops):
-        once.parent.insert_op_before(once.body.detach_op(op), once)
-    once.parent.erase_op(once)
-
-
 def _keep_in_the_call(kernel: ops.KernelOp, free: set[ops.SizeOp]) -> bool:
     """Makes plain statements of those that depend on a size of the call, and says whether there are any."""
     varying = set[Operation](free)
     for once in _onces(kernel):
-        if not varying.isdisjoint(_needed_by([once])):
+        if not varying.isdisjoint(packing.sources_of(once)):
             stores = (op for op in once.walk() if isinstance(op, ops.AccessOp) and not op.results)
             for written in {op.buffer.owner for op in stores}:
                 assert isinstance(written, ops.AllocOp)
                 written.update(constant=False)
                 varying.add(written)
-            _inline(once)
+            packing.inline(once)
     return varying != free
 
 
@@ -198,37 +172,3 @@ def _zeros(length: int) -> np.ndarray:
     block = memory.empty([length], np.dtype(np.uint8))
     block[...] = 0
     return block
-
-
-def _runs_here(target: Target) -> bool:
-    try:
-        targets.check_runnable(target)
-    except Unavailable:
-        return False
-    return True
-
-
-def _pack(module: ModuleOp, known: Known, rooms: list[np.ndarray], target: Target) -> None:
-    """Cuts the kernel down to its `lw.once` statements, with their outputs as arguments, and runs it into `rooms`."""
-    kernel = ops.kernel_of(module)
-    declared, outputs = _declarations(kernel), _packed(kernel)
-    values: dict[Operation, Any] = {declared[number]: value for number, value in known.sizes.items()}
-    values |= {declared[number]: operand.data for number, operand in known.arrays.items()}
-    needed = _needed_by([*_onces(kernel), *outputs])
-    for op in reversed(list(kernel.body.ops)):
-        if op not in needed:
-            kernel.body.erase_op(op)
-    for once in _onces(kernel):
-        _inline(once)
-    for op, room in zip(outputs, rooms, strict=True):
-        argument = Editor(op).add(ops.ArgumentOp(replace(op.array, written=True, constant=False)))
-        replace_op(op, argument.result)
-        values[argument] = room
-    slots = [values[op] for op in _declarations(kernel)]
-    if not (known.tried and _runs_here(target)):
-        return machine.run(module, slots)
-    code = codegen.generate(module, target)
-    linked = link(code.object, [code.symbol])
-    cells = struct.pack(f"{len(slots)}q", *(slot if isinstance(slot, int) else address_of(slot) for slot in slots))
-    if library.Launch(linked.address(code.symbol), 1)(ctypes.create_string_buffer(cells)):  # type: ignore[arg-type]
-        raise OutOfMemory(f"{kernel.label} cannot allocate the scratch memory to pack its constants")

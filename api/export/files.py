@@ -24,7 +24,7 @@ def export(build: Build, directory: Path, name: str, given: Mapping[str, Any]) -
     names.check_function_name(name)
     known = constants.Known.of(build, given)
     module = build.module(build.stages[-1])
-    data = constants.embed(module, known, target)
+    data = constants.embed(module, known)
     prototype = Prototype.of(name, build, known)
     header, code = header_of(prototype, build, data), objects.object_of(prototype, build, module, data)
     paths = directory / f"{name}.h", directory / f"{name}.o"

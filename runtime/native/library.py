@@ -25,6 +25,7 @@ _SERVICES = ("run_parallel_anywhere", "allocate", "release")
 _PREPARATIONS = ("prepare_scratch", "prepare_borrowing")
 _SYMBOLS = (*_SERVICES, *_PREPARATIONS, "forget_workers", "borrow_threads", "dispatch", "ranges_apart")
 _METH_VARARGS_KEYWORDS = 3
+_MADV_HUGEPAGE = 14
 
 
 class Launch(ctypes.Structure):
@@ -79,7 +80,7 @@ def threads_and_scratch(target: Target) -> str:
     """The LLVM text of the part that needs no Python."""
     processor = "x86" if targets.is_x86(target) else "arm" if target.supports("aarch64") else "other"
     parts = ("native/pool.ll", "native/balance.ll", "native/scratch.ll", f"native/pause_{processor}.ll")
-    return _text_of(*parts, HUGE_PAGES=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL))
+    return _text_of(*parts, HUGE_PAGES=_MADV_HUGEPAGE if "linux" in target.triple else mmap.MADV_NORMAL)
 
 
 def _text_of(*parts: str, **settings: int) -> str:

@@ -9,9 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
-from lanewise.backend import targets
-from lanewise.export import constants
-from lanewise.ir.errors import Unavailable
+from lanewise.export import constants, packing
+from lanewise.ir.errors import InvalidValue
 from support.c_programs import assert_same_bits, loaded
 
 
@@ -41,14 +40,19 @@ def test_weights_are_packed_once_for_every_batch_size(a, w, tmp_path):
     assert "in each call" not in (tmp_path / "exported.h").read_text()
 
 
-def test_the_interpreter_packs_the_bytes_that_the_cpu_does(a, w, tmp_path, target, monkeypatch):
-    def unavailable(target):
-        raise Unavailable
+@pytest.mark.parametrize("name", ["sse4.1", "znver5", "neoverse-v1"])
+def test_this_cpu_packs_for_any_target_as_the_interpreter_does(a, w, tmp_path, name, monkeypatch):
+    def refuse(*_):
+        raise InvalidValue
 
-    compiled = product.options(target=target).compile(a[:, :37], lw.constant(w[:37, :19]))
+    compiled = product.options(target=name).compile(a[:, :37], lw.constant(w[:37, :19]))
+    interpreted, run = [], packing.machine.run
+    monkeypatch.setattr(packing.machine, "run", lambda *arguments: interpreted.append(run(*arguments)))
     native = compiled.export(tmp_path)[1].read_bytes()
-    monkeypatch.setattr(targets, "check_runnable", unavailable)
+    assert not interpreted
+    monkeypatch.setattr(packing.codegen, "generate", refuse)
     assert compiled.export(tmp_path)[1].read_bytes() == native
+    assert interpreted
 
 
 def test_constants_that_are_captured_nested_blocked_or_narrow(rng, tmp_path):

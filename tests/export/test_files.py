@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -100,10 +99,8 @@ def test_every_cpu_target_can_be_checked_for():
             assert bool(platform_of(target).settings["NEEDED"]) == bool(target.features)
 
 
-def test_an_object_for_macos(tmp_path, monkeypatch):
-    mac = replace(targets.resolve("aarch64"), triple="arm64-apple-darwin23.0.0", features=frozenset({"dotprod"}))
-    monkeypatch.setattr("lanewise.kernels.resolve_target", lambda name: mac)
-    code = lw.kernel(lambda x: x + X).compile(X).export(tmp_path, "add")[1].read_bytes()
+def test_an_object_for_macos(tmp_path):
+    code = lw.kernel(lambda x: x + X).options(target="apple-m1").compile(X).export(tmp_path, "add")[1].read_bytes()
     assert code.startswith(bytes.fromhex("cffaedfe"))
     assert all(part in code for part in (b"_sysctlbyname", b"hw.optional.arm.FEAT_DotProd", X.tobytes()))
 

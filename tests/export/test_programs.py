@@ -95,10 +95,12 @@ def int8_product(folder, target):
     return [("product", a, y)], y, a.astype(np.int32) @ w
 
 
-def test_weights_are_packed_for_arm_on_any_host(tmp_path):
+def test_an_export_for_arm_runs_on_a_core_that_has_its_instructions(tmp_path):
     require(ARM[0], "qemu-aarch64")
-    calls, y, expected = int8_product(tmp_path, "aarch64")
-    assert Program(tmp_path, calls, ARM)("qemu-aarch64", "-cpu", "cortex-a53") == [0]
+    calls, y, expected = int8_product(tmp_path, "neoverse-v1")
+    program = Program(tmp_path, calls, ARM)
+    assert program("qemu-aarch64", "-cpu", "cortex-a53") == program("qemu-aarch64", "-cpu", "neoverse-n1") == [1]
+    assert program("qemu-aarch64", "-cpu", "max") == [0]
     assert_same_bits(y, expected)
 
 
