@@ -42,8 +42,8 @@ def _quantized(groups: Any, dtype: Any) -> tuple[Any, Any]:
     largest = _LARGEST[dtype.name]
     scales = np.abs(groups).max(axis=-1, initial=0) / largest
     codes = groups / np.where(scales == 0, 1, scales)[..., None]
-    codes = np.clip(codes, -largest, largest)  # A subnormal scale is coarse enough to overshoot.
-    return (np.rint(codes) if dtype.name in _INTEGERS else codes).astype(dtype), scales
+    # A subnormal scale is coarse enough to overshoot, and only a cast to integers saturates.
+    return (np.rint(codes) if dtype.name in _INTEGERS else np.clip(codes, -largest, largest)).astype(dtype), scales
 
 
 @lw.kernel
@@ -60,19 +60,22 @@ def quantize_weights(w: Array, *, dtype: DTypeLike, group_size: int | None = Non
     return codes.reshape(w.shape), scales
 
 
-def _groups(w: Any, scales: Any, zero_points: Any) -> int:
-    """How many each row has."""
+def _in_groups(w: Any, scales: Any, zero_points: Any) -> Any:
+    """The codes as (N, groups, group)."""
     check_array("scales", scales, types=FLOATS)
     rows, length = w.shape
     message = f"scales has shape {tuple(scales.shape)}, but must be (N,) or (N, K / group) for a w of {(rows, length)}"
     lw.require(scales.ndim in (1, 2), message)
     lw.require(scales.shape[0] == rows, message)
-    count = int(scales.shape[1]) if scales.ndim == 2 else 1
-    lw.require(length % count == 0 if count else length == 0, f"{message}: {count} groups do not divide {length}")
     if zero_points is not None:
         check_shape("zero_points", zero_points, scales.shape, "the shape of scales")
         check_type("zero_points", zero_points.dtype, (*_INTEGERS, "int32"))
-    return count
+    if scales.ndim == 1:
+        return w[:, None]
+    count = scales.shape[1]
+    size = length // np.maximum(count, 1)
+    lw.require(count * size == length, f"{message}: {count} groups do not divide {length}")
+    return w.reshape(rows, count, size)
 
 
 @lw.kernel
@@ -90,21 +93,20 @@ def quantized_linear(
     With `quantize_activations`, `x` is first rounded to int8 in the same groups, and each group's sum is exact.
     """
     _check_operands(x, w, bias, _INTEGERS if quantize_activations else _CODES)
-    count = _groups(w, scales, zero_points)
-    size = w.shape[1] // max(count, 1)
+    codes = _in_groups(w, scales, zero_points)
     rows = [lw.axis("m" if x.ndim == 2 else f"m{d}", extent) for d, extent in enumerate(x.shape[:-1])]
-    n, g, k = lw.axis("n", w.shape[0]), lw.axis("g", count), lw.axis("k", size)
+    n, g, k = codes.axes("n g k")
     group = (n, g)[: scales.ndim]
     real = np.result_type(widened(x).dtype, np.float32)
     values, scale = x.astype(real), scales[group].astype(real)
     exact = np.int32 if quantize_activations else real
-    weight = w[n, g * size + k].astype(exact)
+    weight = codes[n, g, k].astype(exact)
     if zero_points is not None:
         weight = weight - zero_points[group].astype(exact)
     if quantize_activations:
-        codes, steps = _quantized(lw.array(values[*rows, g * size + k], *rows, g, k), np.dtype(np.int8))
-        partial = (codes[*rows, g, k].astype(np.int32) * weight).sum(k, dtype=np.int32).astype(real)
+        rounded, steps = _quantized(lw.array(values[*rows, g * k.extent + k], *rows, g, k), np.dtype(np.int8))
+        partial = (rounded[*rows, g, k].astype(np.int32) * weight).sum(k, dtype=np.int32).astype(real)
         scale = scale * steps[*rows, g]
     else:
-        partial = (values[*rows, g * size + k] * weight).sum(k)
+        partial = (values[*rows, g * k.extent + k] * weight).sum(k)
     return _result(x, lw.array((partial * scale).sum(g), *rows, n), bias)

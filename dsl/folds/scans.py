@@ -17,6 +17,7 @@ from lanewise.dsl.tracing.operands import traced
 from lanewise.dsl.tracing.strides import Decision
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.values import as_extent
+from lanewise.ir.arrays import NIBBLES
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ONE, ZERO, Index
 
@@ -27,7 +28,7 @@ _EXACT_IDENTITIES: dict[np.ufunc, float] = {np.add: -0.0, np.multiply: 1}
 def _total_type(ufunc: np.ufunc, own: str, dtype: Any) -> str:
     if dtype is not None:
         own = name_of(dtype)
-    elif ufunc in (np.add, np.multiply):
+    elif ufunc in (np.add, np.multiply) and own not in NIBBLES:
         own = {"b": "int64", "i": "int64", "u": "uint64"}.get(kind(own), own)
     elif ufunc in ufuncs.LOGICAL:
         own = "bool"

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES, casts_same_kind, common_type, computed_as, kind
-from lanewise.dsl.graph.nodes import Buffer, axes_in
+from lanewise.dsl.graph.nodes import Buffer, axes_in, reachable
 from lanewise.dsl.graph.recording import active
+from lanewise.dsl.numpy import arithmetic
 from lanewise.dsl.numpy.shapes import dimension_numbers
 from lanewise.dsl.numpy.subscripts.assignment import assign
 from lanewise.dsl.numpy.subscripts.indexing import Padded, sliced
@@ -19,8 +20,11 @@ from lanewise.dsl.tracing.strides import C_ORDER, Decision, Strides
 from lanewise.dsl.tracing.tensors import Labels, Storage, Tensor
 from lanewise.dsl.tracing.terms import Term, operand, strong
 from lanewise.dsl.tracing.values import Value
+from lanewise.ir.arrays import NIBBLES
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ZERO, Index
+
+_MOST_FIELDS = 8
 
 
 def generated(extents: Sequence[Index], element: Callable[..., Term], strides: Strides = C_ORDER) -> Tensor:
@@ -94,11 +98,33 @@ def joined(pieces: Sequence[Tensor], d: int) -> Tensor:
     extents = replaced(first.extents, d, sum((piece.extents[d] for piece in pieces), ZERO))
     decision = Decision(piece.strides for piece in pieces)
     order = decision.loop_order(first.ndim, [(piece.extents, piece.steps) for piece in pieces])
+    if _are_fields(pieces, d):
+        return _chosen_by_index(pieces, d, extents, decision.dense(extents, order))
     result = allocated(extents, first.storage.dtype, first.labels, decision.dense(extents, order))
     for piece in pieces:
         assign(window(result, d, start, piece.extents[d]), piece)
         start += piece.extents[d]
     return result
+
+
+def _are_fields(pieces: Sequence[Tensor], d: int) -> bool:
+    """Whether a few layers are each computed from the same element of a constant, as its two nibbles are."""
+    formulas = [piece.storage.formula for piece in pieces if piece.extents[d] == 1 and piece.storage.formula]
+    if not 1 < len(formulas) == len(pieces) <= _MOST_FIELDS or len({piece.indices for piece in pieces}) > 1:
+        return False
+    reads = {node for node in reachable(formulas) if node.kind == "read"}
+    return len(reads) == 1 and reads.pop().detail.buffer.constant and pieces[0].storage.dtype not in NIBBLES
+
+
+def _chosen_by_index(pieces: Sequence[Tensor], d: int, extents: Sequence[Index], strides: Strides) -> Tensor:
+    """A formula, so that the constant is decoded where it is used."""
+    graph = pieces[0].graph
+    axes = graph.dimensions(extents)
+    at = replaced([axis.place for axis in axes], d, ZERO)
+    term = pieces[-1].at(at)
+    for number, piece in reversed(list(enumerate(pieces[:-1]))):
+        term = arithmetic.where(Term(graph.test([number - axes[d].place]), "bool"), piece.at(at), term)
+    return Tensor.of_formula(term, axes, pieces[0].labels, strides)
 
 
 def window(array: Tensor, d: int, start: Index, length: Index) -> Tensor:

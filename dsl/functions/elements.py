@@ -65,7 +65,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 def round(a: Any, decimals: Any = 0) -> Any:
     value, places = traced(a), static(decimals, "`decimals`")
     dtype = name_of(value.dtype)
-    if kind(dtype) in "iu" and places >= 0:
+    if kind(dtype) in "iu" and places >= 0 and dtype not in NIBBLES:
         if isinstance(value, Value) or not value.extents:
             return elementwise(lambda term: term._replace(weak=False), value)
         return new_arrays.copy(value) if _ROUND_COPIES_INTEGERS else value

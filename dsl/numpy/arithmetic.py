@@ -185,7 +185,7 @@ COMBINING |= {ufunc.__name__: ufunc for ufunc in (np.bitwise_and, np.bitwise_or,
 def accumulated_as(name: str, dtype: str) -> str:
     if name in ("any", "all"):
         return "bool"
-    widened = {"b": "int64", "i": "int64", "u": "uint64"} if name in ("sum", "prod") and dtype not in NIBBLES else {}
+    widened = {"b": "int64", "i": "int64", "u": "uint64"} if name in ("sum", "prod") else {}
     return widened.get(kind(dtype), dtype)
 
 
@@ -208,6 +208,8 @@ def reduce(
     extents = [axis.extent for axis in axes]
     if dtype is not None and dtype != term.dtype:
         term = astype(term, dtype)
+    if term.dtype in NIBBLES and name not in ("any", "all"):
+        dtype = term.dtype  # NumPy would compute in it, which is refused.
     if name == "mean":
         dtype = dtype or (term.dtype if kind(term.dtype) == "f" else "float64")
         total = reduce("sum", Term(operand(term, dtype), dtype), axes, labels, dtype)

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from lanewise.dsl.graph.nodes import Node
+from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.variables import AxisVar, is_stepped
 from lanewise.dsl.planning.timeline import Timeline
+from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.dialect.math_functions import APPROXIMATE, DEAR
 from lanewise.ir.index import Index, Var
 
@@ -19,6 +20,8 @@ WIDENING = frozenset(("extf", "extsi", "extui"))
 _COSTS = dict.fromkeys(DEAR, CHEAP + 1)
 _COSTS |= dict.fromkeys(WIDENING, 0)
 _LOOKUP = 2
+# The operations of a formula that still counts as decoding a constant.
+_MOST_DECODING_STEPS = 32
 # The plan must suit every value of a dynamic size, so it takes each for this.
 _TYPICAL_SIZE = 1000
 
@@ -51,6 +54,27 @@ def is_approximate(node: Node) -> bool:
     if node.kind == "reduce":
         return node.detail.combiner in ("addf", "mulf")
     return node.kind in ("fold", "part") or (node.kind == "apply" and node.detail in APPROXIMATE)
+
+
+def decodes(node: Node) -> bool:
+    """Whether a few simple steps widen constants into it. The passes then decode it where it is used."""
+    steps, buffers = [node], dict[Buffer, None]()
+    for step in steps:
+        if step.kind == "read":
+            buffers[step.detail.buffer] = None
+        elif step.kind not in ("apply", "substitute", "constant", "index", "test") or _is_dear(step):
+            return False
+        steps += [operand for operand in step.operands if operand not in steps and operand.kind != "constant"]
+        if len(steps) > _MOST_DECODING_STEPS:
+            return False
+    sizes = {buffer: buffer.type.nbytes.evaluate(_typical) for buffer in buffers}
+    if not sizes or any(buffer.written for buffer in buffers) or not max(sizes, key=sizes.__getitem__).constant:
+        return False
+    return 1.5 * sum(sizes.values()) <= points(node.free) * ITEMSIZE[node.dtype]
+
+
+def _is_dear(node: Node) -> bool:
+    return node.kind == "apply" and node.detail in DEAR
 
 
 def _cost(node: Node, facts: dict[Node, NodeFacts]) -> float:

@@ -25,7 +25,7 @@ from lanewise.dsl.graph.statements import Access, Operation, Plan, Requirement, 
 from lanewise.dsl.graph.steps import Assertion, Step, Write
 from lanewise.dsl.graph.variables import AxisVar, axes_in
 from lanewise.dsl.planning.collisions import may_meet, may_repeat
-from lanewise.dsl.planning.costs import CHEAP, WIDENING, facts_of, is_approximate, points
+from lanewise.dsl.planning.costs import CHEAP, WIDENING, decodes, facts_of, is_approximate, points
 from lanewise.dsl.planning.timeline import Timeline
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Index, Var
@@ -271,7 +271,7 @@ class Planner:
             return False
         if len(contexts) > (_MOST_COPIES if cost <= CHEAP else _MOST_DEAR_COPIES):
             return True
-        if cost <= CHEAP:
+        if cost <= CHEAP or (all(context.scope not in self.loops for context in contexts) and decodes(node)):
             return False
         times = [self._loop_of(context).time for context in contexts]
         if earliest <= latest and any(self.timeline.hoisted(time, earliest) != time for time in times):

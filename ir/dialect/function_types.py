@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xdsl.dialects.builtin import IntegerType, f16, f32, f64, i1, i32, i64
+from xdsl.dialects.builtin import IntegerType, f16, f32, f64, i1, i16, i32, i64
 from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
@@ -99,6 +99,8 @@ _GROUPS = {
     "bitcast": _cast(lambda a, to: _number(a) and _number(to), "keeps the number of bits"),
     "broadcast": _cast(lambda a, to: _number(a) and a == to, "turns a scalar into a vector of it"),
     **{name: _dot(f32 if "bf16" in name else i32, i64 if name.endswith(WIDE) else i32) for name in DOTS},
+    "dot.u8s8.halves addi.halves": _exactly(i32, i32, i32),
+    "halves.s halves.u": _exactly(i16, i32),
     **{
         name: _exactly(*(_LANE_TYPES.get(element, i32) for element in row.elements.split()))
         for name, row in INSTRUCTIONS.items()
@@ -113,6 +115,7 @@ IDENTITIES: dict[str, Callable[[int], int | float]] = {
     "maximumf": lambda bits: -math.inf,
     "minimumf": lambda bits: math.inf,
     "addi": lambda bits: 0,
+    "addi.halves": lambda bits: 0,
     "muli": lambda bits: 1,
     "maxsi": lambda bits: -(1 << bits - 1),
     "minsi": lambda bits: (1 << bits - 1) - 1,

@@ -15,7 +15,7 @@ from xdsl.ir import Attribute
 
 from lanewise.ir.dialect import types
 from lanewise.ir.dialect.math_functions import APPROXIMATE
-from lanewise.ir.instructions import DOTS, INSTRUCTIONS
+from lanewise.ir.instructions import DOTS, INSTRUCTIONS, meanings
 from lanewise.ir.numpy_types import DTYPES
 
 Meaning = Callable[..., Any]
@@ -158,6 +158,14 @@ def _float_comparisons(name: str, compare: Meaning) -> dict[str, Meaning]:
     }
 
 
+def _add_halves(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a + b & 0xFFFF) + (a & -0x10000) + (b & -0x10000)
+
+
+def _widen_pair(pair: np.ndarray, byte: Any) -> np.ndarray:
+    return np.ascontiguousarray(pair[..., None]).view(byte).astype(np.int16).view(np.int32)[..., 0]
+
+
 _ORDERS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
 _COMPARISONS = {**_ORDERS, "eq": operator.eq, "ne": operator.ne}
 
@@ -227,5 +235,9 @@ _MEANINGS: dict[str, Meaning] = {
     "cmpf.true": lambda a, b: np.ones_like(a + b, np.bool_),
     "cmpf.false": lambda a, b: np.zeros_like(a + b, np.bool_),
     **{name: dot.meaning for name, dot in DOTS.items()},
+    "dot.u8s8.halves": meanings.pair_sums_u8s8,
+    "addi.halves": _add_halves,
+    "halves.s": lambda pair: _widen_pair(pair, np.int8),
+    "halves.u": lambda pair: _widen_pair(pair, np.uint8),
     **{name: row.meaning for name, row in INSTRUCTIONS.items()},
 }

@@ -16,14 +16,14 @@ class MachineModel(HardwareCosts, SchedulingThresholds, RewritingThresholds):
 
 # Hints slowed loops down by up to 1.6 times on Zen 1 and Zen 3, and those that only read on Zen 4.
 # On Zen 3, only a plain copy gained from aligning its stores.
-_EARLY_ZEN = MachineModel(prefetches="none", unpacked_l2s=32, most_aligned_ops=1)
+_EARLY_ZEN = MachineModel(prefetches="none", most_aligned_ops=1)
 
 MODELS = {
     "generic": MachineModel(),
     "skylake-server": MachineModel(l2_line_slots=6.5, l3_line_slots=12),
     # Among FMAs it makes one 512-bit load a cycle. Panels that evict each other slow a tile of four rows by a tenth.
-    # It reads main memory 10% to 20% faster in eight streams than in one, and even its L3 needs hints.
-    "icelake": MachineModel(wide_load_slots=2, panels_share_l1=True, multistream_l2s=8, prefetched_l2s=1),
+    # Even its L3 needs hints.
+    "icelake": MachineModel(wide_load_slots=2, panels_share_l1=True, prefetched_l2s=1),
     "zen1": _EARLY_ZEN,
     "zen2": MachineModel(),  # Not measured.
     "zen3": _EARLY_ZEN,

@@ -123,10 +123,6 @@ class HardwareCosts:
     streams: int = 8
     #: Streams with which the hardware prefetcher alone saturates main memory. Tuned.
     saturating_streams: int = 12
-    #: The size, in multiples of L2, from which weights that are read once are packed as several streams. Measured.
-    multistream_l2s: int | None = None
-    #: The size, in multiples of L2, from which such weights are read in place, several rows at a time. Measured.
-    unpacked_l2s: int | None = None
 
     # Software prefetch.
     #: Which loops gain from hints: all, those that write an array or read packed weights, or none. Measured.

@@ -55,6 +55,10 @@ class RewritingThresholds:
     #: The extent up to which a reduced axis is merged even though a constant must be packed again for it. Tuned.
     short_merged_extent: int = 16
 
+    # `select-dots`.
+    #: The fewest steps that are worth summing in 16 bits before they are widened. Estimate.
+    fewest_narrow_steps: int = 4
+
     # `lift-reductions`.
     #: The terms of a sum that is cheaper to repeat than to read from a large table. Tuned.
     repeated_terms: int = 16

@@ -41,8 +41,11 @@ class SchedulingThresholds:
     reuse_to_pair: int = 128
     #: From which a copy pays that only takes a broadcast operand out of a few cache sets.
     reuse_to_spread: int = 64
-    #: Up to which an operand counts as read once.
-    read_once_reuse: int = 2
+    #: From which a constant is decoded a block at a time and not in registers, and the fewest for one such block.
+    reuse_to_decode: int = 16
+    decoded_block_reuse: int = 128
+    #: Past which decoding a block again costs too little to be worth having fewer tasks.
+    ample_decoded_reuse: int = 512
 
     # Transposes and unrolled rows.
     #: The bytes of an element from which a transposed tile reads enough of each cache line. Estimate.

@@ -24,7 +24,7 @@ from lanewise.ir.plan import AxisPlan
 from lanewise.ir.verify.rules import InvalidOp, verify
 
 MAX_AXES = 64
-_LATE_FUNCTIONS = ("dot.", "addf.", *INSTRUCTIONS)
+_LATE_FUNCTIONS = ("dot.", "addf.", "addi.", "halves.", *INSTRUCTIONS)
 _TOTAL = "floordiv.s, floordiv.u, mod.s, mod.u, shl.any, shr.s, shr.u, fptosi.sat or fptoui.sat"
 
 

@@ -36,6 +36,7 @@ RULES: tuple[Rule, ...] = (
     casts.NarrowSum(),
     casts.WidenByteArithmetic(),
     casts.WidenFlippedByte(),
+    casts.WidenBitField(),
     floats.DoubleNegation(),
     floats.TimesMinusOne(),
     floats.SignOutOfProduct(),
@@ -48,6 +49,7 @@ RULES: tuple[Rule, ...] = (
     selections.PadBeforeWidening(),
     sums.FactorOutOfSum(),
     sums.SignOutOfSum(),
+    sums.LargestMagnitude(),
     sums.JoinReductions(),
 )
 # These take a whole tree of operations, so they wait until all its parts have their form.

@@ -9,9 +9,10 @@ from xdsl.ir import Attribute, SSAValue
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
-from lanewise.passes.canonical.ranges import signed_range, unwrapped_range
+from lanewise.passes.canonical.ranges import Interval, signed_range, unwrapped_range
 from lanewise.passes.canonical.rule import WIDENING, WRAPPING, Rule, RuleBuilder, is_summed, rank
 from lanewise.passes.core import budgets
+from lanewise.passes.core.bit_fields import extracted, field_of
 from lanewise.passes.core.rebuild import walk
 
 
@@ -144,3 +145,27 @@ class WidenFlippedByte(Rule):
             return None
         other, offset = ("extui", -128) if function_of(op) == "extsi" else ("extsi", 128)
         return b.apply("addi", b.apply(other, parts[0], to=op.result.type), offset)
+
+
+class WidenBitField(Rule):
+    """`float32(int8((w >> s) & 15) - 8)` is `float32(((int32(w) >> s) & 15) - 8)`, and so for a wide integer.
+
+    The fields of one stored number then share its widening, and the offset stands where a sum can take it out.
+    """
+
+    roots = (*WIDENING, "sitofp", "uitofp")
+
+    def rewrite(self, op: Any, b: RuleBuilder) -> SSAValue | None:
+        narrow, to, signed = op.operands[0], op.result.type, function_of(op) in ("extsi", "sitofp")
+        parts = operands_if(narrow, "addi")
+        offset = constant_of(parts[1]) if parts else 0
+        if types.bits(narrow.type) >= 32 or types.bits(to) < 32 or not isinstance(offset, int):
+            return None
+        field = field_of(parts[0] if parts else narrow)
+        if not field or types.bits(field.source.type) >= 32:
+            return None
+        if not Interval(offset, offset + field.largest).fits(narrow.type, signed):
+            return None
+        wide = extracted(b, b.apply("extui", field.source, to=i32), field.shift, field.largest)
+        wide = b.apply("addi", wide, offset)
+        return wide if to == i32 else b.apply("sitofp" if types.is_float(to) else "extsi", wide, to=to)

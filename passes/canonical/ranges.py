@@ -66,6 +66,8 @@ def _unwrapped(value: SSAValue, depth: int, known: dict[SSAValue, Interval]) -> 
     if function in ("extsi", "extui", "trunci"):
         source = _signed(op.operands[0], depth - 1, known)
         return Interval.of_type(op.operands[0].type, False) if function == "extui" and source.lo < 0 else source
+    if function == "andi" and isinstance(mask := constant_of(op.operands[1]), int) and mask >= 0:
+        return Interval(0, mask)
     if function == "select":
         left, right = (_signed(operand, depth - 1, known) for operand in op.operands[1:])
         return Interval(min(left.lo, right.lo), max(left.hi, right.hi))

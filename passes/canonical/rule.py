@@ -63,7 +63,11 @@ class RuleBuilder(Editor):
         return self.apply("muli", value, -1)
 
     def reduce_again(
-        self, nest: Sequence[ops.ReduceOp], term: SSAValue, convert: Callable[[SSAValue], SSAValue] = lambda x: x
+        self,
+        nest: Sequence[ops.ReduceOp],
+        term: SSAValue,
+        convert: Callable[[SSAValue], SSAValue] = lambda x: x,
+        combiner: str | None = None,
     ) -> SSAValue:
         """One reduction of `convert(term)` over the axes of `nest`, each of which stands in the one before it."""
         copier = Rebuilder(ops.kernel_of(nest[0].get_toplevel_object()))  # type: ignore[arg-type]
@@ -77,7 +81,7 @@ class RuleBuilder(Editor):
             return convert(copier.values[term])
 
         plans, extents = [plan for op in nest for plan in op.plans], [extent for op in nest for extent in op.extents]
-        total = self.reduce(nest[0].combiner, plans, extents, body)
+        total = self.reduce(combiner or nest[0].combiner, plans, extents, body)
         erase_unused(total.owner.regions[0].block)  # type: ignore[union-attr]
         return total
 

@@ -6,6 +6,7 @@ No rule removes or renames an axis, since schedules name them.
 from __future__ import annotations
 
 from xdsl.dialects import arith
+from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import SSAValue
 
 from lanewise.ir.dialect import ops
@@ -33,6 +34,19 @@ class SignOutOfSum(Rule):
     def rewrite(self, op: ops.ReduceOp, b: RuleBuilder) -> SSAValue | None:
         positive = operands_if(op.yielded[0], "negf") if op.combiner == "addf" else ()
         return b.apply("subf", 0.0, b.reduce_again([op], positive[0])) if positive else None
+
+
+class LargestMagnitude(Rule):
+    """`max(abs(x))` is the largest of their bits, in which NaN is above infinity. That needs no test for NaN."""
+
+    roots = ("reduce",)
+
+    def rewrite(self, op: ops.ReduceOp, b: RuleBuilder) -> SSAValue | None:
+        is_magnitude = op.combiner == "maximumf" and op.result.type == f32 and operands_if(op.yielded[0], "absf")
+        if not is_magnitude or any(extent.lo <= 0 for extent in op.extents):
+            return None
+        bits = b.reduce_again([op], op.yielded[0], lambda term: b.apply("bitcast", term, to=i32), "maxsi")
+        return b.apply("bitcast", bits, to=f32)
 
 
 class JoinReductions(Rule):

@@ -270,7 +270,7 @@ def is_contraction(op: ops.ReduceOp, axes_of: dict[SSAValue, frozenset[Var]]) ->
     """Whether it sums products of which one factor is shared between results."""
     term = guarded_term(op)[1].owner
     function = function_of(term) or ""
-    if not isinstance(term, Operation) or op.combiner not in ("addf", "addi"):
+    if not isinstance(term, Operation) or op.combiner not in ("addf", "addi", "addi.halves"):
         return False
     if function not in ("mulf", "muli") and not function.startswith("dot."):
         return False

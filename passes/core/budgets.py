@@ -11,6 +11,7 @@ TILE_CODE = 1200  # The register tile of a contraction, a transpose or a sweep.
 
 # In terms of a reduction.
 MOST_UNROLLED_TERMS = 27
+MOST_FIELDS = 16  # Of one stored number.
 MOST_SHIFTED_TERMS = 512  # Of a window that shifts lanes, for which a loop would gather.
 MOST_GUARDED_TERMS = 16  # Of a split reduction's part that keeps its length, so that it can be unrolled.
 
@@ -43,6 +44,7 @@ MOST_COMPARED_ACCESSES = 256  # Pairs, in the proof that the steps of a range ar
 MOST_FOLLOWED_BLOCKS = 64  # Of a blocked layout, across which the scheduler follows an access.
 MOST_COMPARED_LOADS = 8  # From one row of a table, in the search for neighbours.
 LONGEST_PERIOD = 32  # Of a stride, for which each pair of residues is tried.
+MOST_DECODING_STEPS = 48  # Of a reduction, that a decoded operand may take.
 RANGE_DEPTH = 32  # How many operations back a question about an integer's range follows operands.
 SHALLOW_DEPTH = 6  # Likewise for the small questions that remember no answers.
 SAMPLED_ITERATIONS = 64  # Of a loop, to estimate the share that a condition rules out.

@@ -1,8 +1,12 @@
-"""What a reduction takes from each array, which is what `pack` can copy ahead of it."""
+"""What a reduction takes from each array, which is what `pack` can copy ahead of it.
+
+A constant is kept as narrow as it is stored. What the reduction then makes of it is a second, decoded operand.
+"""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from xdsl.dialects import arith
@@ -49,6 +53,7 @@ class ReductionOperand:
     """`value` is computed, by `sources`, from `buffer` alone. Each of its elements is used `reuse` times.
 
     One that a window comes by several times has `places`: it is packed once for each, in the array's own order.
+    One that is `decoded` follows from a constant `buffer` and whatever goes with that, such as scales or a table.
     """
 
     buffer: SSAValue
@@ -56,7 +61,8 @@ class ReductionOperand:
     axes: frozenset[Var]
     sources: tuple[Operation, ...]
     reuse: int
-    places: Places | None
+    places: Places | None = None
+    decoded: bool = False
 
     @property
     def name(self) -> str:
@@ -64,7 +70,8 @@ class ReductionOperand:
 
     @property
     def can_pack(self) -> bool:
-        return can_stage(self.value, self.axes) and bool(self.places or not is_windowed(self.buffer, self.axes))
+        fits = bool(self.places or self.decoded or not is_windowed(self.buffer, self.axes))
+        return fits and can_stage(self.value, self.axes)
 
 
 def is_windowed(buffer: SSAValue, axes: frozenset[Var]) -> bool:
@@ -98,12 +105,14 @@ def operands_of(reduction: ops.ReduceOp, axes_of: Dependence, model: MachineMode
             loaded = [value for value in _arguments(op) if not _is_fixed(value)]
             buffers = {source.get(value) for value in loaded}
             buffer = buffers.pop() if len(buffers) == 1 else None
+            if buffer and isinstance(op, ops.LoadOp) and ops.array_of(buffer).constant:
+                continue  # The table may change, or be wider than its indices.
             if buffer and all(axes_of[value] == axes_of[op.results[0]] for value in loaded):
                 source[op.results[0]] = buffer
+    last = [value for value in source if not all(u.results and u.results[0] in source for u in _users(value))]
     operands = []
-    for value, buffer in source.items():
-        if all(user.results and user.results[0] in source for user in _users(value)):
-            continue
+    for value in _narrowed(last, source, reduction):
+        buffer = source[value]
         assert isinstance(value.owner, Operation)
         reuse = reuse_of(value.owner, axes_of[value])
         narrow = operands_if(value, "extf", "extsi", "extui")
@@ -119,6 +128,57 @@ def operands_of(reduction: ops.ReduceOp, axes_of: Dependence, model: MachineMode
             ReductionOperand(buffer, value, axes_of[value], tuple(slice_of(value, reduction)), reuse, places)
         )
     return operands
+
+
+def _narrowed(values: list[SSAValue], source: dict[SSAValue, SSAValue], reduction: ops.ReduceOp) -> list[SSAValue]:
+    """Takes the values of constants back towards their loads, until they need less than twice the room of those."""
+
+    def loads(value: SSAValue) -> list[SSAValue]:
+        return [op.result for op in slice_of(value, reduction) if isinstance(op, ops.LoadOp)]
+
+    def cut(value: SSAValue) -> list[SSAValue]:
+        if types.itemsize(value.type) < 2 * sum(types.itemsize(load.type) for load in loads(value)):
+            return [value]
+        return [part for each in value.owner.operands if each in source for part in cut(each)]  # type: ignore[union-attr]
+
+    found = [value for value in values if not ops.array_of(source[value]).constant]
+    parts = dict.fromkeys(part for value in values if value not in found for part in cut(value))
+    uses = Counter(load for part in parts for load in loads(part))
+    for part in parts:
+        found += loads(part) if any(uses[load] > 1 for load in loads(part)) else [part]
+    return [value for value in source if value in found]
+
+
+def decoded_operands(
+    reduction: ops.ReduceOp, operands: list[ReductionOperand], axes_of: Dependence
+) -> list[ReductionOperand]:
+    """The last values that follow from the constants among `operands` and are shared as widely as those are."""
+    operands = [each for each in operands if ops.array_of(each.buffer).constant and each.can_pack]
+    if not operands:
+        return []
+    around = enclosing_axes(reduction)
+    reduced = {
+        axis for axis in (*around, *reduction.variables) if isinstance(axis.value.owner.parent_op(), ops.ReduceOp)
+    }
+    results = (op.results[0] for op in reduction.body.ops if function_of(op) or isinstance(op, ops.LoadOp))
+    steps = [value for value in results if value.type != i1 and value is not guarded_term(reduction)[1]]
+    found: dict[SSAValue, ReductionOperand] = {}
+    for operand in sorted(operands, key=lambda operand: -volume(map(extent_of, operand.axes))):
+        value, axes = operand.value, operand.axes | reduced
+        shared = [step for step in steps if axes_of[step] <= axes][: budgets.MOST_DECODING_STEPS]
+        while user := _only_user(value, shared, reduction):
+            value = user
+        if value is not operand.value and value not in found:
+            own, sources = axes_of[value], tuple(slice_of(value, reduction))
+            reuse = volume(extent_of(axis) for axis in around if axis not in own)
+            found[value] = ReductionOperand(operand.buffer, value, own, sources, reuse, decoded=True)
+    return [operand for operand in found.values() if operand.can_pack]
+
+
+def _only_user(value: SSAValue, steps: list[SSAValue], reduction: ops.ReduceOp) -> SSAValue | None:
+    """The first of the steps in which all uses of the value meet."""
+    users = set(_users(value))
+    return next((step for step in steps if users and users.issubset(slice_of(step, reduction))), None)
 
 
 def _is_function(op: Operation, axes_of: Dependence, model: MachineModel) -> bool:
@@ -142,8 +202,21 @@ def packable_by_blocks(
 ) -> list[tuple[ops.ReduceOp, ReductionOperand]]:
     """Those that an outermost nest can pack a part of at a time. A copy in the array's own order is made whole."""
     reductions = [] if isinstance(loop.parent_op(), ops.BandOp) else within(loop, ops.ReduceOp)
-    found = ((reduction, operand) for reduction in reductions for operand in operands_of(reduction, axes_of, model))
-    return [(reduction, operand) for reduction, operand in found if operand.can_pack and not operand.places]
+    found = []
+    for reduction in reductions:
+        stored = operands_of(reduction, axes_of, model)
+        decoded = decoded_operands(reduction, stored, axes_of)
+        found += [(reduction, each) for each in (*decoded, *outside(stored, decoded)) if each.can_pack]
+    return [(reduction, operand) for reduction, operand in found if not operand.places]
+
+
+def outside(operands: list[ReductionOperand], others: list[ReductionOperand]) -> list[ReductionOperand]:
+    """Those that are no step on the way to one of the others."""
+    return [
+        each
+        for each in operands
+        if not any(o is not each and each.value.owner in o.sources for o in others if o.decoded)
+    ]
 
 
 def _places(value: SSAValue, reduction: ops.ReduceOp) -> Places | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 
 from xdsl.dialects.builtin import bf16, f32, i8, i16, i32
 from xdsl.ir import SSAValue
@@ -27,6 +28,7 @@ from lanewise.passes.core.analysis import (
     stride,
     volume,
 )
+from lanewise.passes.core.bit_fields import BitField, field_of
 from lanewise.passes.core.operands import is_windowed, reuse_of
 
 # Two products of an unsigned byte and a weight this small cannot leave 16 bits.
@@ -49,11 +51,22 @@ class Miss(Enum):
 
 @dataclass(frozen=True)
 class DotFactor:
-    """A narrow `value`, widened, plus an optional `offset` that is the same for every term."""
+    """A narrow `value`, widened, plus an optional `offset` that is the same for every term.
+
+    If it has a `field`, only those bits of the value count, and they can pass for signed or for unsigned.
+    """
 
     value: SSAValue
     signed: bool
     offset: SSAValue | None = None
+    field: BitField | None = None
+
+    def magnitude(self, as_signed: bool) -> int:
+        """The largest that an instruction sees, if it takes the factor so."""
+        if self.field:
+            return self.field.largest
+        bound = self.load.array.bound if self.load and self.signed and as_signed else None
+        return 255 if not as_signed else 128 if bound is None else min(bound, 128)
 
     @property
     def load(self) -> ops.LoadOp | None:
@@ -68,6 +81,7 @@ class DotFactor:
             and (extent_of(axis).lo >= group or extent_of(axis) % group == 0)
             and not is_private(load.buffer)
             and not any(axis in guard.variables for guard in load.guards)
+            and not (self.field and axis in self.field.shift.variables)
         )
 
 
@@ -76,18 +90,24 @@ class DotProduct:
     """`function` sums `group` products along `axis`, or just one if there is no axis.
 
     A byte that is not signed as the function takes it is shifted by 128.
+    The sums of two products can be added up in 16 bits for `narrow_steps` steps.
     """
 
     factors: tuple[DotFactor, DotFactor]
     function: str
     group: int
     axis: Var | None
+    narrow_steps: int = 0
 
     @property
     def miss(self) -> Miss | None:
         if self.axis is None:
             return Miss.NO_CONTIGUOUS_AXIS if all(factor.load for factor in self.factors) else Miss.COMPUTED_FACTOR
         return Miss.ONLY_PAIRS if self.function == "dot.s16" else None
+
+
+def _narrow_steps(unsigned: DotFactor, signed: DotFactor) -> int:
+    return (2**15 - 1) // max(2 * unsigned.magnitude(False) * signed.magnitude(True), 1)
 
 
 class DotMatcher:
@@ -136,7 +156,10 @@ class DotMatcher:
         first, second = (self._byte(op, value) for value in values)
         if not (first and second and op.result.type == values[0].type == i32):
             return self._why_not_bytes(op)
-        unsigned, signed = factors = sorted((first, second), key=self._merit_as_unsigned, reverse=True)
+        takes_like = has_instruction(self.target, Effect.DOT_S8S8)
+        first = replace(first, signed=second.signed == takes_like) if first.field else first
+        second = replace(second, signed=first.signed == takes_like) if second.field else second
+        unsigned, signed = factors = sorted((first, second), key=partial(self._merit_as_unsigned, op), reverse=True)
         function = self._byte_function(unsigned, signed)
         if function is None:
             return Miss.NO_INSTRUCTION
@@ -150,8 +173,7 @@ class DotMatcher:
             return "dot.s8s8" if kept.signed else "dot.u8u8"
         if has_mixed or not has_instruction(self.target, Effect.PAIR_SUM_S16):
             return "dot.u8s8" if has_mixed else None
-        bound = signed.load.array.bound if signed.load and signed.signed else None
-        return "dot.u8s8.small" if bound is not None and bound <= SMALL_WEIGHT else "dot.s16"
+        return "dot.u8s8.small" if _narrow_steps(unsigned, signed) else "dot.s16"
 
     def _widest(
         self, op: ops.ReduceOp, factors: tuple[DotFactor, DotFactor], function: str, axis: Var | None
@@ -159,9 +181,11 @@ class DotMatcher:
         """A matrix instruction takes words of twice the width, and pays where a tile reuses both factors."""
         wide, model = DOTS.get(function + WIDE), self.target.model
         if axis and wide and has_instruction(self.target, wide.effect) and nominal(extent_of(axis)) > wide.group:
-            reuse = min(reuse_of(op, self.axes_of[factor.value]) for factor in factors)
-            function += WIDE * (reuse >= model.reuse_to_copy)
-        return DotProduct(factors, function, DOTS[function].group, axis)
+            # A constant is packed in the same words for any number of rows.
+            reuses = [reuse_of(op, self.axes_of[each.value]) for each in factors if not self._is_constant(each)]
+            function += WIDE * (min(reuses, default=0) >= model.reuse_to_copy)
+        has_halves = function == "dot.u8s8.small" and has_instruction(self.target, Effect.PAIR_SUMS_U8S8)
+        return DotProduct(factors, function, DOTS[function].group, axis, _narrow_steps(*factors) if has_halves else 0)
 
     def _why_not_bytes(self, op: ops.ReduceOp) -> Miss | None:
         loaded = self._loaded_types(op)
@@ -176,14 +200,22 @@ class DotMatcher:
         offset = None
         if (parts := operands_if(value, "addi")) and self.axes_of[parts[1]].isdisjoint(op.variables):
             value, offset = parts
+        if (field := field_of(value)) and field.source.type == i8:
+            return DotFactor(field.source, False, offset, field)
         narrow = operands_if(value, "extsi", "extui")
         is_byte = narrow and narrow[0].type == i8
         return DotFactor(narrow[0], function_of(value.owner) == "extsi", offset) if is_byte else None
 
-    def _merit_as_unsigned(self, factor: DotFactor) -> tuple[bool, bool, int]:
-        """Of two alike, shift the one whose correction, a sum of the other, is precomputed or smaller."""
+    def _merit_as_unsigned(self, op: ops.ReduceOp, factor: DotFactor) -> tuple[bool, int, int]:
+        """Of two alike, shift the one whose correction, a sum of the other, is precomputed or smaller.
+
+        A constant's sums by group would add much to its size, so there it is shifted, unless that loses its bound.
+        """
+        is_bounded = factor.magnitude(True) <= SMALL_WEIGHT and not has_instruction(self.target, Effect.DOT_U8S8)
+        is_grouped = isinstance(op.parent_op(), ops.ReduceOp)
+        shifted = 0 if not self._is_constant(factor) else 1 if is_grouped and not is_bounded else -1
         sign = 1 if factor.signed else -1
-        return not factor.signed, self._is_constant(factor) != factor.signed, sign * self._elements(factor)
+        return not factor.signed, sign * shifted, sign * self._elements(factor)
 
     def _elements(self, factor: DotFactor) -> int:
         return volume(map(extent_of, self.axes_of[factor.value]))

@@ -6,7 +6,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -21,6 +21,15 @@ from lanewise.passes.core.empty_loops import EmptyLoops
 from lanewise.passes.core.rebuild import KernelPass, walk
 
 
+def _divisors(index: Index, axis: Var) -> Iterator[int]:
+    """What the index divides the axis by. `k % 32 // 2` has two."""
+    for atom in index.terms:
+        if isinstance(atom, Compound) and atom.kind in ("//", "%") and atom.right.static:
+            inner = [*_divisors(atom.left, axis)]
+            if atom.left.variable is axis or (inner and atom.left == axis.index % inner[0]):
+                yield from (atom.right.static, *inner)
+
+
 def _split_sizes(band: ops.BandOp, axis: Var) -> list[int]:
     """The block sizes to split an axis by, each a multiple of the next. Those of written arrays come first."""
     extent, wanted = extent_of(axis), []
@@ -31,9 +40,7 @@ def _split_sizes(band: ops.BandOp, axis: Var) -> list[int]:
             covers = index.variable is axis or (index.step(axis) == 1 and extent == layout.shape[block.axis])
             if covers and (writes or extent.hi > block.size):
                 wanted.append((not writes, block.size))
-        for atom in (atom for index in access.position for atom in index.terms):
-            if isinstance(atom, Compound) and atom.kind in ("//", "%") and atom.left.variable is axis:
-                wanted.append((True, atom.right.static or 1))
+        wanted += [(True, size) for index in access.position for size in _divisors(index, axis)]
     sizes: list[int] = []
     for _, size in sorted(set(wanted)):
         if size > 1 and size not in sizes and all(size % other == 0 or other % size == 0 for other in sizes):

@@ -4,6 +4,9 @@
 `packed[j // 64, k, j % 64] = f(b[j, k])`, padded to whole tiles, so the hot loop reads one stream and has no masks.
 That order would repeat what windows share, so `sum_r f(x[h + r]) * w[o, r]` gets `packed[p] = f(x[p])` instead.
 Where a loop's axis asks for the copy, the nest is cut in two there, and each block of that axis packs its own part.
+
+A constant is packed as it is stored, by vectors and not by tiles, so that any tile can read the one copy. The part that
+a block packs of it is decoded.
 """
 
 from __future__ import annotations
@@ -18,8 +21,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, ceil_divide, minimum
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
-from lanewise.passes.core.analysis import dependence, enclosing_axes, pairs_rows, within
-from lanewise.passes.core.costs import outgrows_l2
+from lanewise.passes.core.analysis import constant_arrays, dependence, enclosing_axes, pairs_rows, within
 from lanewise.passes.core.levels import tiles_per_step
 from lanewise.passes.core.operands import Places, ReductionOperand, operands_of, packable_by_blocks
 from lanewise.passes.core.rebuild import KernelPass, walk
@@ -31,7 +33,8 @@ from lanewise.passes.schedule.automatic.decisions import plan_statements
 class _Packer(Staging):
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
-        self.axes_of = dependence(kernel)
+        self.axes_of, self.constants = dependence(kernel), constant_arrays(kernel)
+        self.reduced = {axis for op in walk(kernel, ops.ReduceOp) for axis in op.variables}
         self.plans = {axis: plan for op in walk(kernel, ops.BandOp) for axis, plan in zip(op.variables, op.plans)}
         self.copies: list[ops.LoopOp] = []
 
@@ -102,21 +105,17 @@ class _Packer(Staging):
         self.replaced[value] = fetch
 
     def _in_tile_order(self, reduction: ops.ReduceOp, operand: ReductionOperand) -> None:
-        around = [axis for axis in enclosing_axes(reduction) if axis in operand.axes]
-        reduced = [axis for axis in reduction.variables if axis in operand.axes]
+        axes = [axis for axis in (*enclosing_axes(reduction), *reduction.variables) if axis in operand.axes]
+        around = [axis for axis in axes if axis not in reduction.variables]
         vector = next((axis for axis in around if self.plans[axis].lanes > 1), None)
+        is_by_vectors = vector is not None and operand.buffer in self.constants
         if vector is None and pairs_rows(reduction):  # Two rows that lie side by side are one load.
-            vector = next((axis for axis in reversed(around) if self.plans[axis].tile > 1), None)
-        around = [axis for axis in around if axis is not vector]
-        panel = (vector, self._panel_width(operand, self.plans[vector]), len(around)) if vector else None
-        self.stage(f"{operand.name}_packed", operand.value, around + reduced, panel)
-
-    def _panel_width(self, operand: ReductionOperand, plan: AxisPlan) -> int:
-        """A whole tile, or one vector where each of a tile's vectors should be a stream of its own."""
-        array = ops.array_of(operand.buffer)
-        is_read_once = array.constant and operand.reuse <= 2
-        wants_streams = outgrows_l2(self.target, array.type.nbytes.lo, self.target.model.multistream_l2s)
-        return plan.lanes if is_read_once and wants_streams else plan.tile
+            vector = next((a for a in reversed(around) if self.plans[a].tile > 1 and a not in self.reduced), None)
+        axes, panel = [axis for axis in axes if axis is not vector], None
+        if vector:
+            width = self.plans[vector].lanes if is_by_vectors else self.plans[vector].tile
+            panel = vector, width, next((at for at, axis in enumerate(axes) if axis in self.reduced), len(axes))
+        self.stage(f"{operand.name}_{'decoded' if operand.decoded else 'packed'}", operand.value, axes, panel)
 
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         plans, extents = [replace(plan, packs=()) for plan in op.plans], self.all_indices(op.extents)

@@ -32,6 +32,7 @@ from lanewise.passes.core.analysis import (
     slice_of,
     stride,
     volume,
+    within,
 )
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.staging import Staging, can_stage
@@ -72,7 +73,9 @@ class _Splitter(Staging):
         if not results or (is_estimated and total < 4 * model.part_terms) or not op.variables:
             return None
         contracts = is_contraction(op, self.axes_of)
-        if contracts and read_in(op) & self.constants:
+        if read_in(op) & self.constants and any(
+            is_contraction(each, self.axes_of) for each in within(op, ops.ReduceOp)
+        ):
             return None
         has_tasks = tasks >= model.fewest_tasks or (contracts and results > model.few_contraction_results)
         if has_tasks and not (contracts and static and self._outgrows_the_cache(op, results)):

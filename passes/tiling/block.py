@@ -39,6 +39,7 @@ class _Blocker(EdgeGuarding):
         self.axes_of = dependence(kernel)
         bands = walk(kernel, ops.BandOp)
         self.tiled = {axis for op in bands for axis, plan in zip(op.variables, op.plans) if plan.tile > 1}
+        self.lanes = {a: plan.lanes for op in walk(kernel, ops.BandOp) for a, plan in zip(op.variables, op.plans)}
         self.in_bounds: set[Index] = set()
         self.swept: dict[ops.ReduceOp, Totals] = {}
         self.place: Place = ()  # Of this iteration's results among the totals.
@@ -53,8 +54,22 @@ class _Blocker(EdgeGuarding):
             layout, offset = ops.array_of(self.values[op.buffer]).type, self.index(op.offset)
             if not op.guards and always(offset) and always(layout.nbytes - types.itemsize(op.result.type) - offset):
                 return ()
+            if not op.guards and (rounded := self._edges_by_vectors(op)):
+                return rounded
         own = self.all_indices(guard for guard in op.guards if guard not in self.in_bounds)
         return (*own, *self.edges_of(op).values()) if isinstance(op, ops.AccessOp) else own
+
+    def _edges_by_vectors(self, op: ops.LoadOp) -> tuple[Index, ...]:
+        """For scratch that is padded to whole vectors, guards that all lanes pass or fail together."""
+        edges = self.edges_of(op)
+        vector = next((axis for axis in edges if self.lanes[axis] > 1), None)
+        if vector is None:
+            return ()
+        vectors, lanes = ceil_divide(vector.last + 1, self.lanes[vector]), self.lanes[vector]
+        offset = op.offset.substitute({vector: Var.ranging(vector.name, 0, vectors * lanes).index})
+        if not always(offset) or not always(op.array.type.nbytes - types.itemsize(op.result.type) - offset):
+            return ()
+        return tuple((edges | {vector: self.index(vectors) - 1 - self.indices[vector] // lanes}).values())
 
     def visit_loop(self, op: ops.LoopOp) -> None:
         extents = self.all_indices(op.extents)

@@ -2,6 +2,7 @@
 
 LLVM cannot do this for loads, since it does not know which arrays a loop leaves alone. Outer loops keep
 theirs: a value that lives across an inner loop takes a register from that loop's accumulators.
+For that reason, what a sum of sums needs only after its inner loop moves down to its first use.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from xdsl.ir import Block, Operation
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index
 from lanewise.ir.index.bounds import always, simplified
+from lanewise.passes.core.analysis import written_in
 from lanewise.passes.core.editing import replace
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.memory.vectors.extent import dense_bytes, lies_inside
@@ -47,6 +49,19 @@ def _hoist_from(loop: ops.ForOp) -> None:
             outside.insert_op_before(op, loop)
 
 
+def _sink_in(loop: ops.ForOp) -> None:
+    body = list(loop.body.ops)
+    last = max(at for at, op in enumerate(body) if ops.is_nest(op))
+    places = {op: at for at, op in enumerate(body)}
+    for op in reversed(body[:last]):
+        users = (loop.body.find_ancestor_op_in_block(use.operation) for result in op.results for use in result.uses)
+        first = min((places[user] for user in users if user), default=0)
+        if first > last and not op.regions and not ops.has_effects(op):
+            op.detach()
+            loop.body.insert_op_before(op, body[first])
+            places[op], body[first] = first, op
+
+
 def _with_guard(op: ops.AccessOp, guard: Index) -> ops.AccessOp:
     guards = simplified((*op.guards, guard))
     guarded: ops.AccessOp
@@ -71,3 +86,5 @@ class Hoist(KernelPass):
         for loop in list(walk(kernel, ops.ForOp)):
             if not any(map(ops.is_nest, loop.body.ops)):
                 _hoist_from(loop)
+            elif loop.results and not written_in(loop):
+                _sink_in(loop)

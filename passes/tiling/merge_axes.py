@@ -47,6 +47,8 @@ class _Merger(Rebuilder):
                 continue
             short = isinstance(op, ops.ReduceOp) and inner.hi < self.target.model.short_merged_extent
             loose = short and any(index.step(inner) not in (None, ZERO) for index in binding)
+            # Nor may its packed form repeat an element, as a group's scale would be for each member.
+            loose = loose and all((outer in i.variables) == (inner in i.variables) for i in every - binding)
             exact = all(_steps_as_one(index, outer, inner) for index in every)
             static = not any(axis.last.terms for axis in (*head, *tail))
             loose = loose and static and all(_steps_as_one(index, outer, inner) for index in binding)

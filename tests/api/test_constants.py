@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from support.weights import packed_blocks
 
 
 @lw.kernel
@@ -101,11 +102,6 @@ def test_kernels_that_capture_different_constants_share_code_but_not_weights(rng
 def test_a_blocked_constant(rng):
     x = rng.random((1, 11, 2, 2))
     assert_array_equal(np.asarray(lw.kernel(lambda x: -x)(lw.constant(lw.blocked(x, "nChw8c")))), -x)
-
-
-def packed_blocks(*compiled):
-    tables = [table for each in compiled for table in each._variant.executable().forms._tables.values()]
-    return list({id(block): block for table in tables for block in table.blocks.values()}.values())
 
 
 def test_kernels_and_sizes_share_a_packed_form(rng):

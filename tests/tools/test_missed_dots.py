@@ -24,7 +24,7 @@ def said(function, a, b, target="cascadelake"):
         (lambda a, b: a.astype("f4") @ b.astype("f4"), A, B, "cascadelake", "summed as floats"),
         (lambda a, b: (a.astype(i32) * b).sum(), LONG, LONG, "cascadelake", "dtype=np.int32"),
         (lambda a, b: ((a.astype(i16) - 200) * b * 3).sum(dtype=i32), A, A, "cascadelake", "may wrap"),
-        (lambda a, b: (a.astype(i32) >> 4) @ b, A, B, "cascadelake", "more than a stored byte"),
+        (lambda a, b: (a.astype(i32) ^ 4) @ b, A, B, "cascadelake", "more than a stored byte"),
         (lambda a, b: (a.astype(i32) * b).sum(0, dtype=i32), COLUMNS, COLUMNS, "cascadelake", "no summed axis"),
         (lambda a, b: a @ b, A, B, "x86-64-v3", "two products a step"),
         (lambda a, b: a @ b, BFLOAT, BFLOAT, "cascadelake", "cascadelake has none"),

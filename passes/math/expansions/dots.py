@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import i16, i32
+from xdsl.dialects.builtin import i8, i16, i32
 
 from lanewise.ir.dialect.functions import operands_if
 from lanewise.ir.instructions import Effect
@@ -47,6 +47,28 @@ def dot_u8s8_small(total: Expr, a: Expr, b: Expr) -> Expr:
     if total.has(Effect.DOT_U8S8) or not total.has(Effect.PAIR_SUMS_U8S8, Effect.PAIR_SUM_S16):
         return dot_u8s8(total, a, b)
     return total + a.instruction(Effect.PAIR_SUMS_U8S8, b).instruction(Effect.PAIR_SUM_S16, a.constant(0x00010001))
+
+
+def dot_u8s8_halves(a: Expr, b: Expr) -> Expr:
+    """The sums of the first two products and of the last two, each of which fits its half of the word."""
+    if a.has(Effect.PAIR_SUMS_U8S8):
+        return a.instruction(Effect.PAIR_SUMS_U8S8, b)
+    products = [_field(a, start, 8, signed=False) * _field(b, start, 8, signed=True) for start in range(0, 32, 8)]
+    return (products[0] + products[1]) & 0xFFFF | (products[2] + products[3]) << 16
+
+
+def add_halves(a: Expr, b: Expr) -> Expr:
+    if a.lanes:
+        return (a.bitcast(i16) + b.bitcast(i16)).bitcast(i32)
+    return ((a + b) & 0xFFFF) + (a & -0x10000) + (b & -0x10000)
+
+
+def halves(pair: Expr, signed: bool) -> Expr:
+    """Widens two bytes to the two halves of a word."""
+    if pair.lanes:
+        return pair.bitcast(i8).resized(16, signed).bitcast(i32)
+    word = pair.resized(32)
+    return _field(word, 0, 8, signed) & 0xFFFF | _field(word, 8, 8, signed) << 16
 
 
 def dot_s16(total: Expr, a: Expr, b: Expr) -> Expr:

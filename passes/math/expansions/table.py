@@ -77,6 +77,10 @@ EXPANSIONS: dict[str, Expansion] = {
     "dot.u8s8.small": dots.dot_u8s8_small,
     "dot.s8s8": partial(dots.dot_of_like_bytes, signed=True),
     "dot.u8u8": partial(dots.dot_of_like_bytes, signed=False),
+    "dot.u8s8.halves": dots.dot_u8s8_halves,
+    "addi.halves": dots.add_halves,
+    "halves.s": partial(dots.halves, signed=True),
+    "halves.u": partial(dots.halves, signed=False),
     "dot.s16": dots.dot_s16,
     "dot.bf16": dots.dot_bf16,
 }

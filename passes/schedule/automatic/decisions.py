@@ -12,6 +12,7 @@ from lanewise.passes.core.analysis import constant_arrays, dependence, rigid_axe
 from lanewise.passes.schedule.automatic.loops import (
     block_for_cache,
     cross_in_blocks,
+    decode_by_blocks,
     order_by_strides,
     pack_by_blocks,
     share_among_threads,
@@ -25,7 +26,7 @@ Plans = dict[ops.BandOp, dict[Var, AxisPlan]]
 
 
 def _choose_loops(root: Nest) -> None:
-    if root.recurs:
+    if root.recurs or decode_by_blocks(root):
         return
     if not sweep_rows(root):
         if pack_by_blocks(root):

@@ -92,6 +92,37 @@ def pack_by_blocks(nest: Nest) -> bool:
     return True
 
 
+def decode_by_blocks(nest: Nest) -> bool:
+    """Each task decodes as much of the constants as stays in L2, for enough rows to repay that."""
+    decoded = [operand for inner in nest.walk() for operand in inner.decoded]
+    if not decoded:
+        return False
+    model, order = nest.model, [axis for axis in nest.plans if axis in nest.axes]
+    largest = max(decoded, key=lambda operand: math.prod(map(extent, operand.axes)))
+    own, rows = ([axis for axis in order if (axis in largest.axes) == is_own] for is_own in (True, False))
+    cut = nest.vector if nest.vector in own else own[-1]
+    batch, tile = [axis for axis in own if axis is not cut], nest.plans[cut].tile
+    panel = tile * math.prod(nest.plans[axis].tile for axis in batch)
+    panel *= sum(types.itemsize(each.value.type) * math.prod(map(extent, each.axes - {*order})) for each in decoded)
+    batches, reuse = math.prod(map(nest.steps, batch)), math.prod(map(extent, rows))
+    most_row_blocks = batches * max(reuse // model.decoded_block_reuse, 1)
+    tiles = max(min(_block_bytes(nest) // panel, most_row_blocks * nest.steps(cut) // (2 * model.fewest_tasks)), 1)
+    blocks = ceil(nest.steps(cut), tiles)
+    uses = reuse * batches * blocks
+    wanted = min(uses // (2 * model.fewest_tasks), max(uses // model.ample_tasks, model.ample_decoded_reuse))
+    wanted = max(wanted, model.decoded_block_reuse)
+    # The rows of a block are the innermost axes, and a part of the next.
+    count = max((at for at in range(len(rows)) if math.prod(map(extent, rows[at:])) >= wanted), default=0)
+    for axis in rows[count : count + 1]:
+        span = ceil(wanted, math.prod(map(extent, rows[count + 1 :])) * nest.plans[axis].tile)
+        span = ceil(nest.steps(axis), max(nest.steps(axis) // span, 1))
+        nest.choose(axis, blocks=(span * nest.plans[axis].tile,))
+    nest.reorder([*batch, *rows[: count + 1], cut, *rows[count + 1 :]])
+    names = tuple(dict.fromkeys(operand.name for operand in decoded))
+    nest.choose(cut, blocks=(ceil(nest.steps(cut), blocks) * tile,), packs=names, parallel=True)
+    return True
+
+
 def cross_in_blocks(nest: Nest) -> None:
     """Blocks a copy that permutes short rows, so that its strided side is a few sequential streams."""
     moving = [axis for axis in nest.plans if axis in nest.axes and nest.steps(axis) > 1]

@@ -31,7 +31,7 @@ from lanewise.passes.core.analysis import (
     stride,
 )
 from lanewise.passes.core.costs import arithmetic_cycles
-from lanewise.passes.core.operands import Dependence, ReductionOperand, operands_of
+from lanewise.passes.core.operands import Dependence, ReductionOperand, decoded_operands, operands_of, outside
 from lanewise.passes.schedule.automatic.lookups import only_for_indices
 
 
@@ -164,14 +164,31 @@ class Nest:
         # Any reduction whose operands vary with different output axes can reuse them in a register tile.
         served = {a.axes.difference(self.axes) for a in self.accesses.values() if not a.axes.isdisjoint(self.axes)}
         self.contracts = self.sums_products or (self.reduces and len(served) > 1 and not ops.has_effects(op))
-        operands = operands_of(op, facts.axes_of, self.model) if self.contracts and isinstance(op, ops.ReduceOp) else []
-        self.packable = [operand for operand in operands if operand.can_pack]
         self.children = [Nest(inner, facts, self) for inner in op.body.ops if isinstance(inner, ops.BandOp)]
+        self.packable: list[ReductionOperand] = []
+        self.decoded: list[ReductionOperand] = []  # What it will read from a block's scratch, and not compute.
+        self.decoded_in_place: list[ReductionOperand] = []
+        if isinstance(op, ops.ReduceOp) and any(each.contracts for each in self.walk()):
+            self.packable = [operand for operand in operands_of(op, facts.axes_of, self.model) if operand.can_pack]
+            for operand in decoded_operands(op, self.packable, facts.axes_of):
+                (self.decoded if self._repays_decoding(operand) else self.decoded_in_place).append(operand)
         self.body = self.body_with([], None)
         self.access_cycles = [1.0] * len(self.body.accesses)  # Of each access, once the vector axis is known.
 
+    def _repays_decoding(self, operand: ReductionOperand) -> bool:
+        """Whether many rows share it in a product whose outermost nest can be cut into blocks."""
+        root, *between = [self, *self.ancestors()][::-1]
+        if self.children or not isinstance(root.op, ops.LoopOp) or not all(each.reduces for each in between):
+            return False
+        own = operand.axes.intersection(root.axes)
+        others = (access.axes for op, access in self.accesses.items() if op not in operand.sources)
+        is_product = any(not own <= axes for axes in others)
+        is_free = ops.is_statement(root.op) and self.facts.rigid.isdisjoint(root.axes)
+        return is_product and is_free and operand.reuse >= self.model.reuse_to_decode
+
     def body_with(self, packed: list[ReductionOperand], vector: Var | None) -> Body:
-        """The body once these operands are each one contiguous load."""
+        """The body once these operands, and those that are decoded, are each one contiguous load."""
+        packed = [*self.decoded, *outside(packed, self.decoded)]
         body, gone = Body(), {source for operand in packed for source in operand.sources}
         for op in self.op.body.ops:
             if op in self.accesses and op not in gone:
@@ -254,6 +271,11 @@ class Nest:
     def term(self) -> SSAValue:
         assert isinstance(self.op, ops.ReduceOp)
         return guarded_term(self.op)[1]
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it is a sum of products that makes one term of another reduction."""
+        return self.sums_products and self.parent is not None and self.parent.reduces
 
     @property
     def iterations(self) -> int:

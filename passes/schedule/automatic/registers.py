@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lanewise.ir.dialect.functions import function_of
+from lanewise.ir.dialect.functions import constant_of, function_of
 from lanewise.ir.index import Var
 from lanewise.ir.instructions import Effect, has_instruction
 from lanewise.ir.machine_model import LINE, PAGE
@@ -48,6 +48,8 @@ def choose_register_tile(nest: Nest, hot: Nest, vector: Var) -> None:
             fastest, best = cycles, tile
     for axis, number in best.copies.items():
         nest.choose(axis, unroll=number)
+    if hot.is_group:
+        return  # In straight-line code LLVM finishes one sum before it starts the next, and spills what they share.
     if vector not in hot.axes and 2 * best.size * _joined_with(hot) <= nest.model.chains:
         _interleave_steps(hot, nest.model.chains // 2 // best.size)
     elif costs.wants_pairs and costs.free_registers(best) >= nest.model.lookahead_registers:
@@ -62,8 +64,11 @@ class _TileCosts:
         self.model = nest.model
         self.registers = self.target.registers - _spare_registers(hot)
         self.terms = math.prod(hot.steps(axis) for axis in hot.axes)
+        self.is_unrolled = hot.sums_products and any(plan.unroll > 1 for plan in hot.plans.values())
+        if hot.is_group:
+            self.terms *= math.prod(extent(axis) for axis in hot.around if axis not in (*nest.around, *nest.axes))
         has_room = self.target.registers > self.model.few_registers
-        self.wants_pairs = hot.sums_products and vector not in hot.axes and has_room
+        self.wants_pairs = hot.sums_products and vector not in hot.axes and has_room and not hot.is_group
         epilogue = nest.body.cycles
         self.epilogue_share = hot.contracts * epilogue / (epilogue + self.terms * sum(hot.body.arithmetic.values()) + 1)
 
@@ -96,7 +101,10 @@ class _TileCosts:
         has_rows = tile.row and tile.copies[tile.row] > 1
         shared = sum(tile.count(a.axes) for a in self.hot.body.accesses if has_rows and tile.row not in a.axes)
         is_tall = tile.row is not None and tile.copies[tile.row] > self.model.tall_tile_rows
-        return self.registers - tile.size - shared - (self.model.lookahead_registers if is_tall else 1)
+        if self.is_unrolled and self.hot.decoded_in_place:  # Each load serves several steps, so it stays too.
+            shared += sum(tile.count(operand.axes) for operand in self.hot.decoded_in_place)
+        looks_ahead = is_tall or (self.is_unrolled and not (has_rows and self.hot.decoded_in_place))
+        return self.registers - tile.size - shared - (self.model.lookahead_registers if looks_ahead else 1)
 
     def cycles_per_result(self, tile: _Tile) -> float:
         versions = list(itertools.product(*(self._versions(*each) for each in tile.copies.items())))
@@ -170,10 +178,17 @@ def _spare_registers(hot: Nest) -> int:
     """The temporaries that the inner loop needs beside its accumulators and its operands."""
     target = hot.facts.target
     function = function_of(hot.term.owner) or ""
-    if function == "dot.u8s8.small":
-        return hot.model.pair_sum_registers
-    fused = has_instruction(target, Effect.DOT_U8S8) if "dot.s" in function else target.has_fma
-    return hot.model.term_registers if not hot.sums_products else 0 if fused and function != "muli" else 1
+    if not hot.sums_products:
+        return hot.model.term_registers
+    fused = has_instruction(target, Effect.DOT_U8S8) if function.startswith(("dot.s", "dot.u")) else target.has_fma
+    own = hot.model.pair_sum_registers if function == "dot.u8s8.small" else 0 if fused and function != "muli" else 1
+    return own + _decoding_registers(hot)
+
+
+def _decoding_registers(hot: Nest) -> int:
+    """The masks and offsets with which the loop decodes its constants."""
+    steps = (op for each in hot.decoded_in_place for op in each.sources if function_of(op) and op.parent is hot.op.body)
+    return len({value for op in steps for value in op.operands if constant_of(value) is not None})
 
 
 def _joined_with(hot: Nest) -> int:

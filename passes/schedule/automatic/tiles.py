@@ -44,6 +44,7 @@ def _tile(nest: Nest, vector: Var) -> None:
     for inner in nest.walk():
         if inner.reduces and inner is not nest:
             unroll_whole(inner, vector)
+            _unroll_fields(inner)
     looping = [inner for inner in nest.walk() if inner is not nest and inner.reduces and _loops(inner)]
     if nest.reduces:
         _interleave(nest, vector)
@@ -51,6 +52,22 @@ def _tile(nest: Nest, vector: Var) -> None:
         choose_register_tile(nest, max(looping, key=lambda inner: inner.iterations * inner.body.cycles), vector)
     elif overlap_windows(nest, vector) < nest.model.plain_copies:
         _unroll_plain(nest)
+
+
+def _unroll_fields(nest: Nest) -> None:
+    """A short axis that picks among the bits of one load goes innermost, whole: its shifts are then constants."""
+    picking = {
+        axis
+        for op in nest.op.body.ops
+        if isinstance(op, ops.IndexOp | ops.TestOp) and len(axes := nest.facts.axes_of[op.result]) == 1
+        for axis in axes
+    }
+    sharing = [access.axes for access in nest.accesses.values() if not access.axes.isdisjoint(nest.axes)]
+    for axis in nest.free_axes:
+        is_short = is_static(axis) and extent(axis) <= budgets.MOST_FIELDS and nest.plans[axis].lanes == 1
+        if is_short and axis in picking and any(axis not in axes for axes in sharing):
+            nest.choose(axis, unroll=extent(axis))
+            nest.plans[axis] = nest.plans.pop(axis)
 
 
 def _loops(nest: Nest) -> bool:

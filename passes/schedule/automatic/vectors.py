@@ -9,7 +9,7 @@ from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Var
 from lanewise.ir.machine_model import LINE, PAGE
-from lanewise.passes.core.costs import least_load_slots, outgrows_l2
+from lanewise.passes.core.costs import least_load_slots
 from lanewise.passes.core.operands import ReductionOperand
 from lanewise.passes.schedule.automatic.lookups import lookup_cycles
 from lanewise.passes.schedule.automatic.nest import AccessPattern, Body, Nest, ceil, extent, is_static
@@ -188,9 +188,7 @@ def _pays(nest: Nest, operand: ReductionOperand, vector: Var) -> bool:
         return True
     if constant and any(access.uneven for access in accesses):
         return True
-    footprint, target = max(access.footprint for access in accesses), nest.facts.target
-    if operand.reuse <= nest.model.read_once_reuse and outgrows_l2(target, footprint, nest.model.unpacked_l2s):
-        return False
+    target = nest.facts.target
     if vector not in operand.axes:
         if nest.pairs_rows and operand.reuse >= nest.model.reuse_to_pair:
             return True
