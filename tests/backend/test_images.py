@@ -78,10 +78,25 @@ def test_each_channel_of_packed_bytes_takes_few_shuffles(wide, shuffles):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_periodic_stencil_has_no_mask_in_its_interior(target, dynamic, rng):
     kernel = lw.kernel(periodic).options(target=target, dynamic=dynamic)
-    u = rng.integers(-9, 9, (7, 331)).astype(np.float32)
+    u = rng.integers(-9, 9, (19, 331)).astype(np.float32)
     np.testing.assert_array_equal(kernel(u), periodic(u))
-    loads = [line for line in kernel.compile(u).ir("unroll").splitlines() if "lw.load" in line and "* %j" in line]
-    assert any(all(" if " not in line for line in loads[start : start + 20]) for start in range(len(loads) - 19))
+    bodies = [loop.partition("}")[0] for loop in kernel.compile(u).ir("unroll").split("lw.for %j")[1:]]
+    assert any(" if " not in body and ("* %i" in body or "%i * " in body) for body in bodies)
+
+
+def seven_points(u):
+    faces = u[:-2, 1:-1, 1:-1] + u[2:, 1:-1, 1:-1] + u[1:-1, :-2, 1:-1] + u[1:-1, 2:, 1:-1]
+    return faces + u[1:-1, 1:-1, :-2] + u[1:-1, 1:-1, 2:] - 6 * u[1:-1, 1:-1, 1:-1]
+
+
+@pytest.mark.parametrize(("side", "unrolled"), [(34, {"i", "j"}), (162, {"i"})], ids=["cached", "from memory"])
+def test_rows_of_shifted_slices_share_loads_unless_they_share_a_page(side, unrolled, rng):
+    u = rng.normal(size=(18, side, 194)).astype(np.float32)
+    compiled = lw.kernel(seven_points).options(target="znver3").compile(u)
+    assert {step.arguments[0] for step in compiled.schedule if step.kind == "unroll"} == unrolled
+    loop = hot_loop(compiled.asm())
+    assert count(loop, r", ymmword ptr") <= 6 * count(loop, r"vmov\w+ ymmword ptr")
+    np.testing.assert_array_equal(lw.kernel(seven_points)(u), seven_points(u))
 
 
 @pytest.mark.parametrize("name", ["haswell", "skylake-avx512"])

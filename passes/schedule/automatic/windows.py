@@ -16,6 +16,7 @@ from lanewise.passes.schedule.automatic.nest import (
     extent,
     is_static,
 )
+from lanewise.passes.schedule.automatic.stencils import shares_pages, shifted_loads
 
 
 def _taps(window: Nest) -> list[Var]:
@@ -66,7 +67,9 @@ def overlap_windows(nest: Nest, vector: Var) -> int:
         for child in nest.children
         for access in child.body.accesses
     ]
+    windows += [({}, access) for access in shifted_loads(nest)]
     model, sliding = nest.model, [axis for axis in nest.free_axes if axis is not vector][:2]
+    sliding = [axis for axis in sliding if not any(shares_pages(nest, vector, axis, access) for _, access in windows)]
 
     def loads(copies: dict[Var, int]) -> float:
         return sum(access.distinct(copies | taps) for taps, access in windows) / math.prod(copies.values())
