@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from xdsl.context import Context
 
-from lanewise.backend import targets
+from lanewise.backend import host, targets
 from lanewise.backend.cpu import codegen
 from lanewise.backend.llvm import linking
 from lanewise.ir.arrays import ArrayType
@@ -23,6 +23,8 @@ from lanewise.passes.math.expand_narrow import ExpandNarrow
 
 # Each takes its own path through some expansion. Scalars with FMA are what the GPUs get.
 MACHINES = [("avx512", 16), ("avx2", 8), ("sse4.1", 4), ("portable", 4), ("avx2", 0)]
+if host.is_arm():
+    MACHINES = [("aarch64", 4), ("aarch64", 0)]
 on_every_machine = pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: f"{machine[0]}x{machine[1]}")
 
 

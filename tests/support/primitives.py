@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from benchmarks.arrays import logical
+from lanewise.backend import host
 from support import targets
 
 # Skylake has AVX-512 without the dot-product instructions.
-CPU_TARGETS = (*targets.CPU_TARGETS, "skylake-avx512")
+CPU_TARGETS = targets.CPU_TARGETS if host.is_arm() else (*targets.CPU_TARGETS, "skylake-avx512")
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
 
 

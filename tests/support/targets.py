@@ -5,7 +5,9 @@ import pytest
 from lanewise.backend import host, targets
 from lanewise.ir.errors import Unavailable
 
-CPU_TARGETS = ("aarch64", "portable") if host.is_arm() else ("avx512", "avx2", "sse4.1", "portable")
+CPU_TARGETS = ("avx512", "avx2", "sse4.1", "portable")
+if host.is_arm():
+    CPU_TARGETS = ("aarch64", "portable") if host.features() else ("aarch64",)
 
 
 def is_runnable(name):

@@ -19,9 +19,8 @@ def _runs_here(name):
     return True
 
 
-TARGETS = [
-    name for name in ("avx512", "avx512", "avx2", "avx2", "sse4.1", "portable", "skylake-avx512") if _runs_here(name)
-]
+_X86 = ("avx512", "avx512", "avx2", "avx2", "sse4.1", "portable", "skylake-avx512")
+TARGETS = [name for name in (*_X86, "aarch64", "neoverse-n1", "neoverse-v1") if _runs_here(name)]
 
 
 class Case(Choices):
