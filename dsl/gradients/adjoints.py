@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,11 +16,12 @@ from lanewise.dsl.planning.collisions import may_meet, may_repeat
 from lanewise.dsl.planning.costs import points
 from lanewise.dsl.tracing.layouts import lay_out
 from lanewise.dsl.tracing.terms import Term, operand, zero
-from lanewise.ir.index import ZERO, Index, Var
+from lanewise.ir.index import ZERO, Index, Var, product
 from lanewise.ir.index.bounds import larger, smaller
 
 # A formula may visit this many times the points of a scatter, whose loop is sequential.
 _SCATTER_COST, _AFFINE_SCATTER_COST = 4, 64
+_MOST_COMPARED = 16  # Regions, in pairs.
 _FEW_PIECES = 2  # More small slices than this are added into memory, so that no element tests for each of them.
 
 
@@ -32,7 +34,7 @@ class Use(NamedTuple):
     lookups: Mapping[Position, Node]
 
 
-class _Region(NamedTuple):
+class Region(NamedTuple):
     """Distinct elements, one for each point of the axes."""
 
     axes: tuple[AxisVar, ...]
@@ -51,7 +53,7 @@ class Adjoint:
         self.places = tuple(axis.place for axis in axes)
         self.uses: list[Use] = []
         self.memory: Buffer | None = None
-        self.cleared: _Region | None = None
+        self.cleared: Region | None = None
 
     def add(self, cotangent: Cotangent) -> None:
         self.uses.append(Use(cotangent, self.axes, self.places, {}))
@@ -62,7 +64,7 @@ class Adjoint:
         in_place = pieces if self.memory or len(pieces) > _FEW_PIECES else []
         uses, self.uses, found = self.uses, [], list[Cotangent]()
         for use in uses:
-            transposed = None if any(use is each for each in in_place) else self._transposed(use, self._whole)
+            transposed = None if any(use is each for each in in_place) else self._transposed(use, self.whole)
             if transposed is None:
                 self.uses.append(use)
             found += transposed or ()
@@ -70,51 +72,58 @@ class Adjoint:
             self.flush()
         for cotangent in found:
             self.add(cotangent)
-        return [*found, self._stored(self.places)] if self.memory else found
+        return [*found, self.stored(self.places)] if self.memory else found
 
     def at(self, indices: Sequence[Index]) -> Cotangent | None:
         """That of the elements which a write reaches."""
         if not (cotangents := self.cotangents()):
             return None
         if not self.uses:
-            return self._stored(indices)
+            return self.stored(indices)
         return total(cotangents).moved(dict(zip(self.axes, indices)))
 
     def take(self, axes: Sequence[AxisVar], indices: Sequence[Index]) -> Cotangent:
         """As `at`, and none of it goes on to the values that the write replaces."""
         self.flush()
-        self.cleared = _Region(tuple(axes), tuple(indices))
-        return self._stored(indices)
+        self.cleared = Region(tuple(axes), tuple(indices))
+        return self.stored(indices)
 
     @property
-    def _whole(self) -> _Region:
-        return _Region(self.axes, self.places)
+    def whole(self) -> Region:
+        return Region(self.axes, self.places)
 
-    def _stored(self, indices: Sequence[Index]) -> Cotangent:
+    def stored(self, indices: Sequence[Index]) -> Cotangent:
         assert self.memory is not None
         node = self.graph.read(self.memory, indices)
         return Cotangent((node,), support=(op("cmpf.une", node, 0),) if self.has_branches else ())
 
-    def flush(self) -> None:
-        """Brings the memory up to date."""
+    def allocate(self, cleared: Region) -> None:
+        """New memory. The next flush gives the region its first values."""
+        models = [self.model] if self.model else self.graph.arguments
+        self.memory = lay_out(Buffer("adjoint", "scratch", self.dtype), [axis.extent for axis in self.axes], models)
+        self.cleared = cleared
+
+    def flush(self, deferred: bool = False) -> None:
+        """Brings the memory up to date. If `deferred`, only a loop's next step will read the cleared region."""
         if self.memory is None:
-            models = [self.model] if self.model else self.graph.arguments
-            self.memory = lay_out(Buffer("adjoint", "scratch", self.dtype), [axis.extent for axis in self.axes], models)
-            self.cleared = self._whole
-        groups: dict[_Region, list[Cotangent]] = {}
+            self.allocate(self.whole)
+        groups: dict[Region, list[Cotangent]] = {}
         scattered = []
         for use in self.uses:
-            region, cotangents = self._update(use)
+            region, cotangents = self.update(use)
             if cotangents is None:
                 scattered.append(use)
             elif cotangents:
                 groups.setdefault(region, []).extend(cotangents)
         cleared, self.cleared, self.uses = self.cleared, None, []
-        if cleared:
-            same = [each for each in groups if (each.indices, set(each.axes)) == (cleared.indices, set(cleared.axes))]
-            if same or scattered or any(may_meet(region.indices, cleared.indices) for region in groups):
-                self._write(cleared, value_of(total(groups.pop(same[0]))) if same else zero(self.dtype))
-                cleared = None
+        if cleared and (first := self._covering(cleared, list(groups))):
+            deferred = deferred and len(groups) == 1 and not scattered
+            for region in first:
+                self._write(region, value_of(total(groups.pop(region))), deferred)
+            cleared = None
+        elif cleared and (scattered or any(may_meet(region.indices, cleared.indices) for region in groups)):
+            self._write(cleared, zero(self.dtype))
+            cleared = None
         for region, cotangents in groups.items():
             self._accumulate(region, value_of(total(cotangents)))
         for use in scattered:
@@ -122,23 +131,38 @@ class Adjoint:
         if cleared:  # Last, so that the others can still read what it held.
             self._write(cleared, zero(self.dtype))
 
-    def _update(self, use: Use) -> tuple[_Region, list[Cotangent] | None]:
+    def _covering(self, whole: Region, regions: Sequence[Region]) -> list[Region]:
+        """Some of the regions that together are `whole`, with no element twice, or else none."""
+        if same := [each for each in regions if (each.indices, set(each.axes)) == (whole.indices, set(whole.axes))]:
+            return same[:1]
+        is_inside = len(regions) <= _MOST_COMPARED and all(self.lies_in(region.indices, whole) for region in regions)
+        if not is_inside or sum(product(axis.extent for axis in each.axes) for each in regions) != _size(whole):
+            return []
+        overlap = any(may_meet(one.indices, other.indices) for one, other in itertools.combinations(regions, 2))
+        return [] if overlap else list(regions)
+
+    def lies_in(self, indices: Sequence[Index], region: Region) -> bool:
+        """Whether the region has, along each dimension, everything or the same single index."""
+        dimensions = zip(indices, region.indices, self.places)
+        return all(own == place or (own == index and not axes_in(own)) for index, own, place in dimensions)
+
+    def update(self, use: Use) -> tuple[Region, list[Cotangent] | None]:
         """The elements that a use changes, and what it adds to them. None stands for a scatter."""
         moving = [bool(axes_in(index)) or not index.variables.isdisjoint(use.lookups) for index in use.indices]
         moving = [moves or not self._is_inside([index], d) for d, (index, moves) in enumerate(zip(use.indices, moving))]
-        slab = _Region(
+        slab = Region(
             tuple(axis for axis, moves in zip(self.axes, moving) if moves),
             tuple(place if moves else index for place, index, moves in zip(self.places, use.indices, moving)),
         )
         is_part = stepped_in(axis.extent for axis in use.axes) or 4 * points(use.axes) < 3 * points(slab.axes)
         if is_part and not use.lookups and not may_repeat(use.indices, use.axes) and self._is_inside(use.indices):
-            return _Region(use.axes, use.indices), [use.cotangent]
+            return Region(use.axes, use.indices), [use.cotangent]
         return slab, self._transposed(use, slab)
 
     def _is_inside(self, indices: Sequence[Index], start: int = 0) -> bool:
         return not range_guards(indices, [axis.extent for axis in self.axes[start:]])
 
-    def _transposed(self, use: Use, region: _Region) -> list[Cotangent] | None:
+    def _transposed(self, use: Use, region: Region) -> list[Cotangent] | None:
         """What the use adds to each element of the region, unless a scatter finds that with much less work."""
         cotangent = use.cotangent
         if use.indices == region.indices and {axis for axis in use.axes if axis.extent != 1} <= set(region.axes):
@@ -178,16 +202,20 @@ class Adjoint:
         for position, node in use.lookups.items():
             found = operand(Term(substituted(node, places), node.dtype), "int64")
             places[position] = graph.define(found, ZERO, position.extent - 1)
-        region = _Region(in_order(rest), tuple(index.substitute(places) for index in indices))
+        region = Region(in_order(rest), tuple(index.substitute(places) for index in indices))
         self._accumulate(region, substituted(value, places))
         for _ in ordered:
             graph.leave()
 
-    def _accumulate(self, region: _Region, value: Node) -> None:
+    def _accumulate(self, region: Region, value: Node) -> None:
         assert self.memory is not None
         self._write(region, op("addf", self.graph.read(self.memory, region.indices), value))
 
-    def _write(self, region: _Region, value: Node) -> None:
+    def _write(self, region: Region, value: Node, deferred: bool = False) -> None:
         assert self.memory is not None
         names = ["ijklmn"[d % 6] if axis.position else axis.name for d, axis in enumerate(region.axes)]
-        self.graph.write(self.memory, region.axes, names, region.indices, value)
+        self.graph.write(self.memory, region.axes, names, region.indices, value, deferred)
+
+
+def _size(region: Region) -> Index:
+    return product(axis.extent for axis in region.axes)

@@ -7,22 +7,25 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 
-from lanewise.dsl.dtypes import computed_as, kind
+from lanewise.dsl.dtypes import computed_as
 from lanewise.dsl.gradients import rules
-from lanewise.dsl.gradients.adjoints import Adjoint, Use
+from lanewise.dsl.gradients.activity import Activity, differentiable_operands
+from lanewise.dsl.gradients.adjoints import Adjoint, Region, Use
 from lanewise.dsl.gradients.cotangents import Cotangent, in_order, negated, total, value_of
 from lanewise.dsl.gradients.folds import in_sequence
 from lanewise.dsl.gradients.forward_values import ForwardValues
+from lanewise.dsl.gradients.loop_sums import LoopSum
 from lanewise.dsl.gradients.marks import CustomRule, marked
-from lanewise.dsl.gradients.tapes import Tapes, is_within, nodes_within
-from lanewise.dsl.graph.nodes import Buffer, Node, reachable
+from lanewise.dsl.gradients.tapes import Tapes
+from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import active, range_guards
-from lanewise.dsl.graph.steps import Assertion, Define, Enter, Leave, Write
-from lanewise.dsl.graph.variables import AxisVar, Body
-from lanewise.dsl.planning.collisions import may_meet
+from lanewise.dsl.graph.steps import Enter, Leave, Step, Write
+from lanewise.dsl.graph.variables import AxisVar, Body, StepVar
 from lanewise.dsl.tracing.operands import indexed
 from lanewise.dsl.tracing.terms import Term, operand
+from lanewise.ir.index import Index
 
 # A node, and its cotangent for each point of some axes, which include its own.
 Seed = tuple[Node, Sequence[AxisVar], Node]
@@ -65,50 +68,19 @@ class ForwardPass:
 
 
 class _Backward:
-    """A node is active if a variable's change can change it. `times` has, for each, the first step that can use it."""
-
     def __init__(self, forward: ForwardPass, results: Sequence[Node]) -> None:
         self.graph = graph = forward.graph
         self.start, self.stop, self.variables = forward.start, len(graph.steps), set(forward.variables)
         self.values = ForwardValues(graph, self.start, graph.tapes.entries)
-        self.times: dict[Node, int] = {}
-        self.buffers = {each for each in self.variables if isinstance(each, Buffer)}  # The active ones.
-        self._find_active(results)
+        self.active = Activity(graph, self.start, self.variables, results)
+        self.times, self.sources = self.active.times, self.active.sources
+        self.updated: set[Buffer] = set()  # Those whose cotangents change in the loop that is being reversed.
         # In the gradient of a gradient, a cotangent that happens to be zero still has a derivative.
-        self.has_branches = not graph.is_differentiating and any(map(_is_branch, self.times))
+        self.has_branches = not graph.is_differentiating and self.active.has_branches
         self.adjoints: dict[Node | Buffer, Adjoint] = {}
         self.parts: defaultdict[Node, dict[int, Node]] = defaultdict(dict)  # The cotangents of a node's results.
         self.queues: defaultdict[Body | None, list[tuple[int, int, Node]]] = defaultdict(list)
         self.queued: set[Node] = set()
-
-    def _find_active(self, results: Sequence[Node]) -> None:
-        writes = [step for step in self.graph.steps[self.start :] if isinstance(step, Write)]
-        nodes = reachable([*results, *(write.value for write in writes)])
-        users: defaultdict[Node | Buffer, list[Node | Buffer]] = defaultdict(list)
-        written = {write.buffer for write in writes}
-        self.sources: dict[Node, Buffer] = {}
-        for node in nodes:
-            if node.kind == "read":
-                buffer = node.detail.buffer
-                while buffer.original and buffer not in self.variables:
-                    buffer = buffer.original
-                self.sources[node] = buffer
-                if buffer not in written or node.detail.time > self.start:
-                    users[buffer].append(node)
-            for each in _differentiable_operands(node):
-                users[each].append(node)
-        for write in writes:
-            users[write.value].append(write.buffer)
-        found, pending = set(self.variables), list(self.variables)
-        while pending:
-            new = [each for each in users.pop(pending.pop(), ()) if each not in found]
-            found.update(new)
-            pending += new
-        self.buffers = {each for each in found if isinstance(each, Buffer)}
-        for node in nodes:
-            if node in found:
-                own = node.detail.time if node.kind == "read" else 0
-                self.times[node] = max([own, *(self.times.get(each, 0) for each in node.operands)])
 
     def adjoint(self, owner: Node | Buffer) -> Adjoint:
         if owner not in self.adjoints:
@@ -143,7 +115,7 @@ class _Backward:
             if time < first:
                 return
             if isinstance(step := steps[time], Write):
-                self._write(step, time, body)
+                self._write(step, time)
             elif isinstance(step, Leave):
                 time, end = self._start_of_loop(time), time
                 self._loop(time, end)
@@ -156,48 +128,64 @@ class _Backward:
             depth += isinstance(self.graph.steps[time], Leave) - isinstance(self.graph.steps[time], Enter)
         return time
 
-    def _write(self, write: Write, time: int, body: Body | None) -> None:
+    def _write(self, write: Write, time: int) -> None:
         if write.buffer not in self.adjoints:
             return
-        adjoint, steps = self.adjoints[write.buffer], self.graph.steps
+        adjoint = self.adjoints[write.buffer]
         axes, indices = self.values.axes(write.axes), self.values.indices(write.indices)
-        earlier = [steps[each] for each in write.buffer.writes if self.start <= each < time]
-        rivals = [each for each in earlier if isinstance(each, Write) and each.value in self.times]
-        if body or len(rivals) > _MOST_COMPARED_WRITES or any(may_meet(indices, each.indices) for each in rivals):
+        if not write.deferred and self._replaces(time, write.buffer):
             self.send(write.value, adjoint.take(axes, indices), axes)
         elif write.value in self.times:
-            self.send(write.value, adjoint.at(indices), axes)
+            if write.buffer in self.updated and not write.deferred:
+                adjoint.flush()
+            self.send(write.value, adjoint.stored(indices) if write.deferred else adjoint.at(indices), axes)
+
+    def _replaces(self, time: int, buffer: Buffer) -> bool:
+        """Whether a write may replace an active value."""
+        rivals = self.active.writes.get(buffer, ())
+        return len(rivals) > _MOST_COMPARED_WRITES or any(self.values.replaces(time, each) for each in rivals)
 
     def _loop(self, start: int, end: int) -> None:
-        """What exists outside the loop has its cotangent in memory, which is up to date between the steps."""
+        """A cotangent that the steps change, of something from outside the loop, is in memory between them."""
         graph, values = self.graph, self.values
-        enter, steps = graph.steps[start], graph.steps[start + 1 : end]
+        enter = graph.steps[start]
         assert isinstance(enter, Enter) and enter.variable.body is not None
-        body = enter.variable.body
-        writes = [step for step in steps if isinstance(step, Write) and step.buffer in self.buffers]
-        if not any(write.buffer in self.adjoints for write in writes):
+        body, counter, steps = enter.variable.body, enter.variable, dict(enumerate(graph.steps[start:end], start))
+        writes = {at: step for at, step in steps.items() if isinstance(step, Write) and step.buffer in self.active.writes}
+        if not any(write.buffer in self.adjoints for write in writes.values()):
             return
-        inside = [node for node in nodes_within(body, writes) if node in self.times]
-        used = [*(write.value for write in writes), *(each for n in inside for each in _differentiable_operands(n))]
-        owners: list[Node | Buffer] = [write.buffer for write in writes]
-        owners += (self.sources[node] for node in inside if node.kind == "read")
-        owners += (node for node in used if node in self.times and not is_within(body, node))
-        adjoints = [self.adjoint(owner) for owner in dict.fromkeys(owners)]
-        for adjoint in adjoints:
-            adjoint.flush()
-        with values.reversed(enter.variable):
-            depth = 0
-            for step in steps:
-                depth += isinstance(step, Enter) - isinstance(step, Leave)
-                if not depth and isinstance(step, Define):
-                    bounds = values.indices((step.variable.first, step.variable.last))
-                    values.variables[step.variable] = graph.define(values.node(step.values[0]), *bounds)
-                elif not depth and isinstance(step, Assertion) and step.values[0].kind == "test":
-                    for guard in values.indices(step.values[0].detail):  # Indices are proved safe from these.
-                        graph.sizes.assume(guard)
-            self.walk(start + 1, end, body)
-            for adjoint in reversed(adjoints):
+        written = {write.buffer: self.adjoint(write.buffer) for write in writes.values()}
+        read = self.active.used_in(body, list(writes.values()))
+        around, self.updated = self.updated, {each for each in written if each in read}
+        self.updated.update(step.buffer for at, step in writes.items() if step.deferred or self._replaces(at, step.buffer))
+        for buffer, adjoint in written.items():
+            if buffer in self.updated:
                 adjoint.flush()
+            else:
+                adjoint.cotangents()  # Whatever needs memory gets it now.
+        sums = [LoopSum(self.adjoint(owner)) for owner in read if owner not in written]
+        own = _own_steps(list(steps.values())[1:])
+        handed_on = {step.buffer: step for step in own if isinstance(step, Write) and step.deferred}
+        handed_on = {buffer: write for buffer, write in handed_on.items() if buffer in written}
+        with values.reversed(counter) as step:
+            values.repeat_definitions(own)
+            for buffer, write in handed_on.items():  # What the step before handed on has no cotangent yet.
+                written[buffer].cleared = self._region(write, counter, counter.index - 1)
+            self.walk(start + 1, end, body)
+            for each in reversed(sums):
+                each.end_step(step)
+            for buffer in reversed(written):
+                if buffer in self.updated:
+                    written[buffer].flush(deferred=buffer in handed_on)
+        for each in sums:
+            each.finish()
+        for buffer, write in handed_on.items() if body.parent else ():
+            written[buffer].cleared = self._region(write, counter, counter.first)
+        self.updated = around
+
+    def _region(self, write: Write, counter: StepVar, step: Index) -> Region:
+        indices = (index.substitute({counter: step}) for index in write.indices)
+        return Region(self.values.axes(write.axes), self.values.indices(indices))
 
     def _node(self, node: Node) -> None:
         if node in self.parts:
@@ -206,7 +194,7 @@ class _Backward:
         if not (cotangents := adjoint.cotangents()):
             return
         axes, operands = adjoint.axes, node.operands
-        live = [each for each in _differentiable_operands(node) if each in self.times]
+        live = [each for each in differentiable_operands(node) if each in self.times]
         is_cast = node.kind == "apply" and node.detail in ("extf", "truncf")
         only_passes = node.kind in ("read", "substitute", "mark") or (node.detail == "select" and len(live) == 1)
         only_passes |= is_cast and computed_as(operands[0].dtype) == adjoint.dtype
@@ -279,22 +267,7 @@ class _Backward:
             self.send(each, Cotangent((cotangent,)) if cotangent else None, self.values.axes(axes))
 
 
-def _differentiable_operands(node: Node) -> Sequence[Node]:
-    if node.kind == "mark" and isinstance(node.detail.role, int):
-        return node.operands[1:]
-    has_parts = node.kind == "fold" or (node.kind == "mark" and isinstance(node.detail.role, CustomRule))
-    if not has_parts and kind(node.dtype) != "f":
-        return ()
-    if node.kind == "apply" and node.detail in rules.RULES:
-        return [each for each, rule in zip(node.operands, rules.RULES[node.detail]) if rule]
-    return node.operands
-
-
-def _is_branch(node: Node) -> bool:
-    """Whether it is a selection, other than that of an array's padding."""
-    if node.kind != "apply" or node.detail != "select":
-        return False
-    condition, inside, _ = node.operands
-    inside = inside.operands[0] if inside.kind == "apply" and inside.detail == "extf" else inside
-    is_padded = inside.detail.guards if inside.kind == "read" else inside.kind == "substitute" and inside.detail.padded
-    return not (condition.kind == "test" and is_padded)
+def _own_steps(steps: Sequence[Step]) -> list[Step]:
+    """Less those of inner loops."""
+    depths = accumulate(isinstance(step, Enter) - isinstance(step, Leave) for step in steps)
+    return [step for step, depth in zip(steps, depths) if not depth]

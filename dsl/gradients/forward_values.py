@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from lanewise.dsl.gradients.tapes import Entry, counters_around
 from lanewise.dsl.graph.nodes import Node, Read
 from lanewise.dsl.graph.recording import Graph
-from lanewise.dsl.graph.steps import Enter, Leave, Write
-from lanewise.dsl.graph.variables import AxisVar, Body, Position, StepVar, stepped_in
+from lanewise.dsl.graph.steps import Assertion, Define, Enter, Leave, Step, Write
+from lanewise.dsl.graph.variables import AxisVar, Body, Position, StepVar
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import ZERO, Index, Var
 from lanewise.ir.index.bounds import never_zero
@@ -44,13 +44,24 @@ class ForwardValues:
         return node.body if node.body and node.body.start >= self.start else None
 
     @contextmanager
-    def reversed(self, counter: StepVar) -> Iterator[None]:
+    def reversed(self, counter: StepVar) -> Iterator[StepVar]:
         first, last = self.indices((counter.first, counter.last))
-        self.variables[counter] = last - self.graph.enter(counter.name, ZERO, last - first + 1).index
+        step = self.graph.enter(counter.name, ZERO, last - first + 1)
+        self.variables[counter] = last - step.index
         self._nodes = self._nodes.new_child()
-        yield
+        yield step
         self._nodes = self._nodes.parents
         self.graph.leave()
+
+    def repeat_definitions(self, steps: Iterable[Step]) -> None:
+        """Starts a reversed step with the indices that these steps took from data, and the guards that they checked."""
+        for step in steps:
+            if isinstance(step, Define):
+                bounds = self.indices((step.variable.first, step.variable.last))
+                self.variables[step.variable] = self.graph.define(self.node(step.values[0]), *bounds)
+            elif isinstance(step, Assertion) and step.values[0].kind == "test":
+                for guard in self.indices(step.values[0].detail):
+                    self.graph.sizes.assume(guard)
 
     def indices(self, indices: Iterable[Index]) -> tuple[Index, ...]:
         indices = tuple(indices)
@@ -91,7 +102,7 @@ class ForwardValues:
         graph, detail = self.graph, node.detail
         match node.kind:
             case "index":
-                return graph.index(*self.indices([detail]), node.dtype)  # type: ignore[call-arg, arg-type]
+                return graph.index(self.indices([detail])[0], node.dtype)
             case "test":
                 return graph.test(self.indices(detail))
             case "read":
@@ -108,18 +119,27 @@ class ForwardValues:
     def _is_taped(self, node: Node) -> bool:
         if node.kind != "read":
             return node in self.entries
-        return any(self._overwrites(time, node) for time in node.detail.buffer.writes if time in self._bodies)
+        read = node.detail
+        writes = (time for time in read.buffer.writes if time in self._bodies)
+        return any(self._overwrites(time, read.indices, node.body, read.time) for time in writes)
 
-    def _overwrites(self, time: int, node: Node) -> bool:
-        """Whether a write may change what the node read: further on in the same steps, or in a later one."""
+    def replaces(self, time: int, earlier: int) -> bool:
+        """Whether the write at one step may replace values that the write at another, or the same, has left."""
+        return self._overwrites(time, self._write(earlier).indices, self._bodies[earlier], earlier + 1)
+
+    def _write(self, time: int) -> Write:
         write = self.graph.steps[time]
         assert isinstance(write, Write)
-        own, other = (counters_around(self.graph, body, self.start) for body in (node.body, self._bodies[time]))
+        return write
+
+    def _overwrites(self, time: int, indices: Sequence[Index], body: Body | None, since: int) -> bool:
+        """Whether a write may reach these elements after step `since` of a body: in the same round, or a later one."""
+        own, other = (counters_around(self.graph, each, self.start) for each in (body, self._bodies[time]))
         shared = [counter for counter in own if counter in other]
         cases: list[tuple[int, StepVar | None]] = [(counter.since - 1, counter) for counter in shared]
-        if time >= node.detail.time:
+        if time >= since:
             cases.append((shared[-1].since if shared else self.start, None))
-        return any(_may_meet(node.detail.indices, write.indices, *case) for case in cases)
+        return any(_may_meet(indices, self._write(time).indices, *case) for case in cases)
 
 
 def _may_meet(read: Iterable[Index], written: Iterable[Index], start: int, later: StepVar | None) -> bool:
@@ -128,7 +148,7 @@ def _may_meet(read: Iterable[Index], written: Iterable[Index], start: int, later
 
     def elsewhere(index: Index) -> Index:
         for variable in sorted(index.variables, key=lambda variable: variable.serial):
-            is_own = bool(stepped_in([variable.index])) and variable.body and variable.body.start >= start  # type: ignore[attr-defined]
+            is_own = isinstance(variable, StepVar) and variable.body is not None and variable.body.start >= start
             if variable not in renamed and (is_own or isinstance(variable, AxisVar)):
                 first = variable.index + 1 if variable is later else elsewhere(variable.first)
                 renamed[variable] = Var.ranging(variable.name, first, elsewhere(variable.last) + 1).index
