@@ -61,7 +61,10 @@ class Activity:
     def used_in(self, body: Body, writes: Sequence[Write]) -> dict[Owner, None]:
         """The active arrays that a loop's writes read, and the active nodes that they take from outside it."""
         inside = [node for node in nodes_within(body, writes) if node in self.times]
-        used = [*(write.value for write in writes), *(each for node in inside for each in differentiable_operands(node))]
+        used = [
+            *(write.value for write in writes),
+            *(each for node in inside for each in differentiable_operands(node)),
+        ]
         outside = [node for node in used if node in self.times and not is_within(body, node)]
         return dict.fromkeys([*(self.sources[node] for node in inside if node.kind == "read"), *outside])
 

@@ -22,10 +22,9 @@ from lanewise.dsl.gradients.tapes import Tapes
 from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import active, range_guards
 from lanewise.dsl.graph.steps import Enter, Leave, Step, Write
-from lanewise.dsl.graph.variables import AxisVar, Body, StepVar
+from lanewise.dsl.graph.variables import AxisVar, Body
 from lanewise.dsl.tracing.operands import indexed
 from lanewise.dsl.tracing.terms import Term, operand
-from lanewise.ir.index import Index
 
 # A node, and its cotangent for each point of some axes, which include its own.
 Seed = tuple[Node, Sequence[AxisVar], Node]
@@ -151,13 +150,17 @@ class _Backward:
         enter = graph.steps[start]
         assert isinstance(enter, Enter) and enter.variable.body is not None
         body, counter, steps = enter.variable.body, enter.variable, dict(enumerate(graph.steps[start:end], start))
-        writes = {at: step for at, step in steps.items() if isinstance(step, Write) and step.buffer in self.active.writes}
+        writes = {
+            at: step for at, step in steps.items() if isinstance(step, Write) and step.buffer in self.active.writes
+        }
         if not any(write.buffer in self.adjoints for write in writes.values()):
             return
         written = {write.buffer: self.adjoint(write.buffer) for write in writes.values()}
         read = self.active.used_in(body, list(writes.values()))
         around, self.updated = self.updated, {each for each in written if each in read}
-        self.updated.update(step.buffer for at, step in writes.items() if step.deferred or self._replaces(at, step.buffer))
+        self.updated.update(
+            step.buffer for at, step in writes.items() if step.deferred or self._replaces(at, step.buffer)
+        )
         for buffer, adjoint in written.items():
             if buffer in self.updated:
                 adjoint.flush()
@@ -169,8 +172,9 @@ class _Backward:
         handed_on = {buffer: write for buffer, write in handed_on.items() if buffer in written}
         with values.reversed(counter) as step:
             values.repeat_definitions(own)
-            for buffer, write in handed_on.items():  # What the step before handed on has no cotangent yet.
-                written[buffer].cleared = self._region(write, counter, counter.index - 1)
+            for buffer, write in handed_on.items():  # The other half of the ring has no cotangent yet.
+                turn, *places = values.indices(write.indices)
+                written[buffer].cleared = Region(values.axes(write.axes), (1 - turn, *places))
             self.walk(start + 1, end, body)
             for each in reversed(sums):
                 each.end_step(step)
@@ -179,13 +183,10 @@ class _Backward:
                     written[buffer].flush(deferred=buffer in handed_on)
         for each in sums:
             each.finish()
-        for buffer, write in handed_on.items() if body.parent else ():
-            written[buffer].cleared = self._region(write, counter, counter.first)
+        for buffer, write in handed_on.items() if body.parent else ():  # The next round starts with a clean ring.
+            first = (index.substitute({counter: counter.first}) for index in write.indices)
+            written[buffer].cleared = Region(values.axes(write.axes), values.indices(first))
         self.updated = around
-
-    def _region(self, write: Write, counter: StepVar, step: Index) -> Region:
-        indices = (index.substitute({counter: step}) for index in write.indices)
-        return Region(self.values.axes(write.axes), self.values.indices(indices))
 
     def _node(self, node: Node) -> None:
         if node in self.parts:

@@ -163,9 +163,10 @@ def _summand(first: Node, others: Sequence[Node], guards: Sequence[Index], taken
     if others:
         other = _product(others)
         own = first.free.union(axes_in(*guards), *(condition.free for condition in taken))
-        if not (own <= other.free or other.free <= own):
+        if not own <= other.free and not (taken and other.free <= own):
+            inside = [guard for guard in guards if axes_in(guard) <= other.free]  # Beyond them it is unspecified.
             used = [part for condition in taken for part in _anywhere(condition, condition.free - other.free)]
-            return op("mulf", _masked(first, guards, taken), _masked(other, (), used))
+            return op("mulf", _masked(first, guards, taken), _masked(other, inside, used))
     return _masked(_product((first, *others)), guards, taken)
 
 

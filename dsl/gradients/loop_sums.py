@@ -26,7 +26,9 @@ class LoopSum:
 
     @property
     def _is_zero(self) -> bool:
-        return self.is_new and self.zeros is self.adjoint.memory and self.zeros is not None and not self.zeros.writes[1:]
+        return (
+            self.is_new and self.zeros is self.adjoint.memory and self.zeros is not None and not self.zeros.writes[1:]
+        )
 
     def end_step(self, step: StepVar) -> None:
         adjoint = self.adjoint

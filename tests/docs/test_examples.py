@@ -10,6 +10,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NEEDS = {"dask_blocks.py": ["dask"], "resnet50.py": ["huggingface_hub", "safetensors", "skimage"]}
+NEEDS["train_digits.py"] = ["sklearn"]
 
 
 def run(name, folder, **settings):
@@ -20,7 +21,7 @@ def run(name, folder, **settings):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(path.name, marks=[pytest.mark.heavy] * (path.name == "resnet50.py"))
+        pytest.param(path.name, marks=[pytest.mark.heavy] * (path.name in ("resnet50.py", "train_digits.py")))
         for path in sorted(EXAMPLES.glob("*.py"))
     ],
 )

@@ -13,16 +13,18 @@ def layers(x, w):
     return p.cross_entropy(y.reshape(2, -1), np.array([3, 1]))
 
 
-def lookups_and_steps(x, w):
-    state = w[0, 0, 0]
-    for t in lw.range(len(w)):
-        state = np.tanh(state @ w[t, 1])
-    return state.sum() + np.square(x.ravel()[np.array([5, 70, 5])]).sum()
+def scans(x, w):
+    return (x.cumsum(2) * x).sum() * w.cumsum(0).max()
 
 
-@pytest.mark.parametrize("function", [layers, lookups_and_steps])
+@pytest.mark.parametrize("function", [layers, scans])
 def test_same_as_the_interpreter(function, gpu, rng):
     x, w = rng.standard_normal((2, 2, 8, 8), np.float32), rng.standard_normal((4, 2, 3, 3), np.float32)
     kernel = lw.grad(function, "x w")
     for actual, expected in zip(kernel.options(target=gpu)(x, w), kernel.reference(x, w)):
         assert_close(actual, expected, looser=10)
+
+
+def test_a_scatter_is_refused(gpu):
+    with pytest.raises(lw.Error, match="only CPU targets"):
+        lw.vjp(p.embedding, "table").options(target=gpu)(np.ones((9, 2)), np.arange(9), np.ones((50, 2)))
