@@ -11,6 +11,7 @@ from itertools import product
 from benchmarks import first_call, sweep
 from benchmarks.problem import Case, Problem, SelfTimed, Suite, case, dimensions
 from benchmarks.problems import (
+    attention,
     backward,
     contractions,
     exported,
@@ -117,6 +118,11 @@ CONV = [
     ]
 ]
 
+WINOGRAD = [
+    case(str(layer), contractions.conv, layer, algorithm="winograd")
+    for layer in [Layer(56, 64, 64, 3), Layer(28, 128, 128, 3), Layer(14, 256, 256, 3)]
+]
+
 INDEXING = [*lookups.CASES, *searches.CASES, *scalar_math.CASES]
 
 CALL = [
@@ -209,6 +215,9 @@ SUITES = [
     Suite("int8-sse4.1-63", "int8 1x1, SSE4.1, weights within ±63", INT8_SMALL, 1.0, **SSE41),
     Suite("matmul", "Matrix product", MATMUL, 1.0, 0.85),
     Suite("conv", "Convolution", CONV, 0.95, 0.75),
+    Suite("winograd-layers", "Winograd convolution", WINOGRAD, 1.6),
+    Suite("attention", "Attention", attention.CASES, 1.2, 1.0, rounds=5),
+    Suite("attention-causal", "Causal attention against our own full one", attention.CAUSAL, least=1 / 0.65, rounds=5),
     Suite("spellings", "Equal spellings against the best of them", spellings.cases(), least=0.9, rounds=7),
     Suite("indexing", "Lookups, scans and run-time scalars", INDEXING, 1.3, 0.9, rounds=7),
     Suite("loops", "Sequential loops", loops.CASES, 1.3, 0.8, rounds=5),

@@ -227,7 +227,7 @@ class _Call:
                 and not self.overlapping
             ):
                 # An array that was filled piece by piece is built in the result itself.
-                vars(local).update(vars(buffer), written=True, writes=local.writes)
+                vars(local).update(vars(buffer), written=True, writes=local.writes, is_joined=local.is_joined)
                 run.results.append(local)
             else:
                 run.results.append(buffer)

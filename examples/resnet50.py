@@ -45,7 +45,9 @@ CALIBRATION_PHOTOGRAPHS = ("astronaut", "camera", "coins", "rocket", "immunohist
 
 @lw.kernel
 def float_conv(x, w, bias, skip=None, *, stride, relu):
-    v = conv2d(x, w, bias, stride=stride, padding=w.shape[2] // 2)
+    # In a smaller image, too few tiles share the transformed weights, which are four times as large.
+    algorithm = "winograd" if (w.shape[2], stride) == (3, 1) and x.shape[2] >= 14 else "direct"
+    v = conv2d(x, w, bias, stride=stride, padding=w.shape[2] // 2, algorithm=algorithm)
     if skip is not None:
         v = v + skip
     return np.maximum(v, 0) if relu else v

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import lanewise as lw
+from lanewise.ir.errors import InvalidValue
+from lanewise.primitives import _winograd
 from lanewise.primitives._checks import (
     FLOATS,
     cast,
@@ -19,6 +21,7 @@ from lanewise.primitives._checks import (
     check_zero_point,
     rank,
 )
+from lanewise.primitives._narrow import narrowed_like, widened
 from lanewise.primitives._quantization import QUANTIZED, quantize
 from lanewise.primitives._types import Array, Padding, Pair, Scalar, Sizes
 from lanewise.primitives._windows import POSITIONS, TAPS, along_channels, borders, slide, span, spread
@@ -89,12 +92,29 @@ def conv2d(
     padding: Padding = 0,
     dilation: Pair = 1,
     groups: int = 1,
+    algorithm: str = "direct",
 ) -> Array:
     """Convolve (N, C, H, W) floats with (O, C / groups, R, S) weights.
 
     Each option is one integer or a (height, width) pair. `padding` may be "same", or hold (before, after) pairs.
+    `algorithm="winograd"` takes a quarter of the products of a 3×3 window of stride 1, and is less accurate.
     """
-    return _convolve("H W", x, w, bias, stride, padding, dilation, groups)
+    if algorithm == "direct":
+        return _convolve("H W", x, w, bias, stride, padding, dilation, groups)
+    if algorithm != "winograd":
+        raise InvalidValue(f'algorithm must be "direct" or "winograd", not {algorithm!r}')
+    check_array("x", x, "N C H W", FLOATS)
+    check_array("w", w, "O I H W", FLOATS)
+    ones = *check_integers("stride", stride, 1, 2), *check_integers("dilation", dilation, 1, 2), groups
+    if any(each != 1 for each in ones):
+        raise InvalidValue('algorithm="winograd" needs a stride, a dilation and groups of 1')
+    lw.require((w.shape[2] == 3) & (w.shape[3] == 3), f'algorithm="winograd" needs 3×3 weights, not {w.shape[2:]}')
+    lw.require(x.shape[1] == w.shape[1], f"x has {x.shape[1]} channels, but w takes {w.shape[1]}")
+    like = x[:, :1, :1, :1] * w[:1, :1, :1, :1]
+    dtype = widened(like).dtype
+    y = _winograd.convolve(x.astype(dtype), w.astype(dtype), borders(padding, (3, 3), (1, 1)))
+    y = narrowed_like(like, y)
+    return y if bias is None else y + _per_channel("bias", bias, y)
 
 
 @lw.kernel

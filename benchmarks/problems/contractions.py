@@ -69,12 +69,12 @@ def matmul(batch: Sequence[int], m: int, k: int, n: int, dtype: str, constant: b
     return Problem(calls, [out], lambda: [references.wide(a) @ references.wide(b)], peers, work)
 
 
-def conv(layer: Layer) -> Problem:
+def conv(layer: Layer, **algorithm: str) -> Problem:
     x_shape, w_shape, out_shape = layer.shapes
     x, w, bias = laid_out(random(x_shape), "nhwc"), random(w_shape, seed=1), random([layer.outputs], seed=2)
     out = image(out_shape, "nhwc")
     return Problem(
-        [Call(library.conv2d, x, lw.constant(w), bias, **layer.options, out=out)],
+        [Call(library.conv2d, x, lw.constant(w), bias, **layer.options, **algorithm, out=out)],
         [out],
         lambda: [references.conv2d(x, w, **layer.options) + references.per_channel(bias)],
         {"onednn": lambda onednn: primitives(onednn.conv2d(x, w, bias, out, **layer.options, scales=()))},

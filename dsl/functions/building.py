@@ -88,7 +88,7 @@ def padded_at(array: Tensor, indices: Sequence[Index], fill: Any) -> Term:
 def allocated(extents: Sequence[Index], dtype: str, labels: Labels, strides: Strides = C_ORDER) -> Tensor:
     """A new array in memory. The caller must assign every element."""
     graph = active()
-    buffer = lay_out(Buffer("local", "scratch", computed_as(dtype)), extents, graph.arguments)
+    buffer = lay_out(Buffer("local", "scratch", computed_as(dtype), variable=graph.variable()), extents, graph.arguments)
     return Tensor(Storage(dtype, graph.dimensions(extents), buffer), tuple(extents), None, labels, strides=strides)
 
 
@@ -101,6 +101,8 @@ def joined(pieces: Sequence[Tensor], d: int) -> Tensor:
     if _are_fields(pieces, d):
         return _chosen_by_index(pieces, d, extents, decision.dense(extents, order))
     result = allocated(extents, first.storage.dtype, first.labels, decision.dense(extents, order))
+    assert result.storage.buffer is not None
+    result.storage.buffer.is_joined = True
     for piece in pieces:
         assign(window(result, d, start, piece.extents[d]), piece)
         start += piece.extents[d]

@@ -36,6 +36,7 @@ class Buffer:
     bound: int | None = None
     written: bool = False
     unaliased: bool = False
+    is_joined: bool = False  # From pieces, which one loop may write together.
     variable: str | None = None  # The user's name for what scratch holds.
     writes: list[int] = field(default_factory=list)
     pairs: Pairs | None = None

@@ -60,6 +60,10 @@ class Graph:
         self.last_line = current_line(self.boundary) or self.last_line
         return self.last_line
 
+    def variable(self) -> str | None:
+        """The user's name for what is being made."""
+        return assigned_name(self.boundary)
+
     def node(self, kind: Kind, dtype: str, detail: Any, *operands: Node) -> Node:
         key = (kind, dtype, float_bits(detail) if isinstance(detail, float) else detail, operands)
         node = self._nodes.get(key)
@@ -73,7 +77,7 @@ class Graph:
             if self._has_variables:
                 node.place(self._barriers[-1])
                 _check_open(node.body)
-            if operands and node.free and (name := assigned_name(self.boundary)):
+            if operands and node.free and (name := self.variable()):
                 self.names[node] = name
             self._nodes[key] = node
             self._count += 1

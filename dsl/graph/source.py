@@ -31,11 +31,14 @@ def current_line(boundary: FrameType | None) -> Line | None:
 
 
 def assigned_name(boundary: FrameType | None) -> str | None:
-    """The variable that gets the value of the instruction at which `current_line` stands, perhaps through returns."""
+    """The variable that gets the value of the user's present instruction, or else the function that returns it."""
     frame: FrameType | None = sys._getframe(2)
+    function = None
     while frame is not None and frame is not boundary:
-        if not _is_plumbing(frame) and (name := _destinations(frame.f_code).get(frame.f_lasti)) != _RETURNED:
-            return name
+        if not _is_plumbing(frame):
+            if (name := _destinations(frame.f_code).get(frame.f_lasti)) != _RETURNED:
+                return name or function
+            function = frame.f_code.co_name.strip("_") or None if frame.f_code.co_name.isidentifier() else function
         frame = frame.f_back
     return None
 

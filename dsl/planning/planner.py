@@ -35,6 +35,7 @@ _MOST_COPIES = 32  # Of a cheap value's code.
 _MOST_DEAR_COPIES = 4
 _DEEPEST_REDUCTION = 4
 _MOST_SIBLINGS = 16
+_MOST_PIECES = 64
 _FARTHEST_SHARED_WORK = 256  # Keeps planning linear. Work beyond it is stored, so it is still done once.
 
 
@@ -139,12 +140,15 @@ class Planner:
         return groups
 
     def _joins(self, write: Write, time: int, group: list[Write]) -> bool:
-        if [axis.extent for axis in write.axes] != [axis.extent for axis in group[0].axes] or len(
-            group
-        ) >= _MOST_SIBLINGS:
+        is_piece = write.buffer.is_joined and all(other.buffer is write.buffer for other in group)
+        is_alike = [axis.extent for axis in write.axes] == [axis.extent for axis in group[0].axes]
+        if not is_alike or len(group) >= (_MOST_PIECES if is_piece else _MOST_SIBLINGS):
             return False
         rivals = self.graph.writes_to(write.buffer)
-        if self.facts[write.value].earliest > time or any(self.graph.writes_to(w.buffer) is rivals for w in group):
+        for other in (other for other in group if self.graph.writes_to(other.buffer) is rivals):
+            if not is_piece or may_meet(write.indices, other.indices):
+                return False
+        if self.facts[write.value].earliest > time:
             return False
         return any(not self._work(write).isdisjoint(self._work(other)) for other in group)
 
@@ -162,7 +166,7 @@ class Planner:
             found, pending = self.work.setdefault(write, set()), deque([write.value])
             while pending and len(found) < _FARTHEST_SHARED_WORK:
                 node = pending.popleft()
-                if node.operands and len(node.free) >= spanned and node not in found:
+                if (node.operands or write.buffer.is_joined) and len(node.free) >= spanned and node not in found:
                     found.add(node)
                     pending += node.operands
         return self.work[write]

@@ -39,6 +39,7 @@ class Storage:
     buffer: Buffer | None = None
     formula: Node | None = None
     undecided: list[Decision] = field(default_factory=list)
+    variable: str | None = field(default_factory=lambda: active().variable(), kw_only=True)
     born: int = field(default_factory=lambda: len(active().steps))
     twins: list[Twins] = field(default_factory=list)
     doubts: dict[Callable[[], None], None] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from lanewise.ir.target import Target
 from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import constant_arrays, extent_of, is_private, nominal_extent, volume
 from lanewise.passes.core.rebuild import walk
-from lanewise.passes.placement.costs import Estimate
+from lanewise.passes.placement.costs import Estimate, bytes_of, traffic_cycles
 from lanewise.passes.placement.groups import Group, Misplaced, Statements, group_for
 from lanewise.passes.placement.regions import Tiling
 
@@ -34,11 +34,6 @@ class Placement(NamedTuple):
         return [step] if steps == 1 else [step * steps, step]
 
 
-def _bytes(buffer: SSAValue) -> int:
-    layout = ops.array_of(buffer).type
-    return volume(layout.shape) * layout.itemsize
-
-
 def _scratch(kernel: ops.KernelOp) -> list[SSAValue]:
     return [op.result for op in walk(kernel, ops.AllocOp) if not is_private(op.result)]
 
@@ -49,7 +44,7 @@ def worth_inlining(kernel: ops.KernelOp) -> list[SSAValue]:
 
 def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
     target = kernel.target
-    if sum(map(_bytes, _scratch(kernel))) <= target.model.unplaced_l2s * target.l2:
+    if sum(map(bytes_of, _scratch(kernel))) <= target.model.unplaced_l2s * target.l2:
         return []
     constants = constant_arrays(kernel)
     chosen: list[Placement] = []
@@ -76,25 +71,26 @@ class _Search:
         self.axes = [axis for band in bands for axis in band.variables if axis.hi > 0]
 
     def best(self) -> Placement | None:
-        found: Placement | None = None
+        """A stage may lose by itself and gain with those before it, so the chain goes on past a small loss."""
+        chain: Placement | None = None
+        best: Placement | None = None
         tried: set[SSAValue] = set()
         members: Sequence[Operation] = [self.consumer]
         while len(tried) < budgets.MOST_PLACED_STAGES and (stage := self._next_stage(members, tried)):
             tried.add(stage)
-            if found and stage in found.tiling.group.local:
+            if (chain and stage in chain.tiling.group.local) or not (longer := self._grown(chain, stage)):
                 continue
-            larger = self._grown(found, stage)
-            if larger and (found is None or larger.gain > found.gain):
-                found, members = larger, larger.tiling.group.members
-        if found and len(found.stages) > 1:
-            found = self._at_best_axis(found.stages) or found
-        return found if found and found.gain > 0 else None
+            if longer.gain + traffic_cycles(2 * bytes_of(stage), math.inf, self.target) > (best.gain if best else 0):
+                chain, members = longer, longer.tiling.group.members
+                best = longer if longer.gain > (best.gain if best else 0) else best
+        again = self._at_best_axis(best.stages) if best and len(best.stages) > 1 else None
+        return again if again and best and again.gain > best.gain else best
 
     def _next_stage(self, members: Sequence[Operation], tried: set[SSAValue]) -> SSAValue | None:
         """The one that is made last, of the large ones that the members read."""
         statements = self.statements
         read = dict.fromkeys(read.buffer for op in members for read in statements.reads(op) if read.buffer not in tried)
-        large = (each for each in read if _bytes(each) >= self.model.placed_stage_l2s * self.target.l2)
+        large = (each for each in read if bytes_of(each) >= self.model.placed_stage_l2s * self.target.l2)
         legal = [each for each in large if not statements.obstacle_to_placing(each) and statements.writers(each)]
         return max(legal, key=lambda each: statements.number[statements.writers(each)[-1]], default=None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -38,6 +39,20 @@ def cycles_of(op: Operation, target: Target) -> float:
     return trips * sum(cycles_of(inner, target) for inner in op.regions[0].block.ops)
 
 
+def bytes_of(buffer: SSAValue) -> int:
+    layout = ops.array_of(buffer).type
+    return volume(layout.shape) * layout.itemsize
+
+
+class _Operand(NamedTuple):
+    """An array from outside the group, with the bytes that one tile reads. All strips of a task may read the same."""
+
+    size: int
+    whole: int
+    is_shared: bool
+    is_constant: bool
+
+
 class Estimate:
     def __init__(self, tiling: Tiling, target: Target) -> None:
         self.tiling, self.group, self.target, self.model = tiling, tiling.group, target, target.model
@@ -57,28 +72,19 @@ class Estimate:
         }
 
     @cached_property
-    def _outside(self) -> list[tuple[int, int, bool]]:
-        """For each array from outside that is read: its bytes in a tile, in all, and whether strips share them."""
-        found: dict[SSAValue, tuple[int, int, bool]] = {}
+    def _outside(self) -> list[_Operand]:
+        found: dict[SSAValue, _Operand] = {}
         for read in (read for op in self.group.members for read in self.statements.reads(op)):
             if read.buffer not in self.group.local and read.buffer not in found:
                 layout, spans = read.array.type, [self.tiling.bounds(index) for index in read.position]
                 size = layout.itemsize * math.prod(map(self._length, spans, layout.shape))
-                found[read.buffer] = (
-                    size,
-                    volume(layout.shape) * layout.itemsize,
-                    not any(map(self.tiling.follows_strips, spans)),
-                )
+                is_shared, is_constant = not any(map(self.tiling.follows_strips, spans)), read.buffer in self.statements.constants
+                found[read.buffer] = _Operand(size, bytes_of(read.buffer), is_shared, is_constant)
         return list(found.values())
 
     @cached_property
-    def shared_bytes(self) -> int:
-        """What every strip of a task reads again."""
-        return sum(size for size, _, is_shared in self._outside if is_shared)
-
-    @cached_property
     def footprint(self) -> int:
-        return sum(self.local_bytes.values()) + (self.shared_bytes if self.strips > 1 else 0)
+        return sum(self.local_bytes.values()) + sum(each.size for each in self._outside if each.is_shared and self.outer * self.strips > 1)
 
     def _runs(self, member: ops.BandOp, steps: int) -> float:
         """How many times over the tiles run a member, with tasks of so many steps."""
@@ -112,7 +118,7 @@ class Estimate:
             size *= math.prod(count for count, is_summed in zip(counts, parts) if is_summed)
             repeated += traffic_cycles(2 * size, size, self.target)
             repeated += traffic_cycles(2 * size * (steps - 1) * parts[-1], self.footprint + size / tasks, self.target)
-        varying = sum(size for size, whole, is_shared in self._outside if is_shared and size < whole)
+        varying = sum(each.size for each in self._outside if each.is_shared and each.size < each.whole)
         return repeated + traffic_cycles(varying * (tasks - self.outer), math.inf, self.target)
 
     def steps_per_task(self) -> int | None:
@@ -128,16 +134,20 @@ class Estimate:
 
     def gain(self, steps: int) -> float:
         target, tiles = self.target, self.outer * self.strips
-        whole = {
-            buffer: volume(ops.array_of(buffer).type.shape) * ops.array_of(buffer).type.itemsize
-            for buffer in self.group.local
-        }
+        whole = {buffer: bytes_of(buffer) for buffer in self.group.local}
         moved = sum(size * len(self.statements.users[buffer]) for buffer, size in whole.items())
         saved = traffic_cycles(moved, sum(whole.values()), target) - traffic_cycles(moved, self.footprint, target)
-        again = sum(max(size * tiles - whole_size, 0) for size, whole_size, is_shared in self._outside if is_shared)
-        reloading = traffic_cycles(again, self.footprint, target)
-        overhead = tiles * len(self.group.members) * self.model.strip_cycles + self._short_row_cycles()
-        return saved - reloading - overhead - self._repeated_cycles(steps)
+        return saved - self._reloading_cycles() - tiles * len(self.group.members) * self.model.strip_cycles - self._short_row_cycles() - self._repeated_cycles(steps)
+
+    def _reloading_cycles(self) -> float:
+        """An operand that several tiles use is fetched for each. Part of that hides behind the arithmetic."""
+        tiles, cycles = self.outer * self.strips, 0.0
+        for operand in self._outside:
+            footprint = self.footprint + (0 if operand.is_shared else operand.whole)
+            cycles += traffic_cycles(max(operand.size * tiles - operand.whole, 0), footprint, self.target)
+            if operand.is_constant and operand.size < operand.whole:
+                cycles += traffic_cycles(2 * operand.size * tiles, math.inf, self.target)  # It is packed in each call.
+        return cycles * max(cycles / (cycles + sum(self._cycles.values()) + 1), self.model.unoverlapped_share)
 
     def _short_row_cycles(self) -> float:
         """Strips that cut the contiguous axis of an array leave it short runs, which waste lanes and cache lines."""

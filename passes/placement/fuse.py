@@ -15,7 +15,7 @@ from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index, Var
-from lanewise.ir.machine_model import MachineModel
+from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import (
@@ -138,7 +138,7 @@ class Group:
         for access in (access for same in self.accesses.values() for access in same if _is_outside(access)):
             steps = {axis: abs(stride(access.offset, axis)) for axis in enclosing_axes(access)}
             rows = volume(
-                extent_of(axis) for axis, step in steps.items() if step > model.fused_run_bytes and axis not in every
+                extent_of(axis) for axis, step in steps.items() if step > LINE and axis not in every
             )
             if rows > 2 * model.streams and any(steps.get(axis) == access.array.type.itemsize for axis in every):
                 return True

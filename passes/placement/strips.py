@@ -108,7 +108,8 @@ class _Placer(Rebuilder):
     def _allocate(self, array: Array, kept: Sequence[Kept], cuts_rows: bool) -> SSAValue:
         layout = array.type
         order = _in_memory_order([nominal(step) for step in layout.strides])
-        if not cuts_rows:
+        innermost = next((at for at in reversed(order) if layout.shape[at] != 1), None)
+        if not cuts_rows and innermost is not None and kept[innermost].size != layout.shape[innermost]:
             order.sort(key=lambda at: kept[at].size == layout.shape[at])
         blocks = [(block.axis, block.size) for block in layout.blocks]
         shape = list(self.all_indices(each.size for each in kept))
@@ -221,7 +222,7 @@ def _pitch(length: Index, itemsize: int, model: MachineModel) -> Index:
 
 
 def _cuts_rows(tiling: Tiling) -> bool:
-    """Whether the strips run along the contiguous axis of an output. If not, they are outermost in scratch too."""
+    """Whether the strips run along the contiguous axis of an output. If not, neither do they in scratch."""
     writes = (write for op in tiling.group.exact for write in tiling.group.statements.writes(op))
     return any(
         stride(w.offset, axis) == w.array.type.itemsize
