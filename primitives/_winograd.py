@@ -30,7 +30,14 @@ def _evaluated_pixels(d: _Line) -> _Line:
 
 def _evaluated_weights(g: _Line) -> _Line:
     even, wide_even = g[0] + g[2], g[0] + 4 * g[2]
-    return g[0] / 4, (even + g[1]) / -6, (even - g[1]) / -6, (wide_even + 2 * g[1]) / 24, (wide_even - 2 * g[1]) / 24, g[2]
+    return (
+        g[0] / 4,
+        (even + g[1]) / -6,
+        (even - g[1]) / -6,
+        (wide_even + 2 * g[1]) / 24,
+        (wide_even - 2 * g[1]) / 24,
+        g[2],
+    )
 
 
 def _interpolated(m: _Line) -> _Line:

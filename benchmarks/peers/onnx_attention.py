@@ -21,7 +21,9 @@ def multi_head(q: np.ndarray, k: np.ndarray, v: np.ndarray, scale: float) -> Run
     feed = {"q": joined(q), "k": k if queries == 1 else joined(k), "v": v if queries == 1 else joined(v)}
     node = helper.make_node("MultiHeadAttention", [*feed], ["y"], domain="com.microsoft", num_heads=heads, scale=scale)
     inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape) for name, array in feed.items()]
-    graph = helper.make_graph([node], "attention", inputs, [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)])
+    graph = helper.make_graph(
+        [node], "attention", inputs, [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)]
+    )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads()

@@ -88,7 +88,9 @@ def padded_at(array: Tensor, indices: Sequence[Index], fill: Any) -> Term:
 def allocated(extents: Sequence[Index], dtype: str, labels: Labels, strides: Strides = C_ORDER) -> Tensor:
     """A new array in memory. The caller must assign every element."""
     graph = active()
-    buffer = lay_out(Buffer("local", "scratch", computed_as(dtype), variable=graph.variable()), extents, graph.arguments)
+    buffer = lay_out(
+        Buffer("local", "scratch", computed_as(dtype), variable=graph.variable()), extents, graph.arguments
+    )
     return Tensor(Storage(dtype, graph.dimensions(extents), buffer), tuple(extents), None, labels, strides=strides)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -15,9 +16,9 @@ from lanewise.ir.dialect import ops
 from lanewise.ir.index import Var
 from lanewise.ir.target import Target
 from lanewise.passes.core import budgets
-from lanewise.passes.core.analysis import constant_arrays, extent_of, is_private, nominal_extent, volume
+from lanewise.passes.core.analysis import constant_arrays, extent_of, is_private, nominal_extent, stride
 from lanewise.passes.core.rebuild import walk
-from lanewise.passes.placement.costs import Estimate, bytes_of, traffic_cycles
+from lanewise.passes.placement.costs import Estimate, bytes_of, cycles_of, traffic_cycles
 from lanewise.passes.placement.groups import Group, Misplaced, Statements, group_for
 from lanewise.passes.placement.regions import Tiling
 
@@ -26,11 +27,12 @@ class Placement(NamedTuple):
     stages: list[SSAValue]
     axis: Var
     tiling: Tiling
+    steps_per_task: int
     gain: float
 
     @property
     def sizes(self) -> list[int]:
-        step, steps = self.tiling.step, self.tiling.steps_per_task
+        step, steps = self.tiling.step, self.steps_per_task
         return [step] if steps == 1 else [step * steps, step]
 
 
@@ -56,7 +58,9 @@ def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
         for number, op in reversed(list(enumerate(statements.ops))):
             is_free = number < end and isinstance(op, ops.LoopOp | ops.ReduceOp)
             if is_free and (found := _Search(statements, op, end, target).best()):
-                chosen.insert(0, found)
+                chosen.insert(
+                    0, found._replace(tiling=Tiling(found.tiling.group, found.tiling.step, found.steps_per_task))
+                )
                 end = statements.number[found.tiling.group.members[0]]
     return chosen
 
@@ -66,9 +70,11 @@ class _Search:
 
     def __init__(self, statements: Statements, consumer: Any, end: int, target: Target) -> None:
         self.statements, self.consumer, self.end, self.target = statements, consumer, end, target
-        self.model = target.model
+        self.model, self.cycles = target.model, cache(partial(cycles_of, target=target))
         bands = [consumer, *(op for op in consumer.body.ops if isinstance(op, ops.ReduceOp))]
+        offsets = [write.offset for write in statements.writes(consumer)[:1]]
         self.axes = [axis for band in bands for axis in band.variables if axis.hi > 0]
+        self.axes.sort(key=lambda axis: -sum(abs(stride(offset, axis)) for offset in offsets))
 
     def best(self) -> Placement | None:
         """A stage may lose by itself and gain with those before it, so the chain goes on past a small loss."""
@@ -80,7 +86,9 @@ class _Search:
             tried.add(stage)
             if (chain and stage in chain.tiling.group.local) or not (longer := self._grown(chain, stage)):
                 continue
-            if longer.gain + traffic_cycles(2 * bytes_of(stage), math.inf, self.target) > (best.gain if best else 0):
+            if longer.gain + traffic_cycles(2 * bytes_of(stage), bytes_of(stage), self.target) > (
+                best.gain if best else 0
+            ):
                 chain, members = longer, longer.tiling.group.members
                 best = longer if longer.gain > (best.gain if best else 0) else best
         again = self._at_best_axis(best.stages) if best and len(best.stages) > 1 else None
@@ -112,17 +120,24 @@ class _Search:
         return group if is_free and len(group.members) <= budgets.MOST_FUSED_STATEMENTS else None
 
     def _at_best_axis(self, stages: list[SSAValue]) -> Placement | None:
-        groups = ((axis, self._group(stages, axis)) for axis in self.axes)
-        each = (self._at_best_step(stages, axis, group, self._steps(axis)) for axis, group in groups if group)
-        return max(filter(None, each), key=lambda placement: placement.gain, default=None)
+        best: Placement | None = None
+        for axis in self.axes:
+            group = self._group(stages, axis)
+            found = group and self._at_best_step(stages, axis, group, self._steps(axis))
+            if found and (best is None or found.gain > best.gain):
+                best = found
+                if found.gain > 0 and found.tiling.step > 1:
+                    break  # The inner axes would only give smaller tiles.
+        return best
 
     def _steps(self, axis: Var) -> Iterator[int]:
         """Rising. Near each of the usual sizes, one that divides the axis spares a ragged strip."""
         extent = extent_of(axis)
         length, last = nominal_extent(extent), 0
         for usual in self.model.strip_sizes:
-            near = sorted(range(usual * 3 // 4 + 1, usual * 3 // 2), key=lambda size: abs(size - usual))
-            whole = (size for size in near[:64] if length % size == 0 and size % math.gcd(usual, 8) == 0)
+            unit = math.gcd(usual, 8)
+            near = (usual + sign * away for away in range(0, min(usual // 4, 64) + 1, unit) for sign in (1, -1))
+            whole = (size for size in (*near, usual * 4 // 3 // unit * unit) if length % size == 0)
             step = usual if extent.terms else min(next(whole, usual), length)
             if last < step <= max(length, 1):
                 yield (last := step)
@@ -131,9 +146,10 @@ class _Search:
         self, stages: list[SSAValue], axis: Var, group: Group, steps: Iterator[int] | dict[int, None]
     ) -> Placement | None:
         best: Placement | None = None
+        losses = 0
         for step in steps:
             try:
-                estimate = Estimate(Tiling(group, step, 2), self.target)
+                estimate = Estimate(Tiling(group, step, 2), self.target, self.cycles)
             except Misplaced:
                 return best
             steps_per_task = estimate.steps_per_task()
@@ -141,7 +157,8 @@ class _Search:
                 break
             gain = estimate.gain(steps_per_task)
             if best is None or gain > best.gain:
-                best = Placement(stages, axis, estimate.tiling.with_tasks_of(steps_per_task), gain)
-            elif estimate.footprint > self.target.l2:
+                best = Placement(stages, axis, estimate.tiling, steps_per_task, gain)
+                losses = 0
+            elif (losses := losses + 1) > 2:
                 break
         return best

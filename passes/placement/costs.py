@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.caching import cached_property
@@ -17,17 +19,14 @@ from lanewise.passes.placement.regions import Span, Tiling
 
 
 def traffic_cycles(size: float, footprint: float, target: Target) -> float:
-    """To move `size` bytes of a working set of `footprint`."""
+    """To move `size` bytes of a working set of `footprint`. A cache loses its hits gradually as that grows."""
     model = target.model
-    if footprint > model.l3_share_bytes:
-        return size / model.memory_bytes_per_cycle
-    # A cache loses its hits gradually, as the working set passes its size.
-    in_l1, in_l2 = (
-        min(target.l1 / max(footprint, 1), 1),
-        min(max(2 - footprint / (model.l2_panel_share * target.l2), 0), 1),
+    shared = max(model.l3_share_bytes, target.cached_bytes)
+    sizes = target.l1 / 2, target.l2 / 2, target.cached_bytes, 2 * shared, 16 * shared
+    rates = np.reciprocal(
+        [*model.bytes_per_cycle, model.memory_bytes_per_cycle, model.fresh_bytes_per_cycle], dtype=float
     )
-    shares = in_l1 * in_l2, (1 - in_l1) * in_l2, 1 - in_l2
-    return size * sum(share / rate for share, rate in zip(shares, model.bytes_per_cycle))
+    return size * float(np.interp(math.log2(max(footprint, 1)), np.log2(sizes), rates))
 
 
 def cycles_of(op: Operation, target: Target) -> float:
@@ -45,16 +44,22 @@ def bytes_of(buffer: SSAValue) -> int:
 
 
 class _Operand(NamedTuple):
-    """An array from outside the group, with the bytes that one tile reads. All strips of a task may read the same."""
+    """An array from outside the group, with the bytes that one tile reads. It may be the same for all strips
+    of a task, or for some other tiles.
+    """
 
     size: int
     whole: int
     is_shared: bool
+    is_reused: bool
     is_constant: bool
 
 
 class Estimate:
-    def __init__(self, tiling: Tiling, target: Target) -> None:
+    """`known_cycles` is `cycles_of` for the target, which a search remembers from one tiling to the next."""
+
+    def __init__(self, tiling: Tiling, target: Target, known_cycles: Callable[[Operation], float]) -> None:
+        self._known_cycles = known_cycles
         self.tiling, self.group, self.target, self.model = tiling, tiling.group, target, target.model
         self.statements = tiling.group.statements
         *outer, self.strips = (max(nominal_extent(count), 1) for count in tiling.counts)
@@ -72,19 +77,31 @@ class Estimate:
         }
 
     @cached_property
+    def _arrays(self) -> dict[SSAValue, ops.AccessOp]:
+        """One access to each array from outside the group."""
+        accesses = (access for op in self.group.members for access in self.statements.extremes(op))
+        return {access.buffer: access for access in accesses if access.buffer not in self.tiling.kept}
+
+    @cached_property
     def _outside(self) -> list[_Operand]:
-        found: dict[SSAValue, _Operand] = {}
-        for read in (read for op in self.group.members for read in self.statements.reads(op)):
-            if read.buffer not in self.group.local and read.buffer not in found:
-                layout, spans = read.array.type, [self.tiling.bounds(index) for index in read.position]
-                size = layout.itemsize * math.prod(map(self._length, spans, layout.shape))
-                is_shared, is_constant = not any(map(self.tiling.follows_strips, spans)), read.buffer in self.statements.constants
-                found[read.buffer] = _Operand(size, bytes_of(read.buffer), is_shared, is_constant)
-        return list(found.values())
+        found = []
+        for buffer, read in self._arrays.items():
+            layout, spans = read.array.type, [self.tiling.bounds(index) for index in read.position]
+            size = layout.itemsize * math.prod(map(self._length, spans, layout.shape))
+            is_shared, is_constant = (
+                not any(map(self.tiling.follows_strips, spans)),
+                buffer in self.statements.constants,
+            )
+            followed = {variable for span in spans for variable in span.variables}
+            is_reused = not all(index.variables <= followed for index in self.tiling.tile)
+            found += [_Operand(size, bytes_of(buffer), is_shared, is_reused, is_constant)] if read.results else []
+        return found
 
     @cached_property
     def footprint(self) -> int:
-        return sum(self.local_bytes.values()) + sum(each.size for each in self._outside if each.is_shared and self.outer * self.strips > 1)
+        return sum(self.local_bytes.values()) + sum(
+            each.size for each in self._outside if each.is_shared and self.outer * self.strips > 1
+        )
 
     def _runs(self, member: ops.BandOp, steps: int) -> float:
         """How many times over the tiles run a member, with tasks of so many steps."""
@@ -105,7 +122,7 @@ class Estimate:
 
     @cached_property
     def _cycles(self) -> dict[ops.BandOp, float]:
-        return {member: cycles_of(member, self.target) for member in self.group.members}
+        return {member: self._known_cycles(member) for member in self.group.members}
 
     def _repeated_cycles(self, steps: int) -> float:
         """What each task does again: halos, operands that it packs for itself, and partial results."""
@@ -119,7 +136,7 @@ class Estimate:
             repeated += traffic_cycles(2 * size, size, self.target)
             repeated += traffic_cycles(2 * size * (steps - 1) * parts[-1], self.footprint + size / tasks, self.target)
         varying = sum(each.size for each in self._outside if each.is_shared and each.size < each.whole)
-        return repeated + traffic_cycles(varying * (tasks - self.outer), math.inf, self.target)
+        return repeated + traffic_cycles(varying * (tasks - self.outer), 2 * self.model.l3_share_bytes, self.target)
 
     def steps_per_task(self) -> int | None:
         """The fewest that make the repeated work small, while threads have enough tasks. None if they cannot."""
@@ -136,31 +153,35 @@ class Estimate:
         target, tiles = self.target, self.outer * self.strips
         whole = {buffer: bytes_of(buffer) for buffer in self.group.local}
         moved = sum(size * len(self.statements.users[buffer]) for buffer, size in whole.items())
-        saved = traffic_cycles(moved, sum(whole.values()), target) - traffic_cycles(moved, self.footprint, target)
-        return saved - self._reloading_cycles() - tiles * len(self.group.members) * self.model.strip_cycles - self._short_row_cycles() - self._repeated_cycles(steps)
+        before = traffic_cycles(moved, sum(whole.values()), target)
+        after = traffic_cycles(moved, self.footprint, target) + self._reloading_cycles()
+        overhead = tiles * len(self.group.members) * self.model.strip_cycles + self._short_row_cycles()
+        # Of two tilings that gain about as much, the one with more tasks suits more cores.
+        idle = self.model.repeated_work_share * sum(self._cycles.values()) * (tiles < self.model.fewest_placed_tasks)
+        return before - after - overhead - idle - self._repeated_cycles(steps)
 
     def _reloading_cycles(self) -> float:
-        """An operand that several tiles use is fetched for each. Part of that hides behind the arithmetic."""
+        """An operand that several tiles use is fetched for each."""
         tiles, cycles = self.outer * self.strips, 0.0
         for operand in self._outside:
-            footprint = self.footprint + (0 if operand.is_shared else operand.whole)
-            cycles += traffic_cycles(max(operand.size * tiles - operand.whole, 0), footprint, self.target)
-            if operand.is_constant and operand.size < operand.whole:
-                cycles += traffic_cycles(2 * operand.size * tiles, math.inf, self.target)  # It is packed in each call.
-        return cycles * max(cycles / (cycles + sum(self._cycles.values()) + 1), self.model.unoverlapped_share)
+            # The stages pass through L2 between two of its uses.
+            footprint = self.footprint + (0 if operand.is_shared else operand.whole) + self.target.l2
+            again = max(operand.size * tiles - operand.whole, 0) if operand.is_reused else 0
+            cycles += self.model.reload_share * traffic_cycles(again, footprint, self.target)
+            if operand.is_constant and operand.size < operand.whole:  # It would be packed in each call.
+                cycles += traffic_cycles(2 * operand.size * tiles, 2 * self.model.l3_share_bytes, self.target)
+        return cycles
 
     def _short_row_cycles(self) -> float:
         """Strips that cut the contiguous axis of an array leave it short runs, which waste lanes and cache lines."""
         cycles = 0.0
-        for member in self.group.members:
-            for access in self.statements.accesses[member]:
-                layout = access.array.type
-                for index, extent, step in zip(access.position, layout.shape, layout.strides):
-                    if step == layout.itemsize and access.buffer not in self.group.local:
-                        length = self._length(self.tiling.bounds(index), extent)
-                        if length < nominal_extent(extent):
-                            share = self.model.shortest_run_bytes / (length * layout.itemsize)
-                            cycles += traffic_cycles(
-                                volume(layout.shape) * layout.itemsize * share, math.inf, self.target
-                            )
+        for buffer, access in self._arrays.items():
+            layout = access.array.type
+            for index, extent, step in zip(access.position, layout.shape, layout.strides):
+                length = self._length(self.tiling.bounds(index), extent) if step == layout.itemsize else math.inf
+                if length < nominal_extent(extent):
+                    runs = bytes_of(buffer) / (length * layout.itemsize)
+                    cycles += traffic_cycles(
+                        runs * self.model.shortest_run_bytes, 2 * self.model.l3_share_bytes, self.target
+                    )
         return cycles

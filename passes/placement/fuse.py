@@ -137,9 +137,7 @@ class Group:
             return False
         for access in (access for same in self.accesses.values() for access in same if _is_outside(access)):
             steps = {axis: abs(stride(access.offset, axis)) for axis in enclosing_axes(access)}
-            rows = volume(
-                extent_of(axis) for axis, step in steps.items() if step > LINE and axis not in every
-            )
+            rows = volume(extent_of(axis) for axis, step in steps.items() if step > LINE and axis not in every)
             if rows > 2 * model.streams and any(steps.get(axis) == access.array.type.itemsize for axis in every):
                 return True
         return False

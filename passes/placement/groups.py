@@ -49,17 +49,34 @@ class Statements:
             op: [access for access in within(op, ops.AccessOp) if not is_private(access.buffer)] for op in self.ops
         }
         self.users: dict[SSAValue, dict[Operation, None]] = {}
+        self._extremes: dict[Operation, list[ops.AccessOp]] = {}
         self._counts: dict[SSAValue, int] = {}
         for op, accesses in self.accesses.items():
             for access in accesses:
                 self.users.setdefault(access.buffer, {})[op] = None
                 self._counts[access.buffer] = self._counts.get(access.buffer, 0) + 1
 
+    def extremes(self, op: Operation) -> list[ops.AccessOp]:
+        """Of accesses that differ only by constants, as a stencil's do, just those that reach farthest."""
+        if op not in self._extremes:
+            alike: dict[Hashable, list[ops.AccessOp]] = {}
+            for access in self.accesses[op]:
+                moving = tuple(index - index.constant for index in access.position)
+                alike.setdefault((access.buffer, type(access), moving), []).append(access)
+            ends = (
+                pick(same, key=lambda access, at=at: access.position[at].constant) if same[0].position else same[0]  # type: ignore[misc]
+                for same in alike.values()
+                for at in range(max(len(same[0].position), 1))
+                for pick in (min, max)
+            )
+            self._extremes[op] = list(dict.fromkeys(ends))
+        return self._extremes[op]
+
     def reads(self, op: Operation) -> list[ops.AccessOp]:
-        return [access for access in self.accesses[op] if access.results]
+        return [access for access in self.extremes(op) if access.results]
 
     def writes(self, op: Operation) -> list[ops.AccessOp]:
-        return [access for access in self.accesses[op] if not access.results]
+        return [access for access in self.extremes(op) if not access.results]
 
     def writers(self, buffer: SSAValue) -> list[Operation]:
         return [op for op in self.users[buffer] if any(write.buffer is buffer for write in self.writes(op))]
@@ -106,7 +123,7 @@ class Group:
     def summed(self) -> dict[ops.BandOp, list[ops.ReduceOp]]:
         """The reductions that run across tiles, by member."""
         tiled = {axis for alike in self.axes for axis in alike}
-        found = {op: [each for each in _reductions(op) if tiled & {*each.variables}] for op in self.members}
+        found = {op: [each for each in reductions_of(op) if tiled & {*each.variables}] for op in self.members}
         return {op: reductions for op, reductions in found.items() if reductions}
 
 
@@ -118,7 +135,7 @@ def statement_of_axis(axis: Var) -> ops.BandOp:
     return op
 
 
-def _reductions(op: ops.BandOp) -> list[ops.ReduceOp]:
+def reductions_of(op: ops.BandOp) -> list[ops.ReduceOp]:
     return [op] if isinstance(op, ops.ReduceOp) else [each for each in op.body.ops if isinstance(each, ops.ReduceOp)]
 
 
@@ -194,7 +211,7 @@ def _followers(exact: Iterable[ops.BandOp], aligned: set[Var]) -> tuple[Var, ...
     for op in exact:
         own = [axis for band in within(op, ops.BandOp) for axis in band.variables if axis in aligned]
         looped = [axis for axis in own if isinstance(op, ops.LoopOp) and axis in op.variables]
-        reduced = [axes for each in _reductions(op) if (axes := [axis for axis in own if axis in each.variables])]
+        reduced = [axes for each in reductions_of(op) if (axes := [axis for axis in own if axis in each.variables])]
         if len(looped) != 1 and (looped or not reduced or any(len(axes) > 1 for axes in reduced)):
             return None
         found += looped or [axes[0] for axes in reduced]

@@ -6,7 +6,6 @@ its readers' bounds. All are expressions of the tile's own variables, and may re
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -30,7 +29,7 @@ class Span(NamedTuple):
     last: Index
 
     def __or__(self, other: Span) -> Span:
-        return Span(smaller(self.first, other.first), larger(self.last, other.last))
+        return self if self == other else Span(smaller(self.first, other.first), larger(self.last, other.last))
 
     def shifted(self, by: Index) -> Span:
         return Span(self.first + by, self.last + by)
@@ -79,6 +78,7 @@ class Tiling:
             size = step if alike is group.axes[-1] else 1
             self.spans.update(dict.fromkeys(alike, Span(index * size, index * size + (size - 1))))
         self._own = {variable for index in self.tile for variable in index.variables}
+        self._bounds: dict[Index, Span] = {}
         self._ranging: dict[Var, Index] = {}
         self._needed: dict[SSAValue, list[Span]] = {}
         for member in reversed(group.members):
@@ -97,14 +97,6 @@ class Tiling:
 
     def follows_strips(self, span: Span) -> bool:
         return not self.tile[-1].variables.isdisjoint(span.variables)
-
-    def with_tasks_of(self, steps: int) -> Tiling:
-        """Only tasks of several strips keep rings."""
-        if (steps > 1) != (self.steps_per_task > 1):
-            return Tiling(self.group, self.step, steps)
-        other = copy.copy(self)
-        other.steps_per_task = steps
-        return other
 
     def same_in_every_strip(self) -> list[ops.BandOp]:
         """The members that a task runs once, before its strips."""
@@ -125,6 +117,16 @@ class Tiling:
         return found
 
     def bounds(self, index: Index) -> Span:
+        moving = index - index.constant
+        if moving not in self._bounds:
+            self._bounds[moving] = self._bounds_of(moving)
+        first, last = self._bounds[moving]
+        return Span(first + index.constant, last + index.constant)
+
+    def _bounds_of(self, index: Index) -> Span:
+        if not index.terms:
+            return Span(index, index)
+
         def is_inner(variable: Var) -> bool:
             return variable not in self.spans and not is_uniform(variable.value)
 
@@ -190,7 +192,7 @@ class Tiling:
     def _accesses(self, buffer: SSAValue) -> Iterable[ops.AccessOp]:
         statements = self.group.statements
         return (
-            access for op in statements.users[buffer] for access in statements.accesses[op] if access.buffer is buffer
+            access for op in statements.users[buffer] for access in statements.extremes(op) if access.buffer is buffer
         )
 
     def _kept(self, buffer: SSAValue) -> list[Kept]:

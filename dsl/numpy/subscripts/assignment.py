@@ -142,7 +142,9 @@ def in_memory(storage: Storage, view: Tensor | None = None) -> Buffer:
         everything = Tensor(storage, tuple(axis.extent for axis in storage.axes), None, labels)
         assert storage.formula is not None
         formula = graph.substitute(storage.formula, storage.axes, everything.places)
-        buffer = lay_out(Buffer("local", "scratch", held_as, variable=storage.variable), everything.extents, graph.arguments)
+        buffer = lay_out(
+            Buffer("local", "scratch", held_as, variable=storage.variable), everything.extents, graph.arguments
+        )
         node = stored(Term(formula, storage.dtype), held_as)
         graph.write(buffer, everything.dimensions, everything.names, everything.places, node)
         storage.buffer, storage.formula = buffer, None
