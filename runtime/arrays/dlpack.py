@@ -14,7 +14,7 @@ import numpy as np
 
 from lanewise.dsl.dtypes import DTYPES
 from lanewise.ir.arrays import ITEMSIZE
-from lanewise.runtime.native.cpython_layout import address_of, capsule_pointer
+from lanewise.runtime.native.cpython_layout import address_of, capsule_pointer, word_at
 
 CUDA = 2  # DLDeviceType
 _UNSIGNED = 1  # DLDataTypeCode
@@ -27,7 +27,7 @@ _IMMUTABLE = frozenset(("jax", "jaxlib", "tensorflow"))
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 
 
-class _Tensor(ctypes.Structure):
+class Tensor(ctypes.Structure):
     """DLTensor."""
 
     _fields_ = (
@@ -47,7 +47,7 @@ class _Tensor(ctypes.Structure):
 class _Unversioned(ctypes.Structure):
     """DLManagedTensor."""
 
-    _fields_ = (("tensor", _Tensor), ("context", ctypes.c_void_p), ("deleter", ctypes.c_void_p))
+    _fields_ = (("tensor", Tensor), ("context", ctypes.c_void_p), ("deleter", ctypes.c_void_p))
 
 
 class _Versioned(ctypes.Structure):
@@ -59,7 +59,7 @@ class _Versioned(ctypes.Structure):
         ("context", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", Tensor),
     )
 
 
@@ -123,6 +123,20 @@ def imported(exporter: Any, may_copy: bool = True) -> np.ndarray:
         array = array.view(Copy)
         array.flags.writeable = False
     return array
+
+
+@cache
+def describer(exchange_api: Any) -> int:
+    """The C function of a `__dlpack_c_exchange_api__` that fills a `Tensor` and makes no capsule, or 0."""
+    table = capsule_pointer(exchange_api, b"dlpack_exchange_api")
+    # DLPackExchangeAPI: a version, an older table, and then the functions, of which this is the fourth.
+    return word_at(table + 40) if ctypes.c_uint32.from_address(table).value == _VERSION[0] else 0
+
+
+def described(exporter: Any, describe: int) -> Tensor:
+    found = Tensor()
+    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(describe)(exporter, ctypes.addressof(found))
+    return found
 
 
 def exported(owner: Any, address: int, device: tuple[int, int], max_version: tuple[int, int] | None) -> Any:

@@ -81,7 +81,7 @@ class Views:
             self.originals[id(lent[0])] = value
             self._tensors.append((place, lent[1]))
             return lent[0]
-        if not _is_foreign(value):
+        if not _is_foreign(value) or pytorch.describer(value):
             return value
         try:
             if devices.describe(value, ""):
@@ -145,7 +145,7 @@ def _from_foreign(value: Any, name: str) -> np.ndarray:
     try:
         if not hasattr(value, "__dlpack__"):
             return np.asarray(value)
-        array = dlpack.imported(value, may_copy=not is_tensor)
+        array = dlpack.imported(value.detach() if is_tensor else value, may_copy=not is_tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidType(f"{name!r} is a {kind} that cannot be read from the CPU in place: {error}") from None
     return TensorView.of(array, value) if is_tensor else array

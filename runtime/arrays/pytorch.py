@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from lanewise.ir.errors import InvalidType
+from lanewise.runtime.arrays import dlpack
 from lanewise.runtime.arrays.subclasses import check_arithmetic
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -18,6 +19,15 @@ def is_tensor(value: Any) -> bool:
     return tensor is not None and isinstance(value, tensor)
 
 
+def describer(value: Any) -> int:
+    """For a tensor that the native dispatcher can read itself, the C function that describes it. Otherwise 0."""
+    torch: Any = sys.modules.get("torch")
+    api = getattr(type(value), "__dlpack_c_exchange_api__", None)  # Older releases have none.
+    return (
+        dlpack.describer(api) if api and is_tensor(value) and type(value) in (torch.Tensor, torch.nn.Parameter) else 0
+    )
+
+
 def check_plain(tensor: Any, name: str) -> None:
     """Refuses a tensor that means more than the numbers in its memory, or has no memory."""
     torch = sys.modules["torch"]
@@ -25,8 +35,11 @@ def check_plain(tensor: Any, name: str) -> None:
         # Parameter and its like override the protocol only to switch it off.
         is_off = type(tensor).__torch_function__ is torch.nn.Parameter.__torch_function__
         check_arithmetic(tensor, name, torch.Tensor, "a plain torch.Tensor", ("__torch_function__",) if is_off else ())
-    if tensor.requires_grad:
-        raise InvalidType(f"{name!r} is a tensor that requires grad; pass {name}.detach()")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise InvalidType(
+            f"{name!r} is a tensor that requires grad; call under torch.no_grad(), pass {name}.detach(), "
+            "or get a gradient from lanewise.torch.op"
+        )
     if tensor.is_nested or tensor.layout != torch.strided:
         raise InvalidType(f"{name!r} is a sparse or nested tensor, which is not supported; pass a dense one")
     if tensor.is_neg():

@@ -9,8 +9,9 @@ from __future__ import annotations
 import ctypes
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -19,11 +20,11 @@ from lanewise.dsl.dtypes import DTYPES
 from lanewise.dsl.trees import LEAF, NOTHING
 from lanewise.ir.index import Index, IndexLike, Var, combine, maximum, minimum
 from lanewise.ir.signature import Scalar, Size
-from lanewise.runtime.arrays import overlap
+from lanewise.runtime.arrays import overlap, pytorch
 from lanewise.runtime.arrays.blocked import Blocked, Layout
 from lanewise.runtime.arrays.values import CallOperand, Constant, scalar_as
 from lanewise.runtime.cache.counters import TRACES_IN_PROGRESS
-from lanewise.runtime.dispatch import entry_containers, entry_results, slots
+from lanewise.runtime.dispatch import entry_containers, entry_results, entry_tensors, slots
 from lanewise.runtime.dispatch.bytecode import ANY, ARGUMENTS, KEYWORDS, Assembler, Operation, Value
 from lanewise.runtime.dispatch.entry_guards import Unsupported, check_guards, check_value
 from lanewise.runtime.dispatch.interface import Binding, Interface
@@ -61,6 +62,7 @@ class EntryBuilder:
         self._given: dict[int, Value] = {}  # The Python object in each slot.
         self._cells: dict[int, Value] = {}
         self._memory: dict[int, _Memory] = {}
+        self._written_tensors: list[Value] = []
         self._pending: list[tuple[Value, Index]] = []  # Pairs to compare once every size is known.
         self._sizes_in: defaultdict[int, list[int]] = defaultdict(list)  # The slots that are read from each array.
         for number, source in enumerate(interface.sources):
@@ -128,6 +130,7 @@ class EntryBuilder:
             layout = slots.result_layout(declared, self._binding)
             self._given[number], self._cells[number] = entry_results.allocate(code, declared, layout)
         result = entry_results.new_tree(code, interface.returns, (self._given[n] for n in interface.results))
+        entry_tensors.mark_written(code, self._written_tensors)
         code.emit(
             Operation.LAUNCH,
             code.data(memoryview(launch).cast("q")),
@@ -179,6 +182,8 @@ class EntryBuilder:
             self._check_blocked(number, instance, operand, operand.layout)
         elif isinstance(operand.given, np.ndarray):
             self._learn_sizes(number, *self._check_array(number, instance, type(operand.given), operand))
+        elif pytorch.describer(operand.given):
+            self._learn_sizes(number, *self._check_tensor(number, instance, operand))
         else:
             raise Unsupported
 
@@ -236,31 +241,52 @@ class EntryBuilder:
     ) -> tuple[list[Value], list[Value]]:
         """Returns its extents and strides."""
         code, slot, data = self.code, self._interface.array(number), operand.data
-        shape, strides = slots.physical(slot.type, operand.layout)
         template = [code.keep(kind), data.ndim, cpython_layout.word(data.dtype, cpython_layout.DTYPE_IDENTITY)]
         template.append(cpython_layout.WRITEABLE if slot.written or slot.result else 0)
-        # A stride goes unchecked only while its extent stays one, or the array stays empty.
-        moving = [bool(data.size) and extent > 1 for extent in data.shape]
-        for axis, (extent, stride) in enumerate(zip(shape, strides)):
-            pinned = not extent.terms or data.shape[axis] == min(data.size, 1)
-            template += (
-                data.shape[axis] if pinned else ANY,
-                stride.constant if moving[axis] and not stride.terms else ANY,
-            )
+        template += itertools.chain.from_iterable(self._fixed_sizes(number, operand))
         self._cells[number] = code.compute(Operation.ARRAY, array, code.data(template))
-        if data.size:
-            steps = [step for step, moves in zip(zip(shape, strides), moving) if moves]
-            self._memory[number] = _Memory(self._cells[number], data.itemsize, steps)
-        extents = self._read(array, cpython_layout.SHAPE, shape, [True] * data.ndim)
-        return extents, self._read(array, cpython_layout.STRIDES, strides, moving)
+        extents, strides = (partial(code.load, array, at) for at in (cpython_layout.SHAPE, cpython_layout.STRIDES))
+        return self._read_layout(number, operand, extents, strides, 1)
 
-    def _read(self, array: Value, field: int, declared: Sequence[Index], significant: list[bool]) -> list[Value]:
+    def _check_tensor(self, number: int, tensor: Value, operand: CallOperand) -> tuple[list[Value], list[Value]]:
+        code, slot, itemsize = self.code, self._interface.array(number), operand.data.itemsize
+        self._cells[number], extents, strides = entry_tensors.check_tensor(code, tensor, operand.given)
+        for axis, (extent, stride) in enumerate(self._fixed_sizes(number, operand)):
+            if extent != ANY:
+                code.expect(extents, 8 * axis, extent)
+            if stride != ANY:
+                code.expect(strides, 8 * axis, stride // itemsize)
+        self._written_tensors += [tensor] * (slot.written or slot.result)
+        return self._read_layout(number, operand, lambda: extents, lambda: strides, itemsize)
+
+    def _fixed_sizes(self, number: int, operand: CallOperand) -> Iterator[tuple[int, int]]:
+        """Each extent and stride, or ANY. A stride is unchecked only while its extent is one, or the array empty."""
+        data, declared = operand.data, slots.physical(self._interface.array(number).type, operand.layout)
+        for length, extent, stride, moves in zip(data.shape, *declared, _moving(data)):
+            pinned = not extent.terms or length == min(data.size, 1)
+            yield length if pinned else ANY, stride.constant if moves and not stride.terms else ANY
+
+    def _read_layout(
+        self, number: int, operand: CallOperand, extents: Callable[[], Value], strides: Callable[[], Value], unit: int
+    ) -> tuple[list[Value], list[Value]]:
+        """The callables give the addresses of the extents and of the strides, which count `unit` bytes."""
+        data, moving = operand.data, _moving(operand.data)
+        shape, steps = slots.physical(self._interface.array(number).type, operand.layout)
+        if data.size:
+            spans = list(itertools.compress(zip(shape, steps), moving))
+            self._memory[number] = _Memory(self._cells[number], data.itemsize, spans)
+        return self._read(extents, 1, shape, [True] * data.ndim), self._read(strides, unit, steps, moving)
+
+    def _read(
+        self, locate: Callable[[], Value], unit: int, declared: Sequence[Index], significant: list[bool]
+    ) -> list[Value]:
         """Loads the extents or the strides that are dynamic, and has those that matter checked later."""
         values: list[Value] = [index.constant for index in declared]
         dynamic = [axis for axis, index in enumerate(declared) if index.terms]
-        address = self.code.load(array, field) if dynamic else 0
+        address = locate() if dynamic else 0
         for axis in dynamic:
-            values[axis] = self.code.load(address, 8 * axis)
+            value = self.code.load(address, 8 * axis)
+            values[axis] = value if unit == 1 else self.code.compute(Operation.AFFINE, value, unit)
             if significant[axis]:
                 self._pending.append((values[axis], declared[axis]))
         return values
@@ -345,3 +371,7 @@ class EntryBuilder:
         (first_below, first_above), (second_below, second_above) = first.reach, second.reach
         start = self.code.add(second.address, self.code.evaluate(second_below - first_above + 1))
         return start, self.code.evaluate(second_above - second_below + first_above - first_below - 1)
+
+
+def _moving(array: np.ndarray) -> list[bool]:
+    return [bool(array.size) and extent > 1 for extent in array.shape]

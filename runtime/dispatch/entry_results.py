@@ -33,16 +33,16 @@ def new_tree(code: Assembler, tree: Tree, leaves: Iterator[Value]) -> Value:
         return id(None) if tree.kind else next(leaves)
     items = [new_tree(code, child, leaves) for child in tree.children]
     if tree.is_mapping:
-        items = [_new_tuple(code, [code.keep(key), item]) for key, item in zip(tree.keys, items)]
-    contents = _new_tuple(code, items)
+        items = [new_tuple(code, [code.keep(key), item]) for key, item in zip(tree.keys, items)]
+    contents = new_tuple(code, items)
     if tree.kind is tuple:
         return contents
     maker, *arguments = (tuple.__new__, tree.kind) if issubclass(tree.kind, tuple) else (tree.kind,)
-    packed = _new_tuple(code, [*map(code.keep, arguments), contents])
+    packed = new_tuple(code, [*map(code.keep, arguments), contents])
     return code.own(code.call("PyObject_CallObject", code.keep(maker), packed))
 
 
-def _new_tuple(code: Assembler, items: Sequence[Value]) -> Value:
+def new_tuple(code: Assembler, items: Sequence[Value]) -> Value:
     result = code.own(code.call("PyTuple_New", len(items)))
     for position, item in enumerate(items):
         with code.temporaries():
@@ -63,7 +63,7 @@ def _new_array(
 
 def _new_blocked(code: Assembler, array: Value, layout: Layout, shape: Sequence[Index]) -> Value:
     extents = [code.own(code.call("PyLong_FromLongLong", code.evaluate(extent))) for extent in shape]
-    fields = {"_data": array, "_layout": code.keep(layout), "_shape": _new_tuple(code, extents)}
+    fields = {"_data": array, "_layout": code.keep(layout), "_shape": new_tuple(code, extents)}
     result = code.own(code.call("PyType_GenericAlloc", code.keep(Blocked), 0))
     for name, value in fields.items():
         code.emit(Operation.STORE, result, cpython_layout.slot_offset(Blocked, name), code.new_reference(value))

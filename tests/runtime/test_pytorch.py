@@ -84,6 +84,48 @@ def test_written_tensors_stay_on_the_native_path(torch):
     assert (total == 4).all()
 
 
+def test_tensors_of_any_layout_are_checked_natively(torch, monkeypatch):
+    kernel, calls = double.options(dynamic=True), []
+    monkeypatch.setattr(
+        torch.Tensor,
+        "__dlpack__",
+        lambda *args, export=torch.Tensor.__dlpack__, **kwargs: calls.append(1) or export(*args, **kwargs),
+    )
+    for dtype in (torch.float32, torch.bfloat16, torch.int16):
+        for view in (
+            lambda x: x,
+            lambda x: x.t(),
+            lambda x: x[1:, ::2],
+            lambda x: x[:1].expand(4, -1),
+            lambda x: x[2, 1],
+            lambda x: x[:0],
+        ):
+            for rows in (5, 7):
+                x = view(torch.arange(rows * rows).view(rows, rows).to(dtype))
+                out = torch.empty(x.shape, dtype=dtype)
+                calls.clear()
+                assert kernel(x, out=out) is out
+                assert torch.equal(out, 2 * x)
+            assert not (calls and x.numel() and cpython_layout.readable())
+
+
+def test_a_parameter_is_taken_only_without_grad(torch):
+    parameter = torch.nn.Parameter(torch.ones(8))
+    for _ in range(2):
+        with torch.no_grad():
+            version, before = parameter._version, parameter.tolist()
+            assert (
+                double(lw.constant(parameter)).tolist() == double(parameter).tolist() == [2 * each for each in before]
+            )
+            accumulate(parameter, 1)
+            assert parameter._version > version
+        double(torch.nn.Parameter(torch.ones(8), requires_grad=False))
+        for call in (double, lw.constant):
+            with pytest.raises(lw.Error, match=r"requires grad; call under torch.no_grad\(\)"):
+                call(parameter)
+    assert parameter.tolist() == [3] * 8
+
+
 def test_tensors_that_are_copied_on_the_way(torch):
     x = torch.arange(8.0)
     for _ in range(2):
@@ -123,6 +165,10 @@ def test_a_tensor_that_is_more_or_less_than_its_memory_is_refused(torch):
     refuse(FakeTensorMode().from_tensor(x), "FakeTensor")
     refuse(x.as_subclass(type("Tropical", (torch.Tensor,), {"__mul__": torch.add})), "own arithmetic")
     refuse(torch.nested.nested_tensor([x, x]), "nested")
+    refuse(x.to_sparse(), "sparse")
+    refuse(x.to("meta"), "no memory")
+    refuse(torch._neg_view(x), "negated")
+    refuse(x.clone().requires_grad_(), "requires grad")
     freed = torch.ones(9)[1:]
     freed.untyped_storage().resize_(0)
     refuse(freed, "no memory")
