@@ -51,6 +51,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("dialect", "primitives"):
+    if name in ("dialect", "primitives", "torch"):
         return _import_module(f"lanewise.{name}")
     raise AttributeError(f"module 'lanewise' has no attribute {name!r}")

@@ -130,6 +130,8 @@ CALL = [
     case("a Compiled", overheads.call, compiled=True),
     case("a kernel that reads self.scale", overheads.call_with_state),
 ]
+TENSOR_CALL = [case("a kernel, against torch.add", overheads.tensor_call, as_operator=False)]
+TENSOR_OP = [case("an operator, against a custom_op", overheads.tensor_call, as_operator=True)]
 COMPILE = [case(name, first_call.FirstCall, name, from_disk=False) for name in first_call.WITH_NUMBA]
 RELOAD = [case(name, first_call.FirstCall, name, from_disk=True) for name in first_call.WITH_NUMBA]
 PROCESS = [
@@ -227,6 +229,8 @@ SUITES = [
     Suite("kinds", "The rest of oneDNN's kinds", kinds.CASES, 1.3, 0.9, rounds=7),
     Suite("backward", "Backward passes", backward.CASES, 1.3, 0.9, rounds=5),
     Suite("call", "A call", CALL, least=1.0, threaded=False, rounds=31),
+    Suite("tensors-kernel", "A call on tensors", TENSOR_CALL, least=0.5, threaded=False, rounds=31),
+    Suite("tensors-op", "A call of lanewise.torch.op", TENSOR_OP, least=1.0, threaded=False, rounds=31),
     Suite("export", "An exported call against the Compiled's own", exported.CASES, 1.0, 0.95),
     Suite("compile-process", "A new process to its first result", PROCESS, 2, against=RELEASED, **IN_NEW_PROCESSES),
     Suite("compile-kernels", "First call of larger kernels", KERNELS, 1.4, against=RELEASED, **IN_NEW_PROCESSES),

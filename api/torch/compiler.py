@@ -8,8 +8,7 @@ from typing import Any
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
-from torch.fx import GraphModule, map_arg
-from torch.utils._pytree import tree_leaves
+from torch.fx import GraphModule
 
 import lanewise as lw
 from lanewise.ir.errors import InvalidType, InvalidValue
@@ -25,10 +24,8 @@ def backend(
 ) -> Callable[..., Any]:
     """What `torch.compile(backend="lanewise")` calls. The options are `freeze` and `strict`, both off by default."""
     freeze, strict = _checked(options or {}, mode)
-    results = tree_leaves(map_arg(module.graph.output_node().args[0], lambda node: node.meta.get("example_value")))
 
     def compile_graph(graph: GraphModule, _: Sequence[Any], parameters: list[int] | None = None) -> Program:
-        rewrites.restride_results(graph.graph, results)
         rewrites.simplify(graph.graph)
         return Program(graph, strict, parameters)
 

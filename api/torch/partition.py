@@ -49,6 +49,7 @@ class Partition:
     def __init__(self, graph: Graph, known: set[Any], declined: Mapping[Node, str]) -> None:
         self._known, self._declined = known, declined
         self._position = {node: number for number, node in enumerate(graph.nodes)}
+        self._reads_storages = any("as_strided" in str(node.target) for node in graph.nodes)
         self._latest_fallback: Group | None = None
         self.group_of: dict[Node, Group] = {}
         self.views: set[Node] = set()
@@ -104,14 +105,15 @@ class Partition:
         if nodes.is_view(node):
             numbers = [nodes.size_of(value_of(each)) for each in node.all_input_nodes[1:]]
             return None if nodes.symbols_in(numbers) <= self._known else "a position depends on data"
-        if any(nodes.size_of(tensor.storage_offset()) != 0 for tensor in tensors_of(node)):
-            return "its result starts inside its storage"
+        if self._reads_storages and any(nodes.size_of(tensor.storage_offset()) != 0 for tensor in tensors_of(node)):
+            return "`as_strided` may read the storage around its result"
         return None
 
     def _leave_to_pytorch(self, node: Node, reason: str) -> None:
         needs = self._groups_of([] if node.target in SIZE_QUERIES and self.is_known(node) else node.all_input_nodes)
         group = self.group_of[node] = Group([node], None)
-        if _computes(node) and not nodes.is_random(node):
+        is_ours = getattr(node.target, "namespace", None) == "lanewise"
+        if _computes(node) and not nodes.is_random(node) and not is_ours:
             self.fallbacks[node] = reason
         if _computes(node) or node.is_impure():  # Random numbers and other effects keep their order.
             needs |= {self._latest_fallback} if self._latest_fallback else set()

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dispatch.python import enable_python_dispatcher
-from torch._functorch._aot_autograd.descriptors import PlainAOTOutput
 from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node, map_arg
 
@@ -88,27 +87,6 @@ def simplify(graph: Graph) -> None:
         elif node.target is aten.view.default:
             _unflatten_product(graph, node)
     graph.eliminate_dead_code()
-
-
-def restride_results(graph: Graph, eager: Sequence[Any]) -> None:
-    """A decomposition may give other strides than its operator. `eager` has the fake results from before any."""
-    output = graph.output_node()
-    results: list[Any] = list(output.args[0])
-    bases = [base_of(each) for each in results if isinstance(each, Node)]
-    for at, (node, role) in enumerate(zip(results, output.meta["desc"])):
-        wanted = eager[role.idx] if isinstance(role, PlainAOTOutput) else None
-        if not isinstance(wanted, torch.Tensor) or type(wanted) is not type(value_of(node)) or wanted._is_view():
-            continue
-        is_alone = bases.count(base_of(node)) == 1 and base_of(node).op != "placeholder"
-        if is_alone and wanted.layout == torch.strided and _steps(wanted) != _steps(value_of(node)):
-            with graph.inserting_before(output):
-                results[at] = graph.call_function(aten.clone.default, (node,))
-            results[at].meta["val"] = wanted
-    output.args = (tuple(results),)
-
-
-def _steps(tensor: torch.Tensor) -> list[Any]:
-    return [stride for extent, stride in zip(shape_of(tensor), strides_of(tensor)) if extent != 1]
 
 
 def _unflatten_product(graph: Graph, view: Node) -> None:

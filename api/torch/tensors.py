@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,3 +40,12 @@ class Geometry(NamedTuple):
         layout = {"shape": self.shape, "strides": self.strides, "typestr": f"|V{self.dtype.itemsize}", "version": 3}
         interface = {"data": (base + self.offset, False), **layout}
         return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype)
+
+
+def as_tensor(result: Any) -> torch.Tensor:
+    """A kernel's result, with no copy."""
+    if type(result) is not np.ndarray:
+        return torch.from_dlpack(result)
+    if result.dtype.isbuiltin == 1:
+        return torch.from_numpy(result)
+    return torch.from_numpy(result.view(f"u{result.itemsize}")).view(TORCH_TYPES[result.dtype])

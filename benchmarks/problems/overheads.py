@@ -52,6 +52,31 @@ def call_with_state() -> Problem:
     return call(compiled=False, kernel=lw.kernel(Scaled(1.0).add))
 
 
+def tensor_call(as_operator: bool) -> Problem:
+    """Adding 16 floats in tensors: a kernel into `out`, or an operator into a new tensor."""
+    import torch
+
+    from lanewise.torch import op
+
+    arrays = random([16]), random([16], seed=1), aligned([16])
+    a, b, out = map(torch.from_numpy, arrays)
+
+    def into_out(function: Any) -> Run:
+        return Run(lambda: function(a, b, out=out))
+
+    def into_new(function: Any) -> Run:
+        return Run(lambda: function(a, b), allocates=True)
+
+    def custom_op(_: Any) -> Run:
+        schema = "(Tensor a, Tensor b) -> Tensor"
+        return into_new(
+            torch.library.custom_op("benchmarks::add", lambda a, b: torch.add(a, b), mutates_args=(), schema=schema)
+        )
+
+    ours, peer = (into_new(op(add)), custom_op) if as_operator else (into_out(add), lambda _: into_out(torch.add))
+    return Problem([], [arrays[2]], lambda: [arrays[0] + arrays[1]], {"torch": peer}, ours=ours)
+
+
 def dynamic(build: Callable[[int], Problem], size: int) -> Problem:
     """A kernel that has seen many sizes, beside the one specialized to `size`."""
     problem = build(size)

@@ -10,7 +10,8 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NEEDS = {"dask_blocks.py": ["dask"], "resnet50.py": ["huggingface_hub", "safetensors", "skimage"]}
-NEEDS["train_digits.py"] = ["sklearn"]
+NEEDS |= {"pytorch_layer.py": ["torch"], "train_digits.py": ["sklearn"]}
+HEAVY = ("pytorch_layer.py", "resnet50.py", "train_digits.py")
 
 
 def run(name, folder, **settings):
@@ -21,7 +22,7 @@ def run(name, folder, **settings):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(path.name, marks=[pytest.mark.heavy] * (path.name in ("resnet50.py", "train_digits.py")))
+        pytest.param(path.name, marks=[pytest.mark.heavy] * (path.name in HEAVY))
         for path in sorted(EXAMPLES.glob("*.py"))
     ],
 )

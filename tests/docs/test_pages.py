@@ -1,6 +1,7 @@
 """Every code block of the manual runs, and its links, paths and lists match the project."""
 
 import functools
+import importlib.util
 import os
 import re
 import subprocess
@@ -45,8 +46,22 @@ def name_of(page):
     return page.name
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
+def needs_pytorch(page):
+    return any("import torch" in block for _, block in blocks(page, "python"))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.heavy] * (page.name == "pytorch.md"))
+        for page in PAGES
+        if blocks(page, "python")
+    ],
+    ids=name_of,
+)
 def test_python_blocks_run_in_order(page, tmp_path):
+    if needs_pytorch(page) and not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
     lines = []
     for start, block in blocks(page, "python"):  # Each keeps its line numbers, so a failure points into the page.
         lines += [""] * (start - len(lines)) + block.splitlines()

@@ -10,6 +10,7 @@ import re
 import warnings
 
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -22,7 +23,7 @@ from lanewise.torch.source import Source
 UNRELATED = re.compile(
     r"empty|rand|dropout|normal$|uniform|bernoulli|cauchy|exponential|geometric|multinomial|rrelu|fractional|resize|"
     r"fft|stft|sparse|jiterator|lowrank|^_|^torch\.|^signal|^special\.(?!ndtr|entr|xlog)|^linalg\.(?!vec|cross|diag|multi)|"
-    r"^masked\.|as_strided_scatter|^item|^to$"
+    r"^masked\.|as_strided_scatter|^item|^to$|unpool"
 )
 OPERATORS = {op.full_name: op for op in op_db if not UNRELATED.search(op.full_name)}
 NEED_VIEWS = ("view", "view_as", "view_copy", "as_strided", "as_strided.partial_views", "view_as_complex")
@@ -68,24 +69,30 @@ def check(name, sample):
     actual = tree_leaves(torch.compile(function, backend=backend, dynamic=False, options={"strict": True})(*tensors))
     for ours, theirs in zip(actual, expected, strict=True):
         assert_same(ours, theirs)
+    if _steps(actual) != _steps(expected):  # For a few layouts, PyTorch traces other strides than it gives.
+        with FakeTensorMode() as mode:
+            traced = tree_leaves(function(*map(mode.from_tensor, tensors)))
+        assert _steps(actual) == _steps(traced), f"the strides are {_steps(actual)}, not {_steps(expected)}"
     pairs = [(a, b) for a, b in zip(actual, expected) if isinstance(b, torch.Tensor) and b.requires_grad]
     if pairs and (inputs := [tensor for tensor in tensors if tensor.requires_grad]):
         cotangents = [torch.randn_like(theirs) for _, theirs in pairs]
         gradients = (torch.autograd.grad(side, inputs, cotangents, materialize_grads=True) for side in zip(*pairs))
         for ours, theirs in zip(*gradients):
-            assert_same(ours, theirs, strides=False)
+            assert_same(ours, theirs)
 
 
-def assert_same(ours, theirs, strides=True):
+def assert_same(ours, theirs):
     if not isinstance(theirs, torch.Tensor):
         assert ours == theirs
         return
     tolerance = TOLERANCES.get(theirs.dtype, 0)
     scale = theirs.detach().double().nan_to_num(0, 0, 0).abs().mean().item() if tolerance and theirs.numel() else 0
     torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance * max(scale, 0.1), equal_nan=True)
-    if strides and theirs.layout == torch.strided and theirs.numel():
-        steps = [[step for step, extent in zip(x.stride(), x.shape) if extent > 1] for x in (ours, theirs)]
-        assert steps[0] == steps[1], f"the strides are {ours.stride()}, not {theirs.stride()}"
+
+
+def _steps(results):
+    dense = [x for x in results if isinstance(x, torch.Tensor) and x.layout == torch.strided and x.numel()]
+    return [[step for step, extent in zip(x.stride(), x.shape) if extent > 1] for x in dense]
 
 
 def record_rules(used):

@@ -25,7 +25,8 @@ def scalar(value: Any) -> Any:
     aten.empty.memory_format,
     aten.empty_strided.default,
     aten.empty_permuted.default,
-    unread="size stride",
+    aten.new_empty_strided.default,
+    unread="self size stride",
 )
 def empty(*_: Any, dtype: np.dtype, shape: Any) -> Any:
     return full(None, 0, dtype=dtype, shape=shape)

@@ -52,7 +52,7 @@ def layer_norm(x: Any, row: list[Any], weight: Any, bias: Any, eps: float) -> An
 
 @rule(Kind.LIGHT, aten.native_group_norm.default, promoted="input", unread="N C HxW")
 def group_norm(x: Any, weight: Any, bias: Any, _n: None, _c: None, _pixels: None, groups: int, eps: float) -> Any:
-    grouped = x.reshape(x.shape[0], groups, -1, *x.shape[2:])
+    grouped = x.reshape(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
     mean, variance = _moments(grouped, tuple(range(2, grouped.ndim)))
     inverse = _inverse_root(variance, eps)
     y = _affine(((grouped - mean) * inverse).reshape(x.shape), *_per_channel(x, weight, bias))
