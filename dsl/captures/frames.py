@@ -57,10 +57,11 @@ class Shadow:
         self._reads, self._steps = reads, steps_of(frame.f_code)
         self._stack: list[Any] = []
 
-    def step(self) -> None:
+    def step(self) -> Step | None:
+        """Repeats the instruction that is about to run, and returns it."""
         step, stack = self._steps.get(self.frame.f_lasti), self._stack
         if step is None:
-            return
+            return None
         # Jumps, exceptions and the instructions that are not reported leave the stack at another depth.
         del stack[step.depth :]
         stack += [UNKNOWN] * (step.depth - len(stack))
@@ -70,6 +71,7 @@ class Shadow:
         results = getattr(self, f"_{step.action}")(step, *operands)
         self._reads.tallying = False
         stack += [UNKNOWN if result is MISSING else result for result in results or ()]
+        return step
 
     def receive(self, result: Any) -> None:
         self._stack[-1], self.awaits_result = result, False

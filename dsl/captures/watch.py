@@ -52,6 +52,11 @@ class _Watcher:
         self._other = sys.gettrace()
         self._hook = self._on_call
 
+    @property
+    def may_pause(self) -> bool:
+        """Under a hook, 3.11 runs all code at a third of its speed. Later versions pay instead to switch one."""
+        return self._other is None and sys.version_info < (3, 12)
+
     def run(self, function: Callable[..., Any], args: Sequence[Any], static: Mapping[str, Any]) -> Any:
         # 3.12 reports opcodes only if some frame has asked before `settrace`. This one never runs.
         idle: Any = (None for _ in ())
@@ -123,8 +128,7 @@ class _Watcher:
         self._current = frame
         if event == "opcode":
             try:
-                shadow.step()
-                self._interceptor.step(frame)
+                self._interceptor.step(frame, shadow.step())
             except BaseException as error:  # Python removes a hook that raises.
                 self._refusal = error if isinstance(error, Error) else None
                 self._release_frames()

@@ -15,8 +15,11 @@ _RETURNED = "return"
 
 def _is_plumbing(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__")
-    if not isinstance(module, str):
-        return False
+    return type(module) is str and _is_plumbing_module(module)
+
+
+@lru_cache(1024)
+def _is_plumbing_module(module: str) -> bool:
     return module.partition(".")[0] in ("lanewise", "numpy") and not module.startswith("lanewise.primitives")
 
 

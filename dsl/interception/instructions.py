@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.dsl.captures.bytecode import steps_of
+from lanewise.dsl.captures.bytecode import Step
 from lanewise.dsl.captures.libraries import is_installed, is_library
 from lanewise.dsl.graph.recording import ACTIVE, active, runs_differently
 from lanewise.dsl.interception.builtins import REPLACEMENTS
@@ -48,10 +48,9 @@ class Interceptor:
     def leave(self, frame: FrameType) -> None:
         del self._plain[id(frame)]
 
-    def step(self, frame: FrameType) -> None:
+    def step(self, frame: FrameType, step: Step | None) -> None:
         self._calls_cached = None
-        step = steps_of(frame.f_code).get(frame.f_lasti)
-        if step is None or ACTIVE.get() is None:
+        if step is None or step.operands == 0 or ACTIVE.get() is None:
             return
         # NumPy would assign to a real array once for each tracing of a lw.range, not for each step.
         repeats = active().body is not None and not self._plain[id(frame)]

@@ -18,6 +18,7 @@ from lanewise.dsl.numpy import arithmetic, new_arrays, python_numbers, reduction
 from lanewise.dsl.numpy.registry import FUNCTIONS, UFUNC_METHODS
 from lanewise.dsl.numpy.subscripts import assignment, indexing, lookups
 from lanewise.dsl.tracing import extent_formulas
+from lanewise.dsl.tracing.callers import unwatched
 from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.operands import elementwise, traced, whole
 from lanewise.dsl.tracing.tensors import Tensor
@@ -27,6 +28,7 @@ from lanewise.ir.errors import InvalidType, InvalidValue
 
 _ACCUMULATING = ("np.sum", "np.prod", "np.mean", "np.add.reduce", "np.multiply.reduce")
 _SEQUENCES = (list, tuple, str, bytes, range)
+_INERT = frozenset((Tensor, Value, Axis, bool, int, float))  # Arithmetic on these runs none of the user's code.
 _SCALAR_METHODS = (shapes.transpose, shapes.squeeze, shapes.reshape)  # These leave a NumPy scalar a scalar.
 
 
@@ -362,16 +364,28 @@ FUNCTIONS |= {
     np.size: _size,
 }
 
+def _quick_operator(function: np.ufunc, *operands: Any) -> Any:
+    if _INERT.issuperset(map(type, operands)):
+        return unwatched(operator, function, *operands)
+    return operator(function, *operands)
+
+
+def _quick_ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    if _INERT.issuperset(map(type, inputs)) and not options and ufuncs.rules_of(function):
+        return unwatched(ufunc, function, method, inputs, options)
+    return ufunc(function, method, inputs, options)
+
+
 vars(MEANINGS).update(
     advice=_ADVICE,
     axes=axes,
     copy_method=copy_method,
     function=function,
     get_item=get_item,
-    operator=operator,
+    operator=_quick_operator,
     padded=padded,
     round_scalar=round_scalar,
     set_item=set_item,
     to_integer=to_integer,
-    ufunc=ufunc,
+    ufunc=_quick_ufunc,
 )

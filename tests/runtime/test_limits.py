@@ -1,12 +1,14 @@
 """Below the limits, compiling takes work in proportion to the kernel. Work is counted in function calls, not timed."""
 
 import cProfile
+import sys
 
 import numpy as np
 import pytest
 
 import lanewise as lw
 from lanewise.dsl import limits
+from lanewise.dsl.captures import watch
 
 X = lw.spec((64, 1000), np.float32)
 
@@ -112,3 +114,17 @@ def test_more_arguments_than_the_dispatcher_holds_are_checked_in_python():
     total = lw.kernel(lambda *terms: sum(terms))
     for _ in range(2):
         assert total(np.ones(1), *[1.0] * 400) == 401
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the hook stays on where switching it costs more")
+def test_the_trace_hook_is_spared_the_tracers_own_calls(monkeypatch):
+    def chain(x):
+        for _ in range(200):
+            x = np.maximum(x + 1, x)
+        raise StopIteration
+
+    events, on_call = [], watch._Watcher._on_call
+    monkeypatch.setattr(watch._Watcher, "_on_call", lambda *event: events.append(None) or on_call(*event))
+    with pytest.raises(StopIteration):
+        lw.kernel(chain).compile(X)
+    assert 400 < len(events) < 10 * 400
