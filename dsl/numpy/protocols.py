@@ -364,6 +364,7 @@ FUNCTIONS |= {
     np.size: _size,
 }
 
+
 def _quick_operator(function: np.ufunc, *operands: Any) -> Any:
     if _INERT.issuperset(map(type, operands)):
         return unwatched(operator, function, *operands)

@@ -37,7 +37,7 @@ class Operation(IntEnum):
     TO_DOUBLE = 15
     TO_FLOAT = 16
     ROUND_UP = 17  # a, to a multiple of the power of two b
-    LAUNCH = 18  # runs the kernel and context in the data at a on the slots at b, and returns c
+    LAUNCH = 18  # runs the kernel and context in the data at a on the slots from register b on, and returns c
 
 
 @dataclass(frozen=True)
@@ -149,10 +149,14 @@ class Assembler:
 
     def cells(self, values: Sequence[Value]) -> Register:
         """The address of a copy of `values`, side by side."""
-        first = self._registers
+        return self.compute(Operation.AFFINE, self.row(values).number, 8, _REGISTER_FILE)
+
+    def row(self, values: Sequence[Value]) -> Register:
+        """The first of the registers that hold a copy of `values`, side by side."""
+        first = Register(self._registers)
         for value in values:
             self.compute(Operation.AFFINE, 0, 0, value)
-        return self.compute(Operation.AFFINE, first, 8, _REGISTER_FILE)
+        return first
 
     def integer(self, instance: Value) -> Register:
         """The value of a Python int, checked to fit 64 bits."""

@@ -299,7 +299,7 @@ launch:
   %kernel = load ptr, ptr %kernel.at
   %context = getelementptr ptr, ptr %kernel.at, i64 1
   %thread = call ptr @PyEval_SaveThread()
-  %status = call i32 %kernel(i64 %b, ptr %context)
+  %status = call i32 %kernel(ptr %b.at, ptr %context)
   call void @PyEval_RestoreThread(ptr %thread)
   %fine = icmp eq i32 %status, 0
   br i1 %fine, label %succeed, label %raise
@@ -310,8 +310,7 @@ succeed:
 raise:
   %raiser.at = getelementptr ptr, ptr %code.at, i64 1
   %raiser = load ptr, ptr %raiser.at
-  %slots = inttoptr i64 %b to ptr
-  %culprit = load i64, ptr %slots
+  %culprit = load i64, ptr %b.at
   %nothing = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %raiser, ptr @int.and.long, i32 %status, i64 %culprit)
   br label %finish
 finish:

@@ -134,7 +134,7 @@ class EntryBuilder:
         code.emit(
             Operation.LAUNCH,
             code.data(memoryview(launch).cast("q")),
-            code.cells([self._cells[n] for n in range(len(self._slots))]),
+            code.row([self._cells[n] for n in range(len(self._slots))] or [0]),
             result,
         )
         return code.finish()

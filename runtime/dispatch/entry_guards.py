@@ -16,11 +16,6 @@ from lanewise.dsl.captures.values import slots_of
 from lanewise.runtime.dispatch.bytecode import Assembler, Operation, Register, Value
 from lanewise.runtime.native import cpython_layout
 
-_FUNCTION_FIELDS = {
-    "__code__": "PyFunction_GetCode",
-    "__defaults__": "PyFunction_GetDefaults",
-    "__kwdefaults__": "PyFunction_GetKwDefaults",
-}
 _MEMBER_DEFINITION = object.__basicsize__ + 24  # In a slot's descriptor. The slot's offset is its third word.
 _SET_MASK, _SET_TABLE = object.__basicsize__ + 16, object.__basicsize__ + 24
 _MAX_SCATTERED = 256  # Elements of a strided array, each of which takes a comparison.
@@ -117,7 +112,7 @@ def _check_guard(code: Assembler, guard: Guard) -> None:
             if not guard.holds():
                 raise Unsupported
         case "cell":
-            _check_same(code, code.load(owner, cpython_layout.VALUE), expected)
+            _check_field(code, owner, cpython_layout.VALUE, expected)
         case "type":
             code.expect_type(owner, expected)
         case "inherited":
@@ -125,9 +120,9 @@ def _check_guard(code: Assembler, guard: Guard) -> None:
         case "namespace":
             code.equal(namespace_of(code, owner), code.keep(expected))
         case "slot":
-            _check_same(code, code.load(owner, _offset_of(key)), expected)
+            _check_field(code, owner, _offset_of(key), expected)
         case "function":
-            _check_same(code, code.call(_FUNCTION_FIELDS[key], owner), expected)
+            _check_field(code, owner, cpython_layout.function_offset(key), expected)
         case "layout":
             dtype, shape, strides, address = expected
             template = [code.keep(np.ndarray), len(shape), cpython_layout.word(dtype, cpython_layout.DTYPE_IDENTITY), 0]
@@ -138,11 +133,23 @@ def _check_guard(code: Assembler, guard: Guard) -> None:
 
 
 def _check_same(code: Assembler, found: Register, expected: Any) -> None:
-    if is_value(expected) and expected is not None and type(expected) is not bool:
+    if _has_equals(expected):
         code.ordered(1, found)
         check_value(code, found, expected)
     else:
         code.equal(found, 0 if expected is MISSING else code.keep(expected))
+
+
+def _check_field(code: Assembler, owner: Value, offset: int, expected: Any) -> None:
+    if _has_equals(expected):
+        _check_same(code, code.load(owner, offset), expected)
+    else:
+        code.expect(owner, offset, 0 if expected is MISSING else code.keep(expected))
+
+
+def _has_equals(expected: Any) -> bool:
+    """Whether another object could stand for it."""
+    return is_value(expected) and expected is not None and type(expected) is not bool
 
 
 def _entries(code: Assembler, mapping: Value, parts: list[Any]) -> Iterable[tuple[Register, Any]]:

@@ -47,6 +47,16 @@ def slot_offset(kind: type, name: str) -> int:
 
 
 @cache
+def function_offset(name: str) -> int:
+    """Where a Python function keeps its `__code__`, `__defaults__` or `__kwdefaults__`."""
+
+    def sample(positional: int = 0, *, keyword: int = 0) -> None: ...
+
+    places = range(_HEADER, type(sample).__basicsize__, 8)
+    return next(offset for offset in places if word(sample, offset) == id(getattr(sample, name)))
+
+
+@cache
 def function(name: str) -> int:
     if name not in _NUMPY_FUNCTIONS:
         return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
