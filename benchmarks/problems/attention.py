@@ -13,9 +13,10 @@ import lanewise as lw
 from benchmarks.arrays import aligned, random
 from benchmarks.peers.runs import tensor
 from benchmarks.problem import Call, Case, Problem, Run, Work, case
-from lanewise.primitives import attention, softmax
+from lanewise.primitives import softmax
 
 _CHECKED_ROWS = slice(None, None, 37)
+LIBRARY = getattr(lw.primitives, "attention", None)  # `--against` imports this with revisions that lack it.
 
 
 @lw.kernel
@@ -65,7 +66,7 @@ def _problem(kernel: Any, heads: int, shared: int, queries: int, keys: int, size
 
 
 def _causal(heads: int, length: int, size: int) -> Problem:
-    sizes = attention, heads, heads, length, length, size
+    sizes = LIBRARY, heads, heads, length, length, size
     problem, full = _problem(*sizes, causal=True), _problem(*sizes).our_run().call
 
     def after_full() -> Any:
@@ -76,7 +77,7 @@ def _causal(heads: int, length: int, size: int) -> Problem:
 
 
 def _case(kernel: Any, heads: int, shared: int, queries: int, keys: int, size: int) -> Case:
-    name = f"{'library' if kernel is attention else 'as typed'} {heads} heads of {size}"
+    name = f"{'library' if kernel is LIBRARY else 'as typed'} {heads} heads of {size}"
     name += f" on {shared}" * (shared != heads) + (f", length {keys}" if queries > 1 else f", one query on {keys}")
     return case(name, _problem, kernel, heads, shared, queries, keys, size)
 
@@ -85,13 +86,13 @@ _HEADS = (12, 64), (8, 128)
 CASES = [
     *(
         _case(kernel, heads, heads, length, length, size)
-        for kernel, (heads, size), length in product((attention, typed), _HEADS, (128, 512, 2048, 4096))
+        for kernel, (heads, size), length in product((LIBRARY, typed), _HEADS, (128, 512, 2048, 4096))
     ),
-    _case(attention, 12, 3, 512, 512, 64),
-    _case(attention, 8, 2, 2048, 2048, 128),
-    *(_case(kernel, 12, 12, 1, 2048, 64) for kernel in (attention, typed)),
-    _case(attention, 9, 3, 1, 512, 64),
-    _case(attention, 8, 2, 1, 4096, 128),
+    _case(LIBRARY, 12, 3, 512, 512, 64),
+    _case(LIBRARY, 8, 2, 2048, 2048, 128),
+    *(_case(kernel, 12, 12, 1, 2048, 64) for kernel in (LIBRARY, typed)),
+    _case(LIBRARY, 9, 3, 1, 512, 64),
+    _case(LIBRARY, 8, 2, 1, 4096, 128),
 ]
 CAUSAL = [
     case(f"{heads} heads of {size}, length {length}", _causal, heads, length, size)

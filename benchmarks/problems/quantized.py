@@ -12,7 +12,7 @@ import lanewise as lw
 from benchmarks.arrays import aligned, random
 from benchmarks.peers.runs import tensor
 from benchmarks.problem import Call, Problem, Run, case, dimensions
-from lanewise.primitives import linear, quantize_weights, quantized_linear
+from lanewise import primitives as library
 
 # Rounding the activations moves each result by about a two-hundredth of a typical one.
 ROUNDED_TOLERANCE = 0.04
@@ -35,15 +35,15 @@ def _weights(shape: tuple[int, int], dtype: str, group: int | None) -> tuple[lis
     w = random(shape, seed=1)
     if dtype == "bfloat16":
         return [w.astype(dtype)], w.astype(dtype).astype(np.float64)
-    codes, scales = quantize_weights(w, dtype=dtype, group_size=group)
+    codes, scales = library.quantize_weights(w, dtype=dtype, group_size=group)
     values = codes.astype(np.float64).reshape(len(w), -1, group or shape[1]) * scales.reshape(len(w), -1, 1)
     return [codes, scales], values.reshape(shape)
 
 
 def _call(form: Format, x: np.ndarray, stored: list[np.ndarray], out: np.ndarray) -> Call:
     if form.dtype == "bfloat16":
-        return Call(linear, x, *map(lw.constant, stored), out=out)
-    return Call(quantized_linear, x, *map(lw.constant, stored), quantize_activations=form.rounds_x, out=out)
+        return Call(library.linear, x, *map(lw.constant, stored), out=out)
+    return Call(library.quantized_linear, x, *map(lw.constant, stored), quantize_activations=form.rounds_x, out=out)
 
 
 def _torch(x: np.ndarray, stored: list[np.ndarray], torch: Any) -> Run:
