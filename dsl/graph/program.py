@@ -13,6 +13,7 @@ from lanewise.dsl.graph.recording import Graph
 from lanewise.dsl.graph.statements import Access, Operation, Plan, Scope
 from lanewise.dsl.graph.steps import Assertion, Check, Define, Enter
 from lanewise.dsl.planning.aliasing import overlaps
+from lanewise.dsl.planning.double_buffers import alternate_updates
 from lanewise.dsl.planning.planner import Planner
 from lanewise.dsl.planning.scratch import lay_out_scratch, name_scratch, separate_updates
 from lanewise.dsl.trees import Tree
@@ -82,6 +83,8 @@ def assemble(
     conditions = graph.sizes.conditions
     graph.checks[:0] = [Check(graph.test([guard]), *refusal) for guard, refusal in conditions.items()]
     plan = Planner(graph).plan()
+    if not graph.overlapping:
+        alternate_updates(plan, graph.sizes)
     separate_updates(plan, graph.overlapping)
     lay_out_scratch(plan)
     if plan.has_loops and not graph.overlapping:

@@ -18,12 +18,9 @@ def separate_updates(plan: Plan, overlapping: bool) -> None:
     statements = []
     for statement in plan.statements:
         statements.append(statement)
-        reads = statement.reads
         for position, store in enumerate(statement.stores):
             buffer = store.target.buffer
-            if (overlapping and buffer.role in ("argument", "out")) or any(
-                read.buffer is buffer and _may_collide(read, store.target, statement.body) for read in reads
-            ):
+            if (overlapping and buffer.role in ("argument", "out")) or needs_staging(statement, store):
                 staged = Buffer("staged", "scratch", buffer.dtype)
                 places = tuple(axis.place for axis in statement.body.axes)
                 statement.stores[position] = store._replace(target=Access(staged, places))
@@ -31,8 +28,11 @@ def separate_updates(plan: Plan, overlapping: bool) -> None:
     plan.statements = statements
 
 
-def _may_collide(read: Access, write: Access, body: Scope) -> bool:
-    return bool(body.axes) and read.indices != write.indices and may_meet(read.indices, write.indices)
+def needs_staging(statement: Statement, store: Store) -> bool:
+    """Whether one iteration may read an element that the store writes in another."""
+    write = store.target
+    reads = (read.indices for read in statement.reads if read.buffer is write.buffer and read.indices != write.indices)
+    return bool(statement.body.axes) and any(may_meet(indices, write.indices) for indices in reads)
 
 
 def _copy(staged: Buffer, store: Store, source: Scope) -> Statement:
