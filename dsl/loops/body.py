@@ -6,22 +6,25 @@ steps as the one before it: if not, the body has state that no variable shows, s
 
 If a variable starts in another form than a step leaves it in, as `total = 0` does before arrays are added to it, the
 first step is peeled: it runs as plain code, ahead of the loop.
+
+A Python number that only takes a NumPy type, as `total = 0` does from scalars, is converted before the loop if a tracing
+with the number itself shows that to change nothing. Otherwise the first step is split off, as a loop of its own that
+runs once or not at all.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from lanewise.dsl import limits
-from lanewise.dsl.graph.nodes import Node, reachable
+from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.recording import active, runs_differently
 from lanewise.dsl.graph.steps import Write
 from lanewise.dsl.graph.variables import StepVar, stepped_in
 from lanewise.dsl.loops.carried import (
-    CARRIED,
     ArrayCarrier,
     Rotation,
     ScalarCarrier,
@@ -34,6 +37,7 @@ from lanewise.dsl.loops.carried import (
     refusal,
     sharing_message,
 )
+from lanewise.dsl.loops.outlines import outline
 from lanewise.dsl.loops.places import ABSENT, Place, Places
 from lanewise.dsl.loops.statement import ForStatement
 from lanewise.dsl.numpy.subscripts.assignment import in_memory
@@ -47,11 +51,15 @@ from lanewise.ir.index.bounds import always, larger
 
 
 class LoopBody:
-    """`counter` runs from `start` to `stop - 1`."""
+    """`counter` runs from `start` to `stop - 1`. A loop that `is_first_step` has at most one."""
 
-    def __init__(self, frame: FrameType, statement: ForStatement, start: Index, stop: Index, may_peel: bool) -> None:
+    def __init__(
+        self, frame: FrameType, statement: ForStatement, start: Index, stop: Index, may_peel: bool, is_first_step: bool = False
+    ) -> None:
         self.graph, self.statement, self.start, self.stop = active(), statement, start, stop
         self.places, self.may_peel, self.peels = Places(frame), may_peel, False
+        self.is_first_step, self.splits = is_first_step, False
+        self.first_step: Hashable = None  # The outline of a step that sees the Python numbers as they are.
         self.unsettled: str | None = None  # How a variable that the body reads changes its form.
         self.initial: dict[Place, Any] = {}
         self.forms: dict[Place, ScalarForm] = {}
@@ -67,8 +75,8 @@ class LoopBody:
             raise InvalidValue("the variables that this lw.range rebinds change their type or axes in every step")
         self.forms = {p: form for p, form in self.forms.items() if isinstance(as_traced(self.initial[p]), Value)}
         self.scalars = {place: ScalarCarrier(form) for place, form in self.forms.items()}
-        for place, scalar in self.scalars.items():
-            scalar.put(as_traced(self.initial[place]))  # type: ignore[arg-type]
+        firsts = {place: cast(Value, as_traced(self.initial[place])) for place in self.scalars}
+        converted = {place: scalar.put(firsts[place]) for place, scalar in self.scalars.items()}
         for carrier in self._carriers():
             carrier.prepare()
         self.counter = self.graph.enter(self.statement.variable, self.start, self.stop)
@@ -76,6 +84,10 @@ class LoopBody:
         self.counter.body.older = self.places.reached
         steps = self.counter.index - self.start
         self.given: dict[Place, Any] = {place: scalar.get() for place, scalar in self.scalars.items()}
+        retyped = [place for place in firsts if firsts[place].term.typing != self.given[place].term.typing]
+        self.converted = {self.given[place].term.node: converted[place] for place in retyped}
+        if self.is_first_step or self.first_step is None:
+            self.given |= {place: self.initial[place] for place in retyped}
         self.given |= {place: array.take(steps) for place, array in self.arrays.items()}
         for places, rotation in self.rotations.items():
             self.given |= zip(places, rotation.take(steps))
@@ -97,10 +109,10 @@ class LoopBody:
         finals, written = self.given | {place: now for place, _, now in changes}, None
         if self._learn(finals) or body.touched:
             written = self._assigned_then_rebound(finals) if self.tracings == 1 else None
-            self.recorded = None
+            self.recorded = self.first_step = None
         else:
             afterwards = self._hand_on(finals)
-            if self._repeats(body.start):
+            if self._suits_the_first_step(body.start) and self._repeats(body.start):
                 self.graph.leave()
                 self._unlink()
                 self._finish(afterwards)
@@ -173,6 +185,8 @@ class LoopBody:
         if isinstance(first, Value) and isinstance(last, Tensor) and not last.extents:
             last = Value(last.at(()))
         if isinstance(first, Value) and isinstance(last, Value):
+            if last.term.weak and not first.term.weak and first.term.dtype != "bool":
+                raise Uncarriable(f"changes from {first.term.dtype} to a Python number")
             self.forms[place] = self.forms.get(place, ScalarForm.of(first)).widened(last)
             check_never_wraps(first, self.forms[place])
         elif isinstance(first, Value) or (isinstance(last, Value) and last.free):
@@ -291,13 +305,26 @@ class LoopBody:
     def _in_last_step(self, index: Index) -> Index:
         return index.substitute({self.counter: self.stop - 1})
 
+    def _outline(self, start: int, known: dict[Node, Node]) -> Hashable:
+        return outline(self.graph.steps[start:], [scalar.buffer for scalar in self.scalars.values()], known)
+
+    def _suits_the_first_step(self, start: int) -> bool:
+        """Whether this tracing is known to compute what the first step does with its Python numbers."""
+        if self.is_first_step or not self.converted:
+            return True
+        if self.first_step is None:
+            self.first_step = self._outline(start, {})
+            return False
+        self.splits = self.first_step != self._outline(start, self.converted)
+        return not self.splits
+
     def _repeats(self, start: int) -> bool:
         """Whether the body is known to record the same steps each time."""
         assert self.counter.body is not None
         is_outermost = self.counter.body.parent is None
         if not is_outermost and self.statement in self.graph.steady_loops:
             return True  # Or else each level of a nest would multiply the tracings.
-        earlier, self.recorded = self.recorded, _outline(self.graph.steps[start:])
+        earlier, self.recorded = self.recorded, self._outline(start, {})
         if earlier is None:
             return False
         if earlier != self.recorded:
@@ -344,21 +371,3 @@ def left_early() -> InvalidValue:
         "a lw.range runs all of its steps, so `break`, `return` or an exception cannot leave it; "
         "keep a flag and use np.where, or give the loop a bound that it computes"
     )
-
-
-def _outline(steps: Sequence[Any]) -> Hashable:
-    """The steps, with variables and arrays by name, less the carriers that inner loops' earlier tracings filled."""
-    outlines: dict[Node, int] = {}
-    nodes = reachable([value for step in steps for value in step.values])
-    read = {node.detail.buffer for node in nodes if node.kind == "read"}
-    steps = [
-        step for step in steps if not isinstance(step, Write) or step.buffer.name != CARRIED or step.buffer in read
-    ]
-    for node in nodes:
-        detail = node.detail.buffer.name if node.kind == "read" else None
-        detail = node.detail[0] if node.kind in ("reduce", "fold") else detail
-        detail = node.detail if node.kind in ("constant", "scalar", "apply") else detail
-        indices = sorted(map(repr, node.indices()))
-        outlines[node] = hash((node.kind, node.dtype, repr((detail, indices)), *map(outlines.get, node.operands)))
-    targets = [(step.buffer.name, repr(step.indices)) for step in steps if isinstance(step, Write)]
-    return (*targets, *(outlines[value] for step in steps for value in step.values))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.dsl.dtypes import common_type, computed_as, kind
+from lanewise.dsl.dtypes import common_type, computed_as, integer_range, kind
 from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.graph.variables import AxisVar, longest, stepped_in
@@ -70,9 +70,11 @@ class ScalarForm:
 
 
 def check_never_wraps(first: Value, form: ScalarForm) -> None:
-    """The first step computes with a Python integer, which a narrower or unsigned type would wrap."""
-    is_count = form.dtype == "int32" and first.term.number in (-1, 0, 1)
-    if first.term.weak and kind(form.dtype) in "iu" and form.dtype != "int64" and not is_count:
+    """After a loop of no steps the variable is still its Python integer, so the carrier must hold that."""
+    if not first.term.weak or kind(form.dtype) not in "iu" or form.dtype == "int64":
+        return
+    low, high = integer_range(form.dtype)
+    if first.term.number is None or not low <= first.term.number <= high:
         raise Uncarriable(f"changes from a Python integer to {form.dtype}")
 
 
@@ -82,10 +84,12 @@ class ScalarCarrier:
         buffer = Buffer(CARRIED, "scratch", computed_as(form.dtype))
         self.buffer = lay_out(buffer, [axis.extent for axis in form.axes], ())
 
-    def put(self, value: Value) -> None:
+    def put(self, value: Value) -> Node:
+        """Gives the value in the carrier's form."""
         axes = self.form.axes
         node = operand(value.term, self.form.dtype)
         active().write(self.buffer, axes, [axis.name for axis in axes], self.places, node)
+        return node
 
     def get(self) -> Value:
         term = Term(active().read(self.buffer, self.places), self.form.dtype, self.form.weak)

@@ -19,6 +19,7 @@ from lanewise.dsl.numpy.subscripts.positions import as_index, run_time_integer
 from lanewise.dsl.tracing.values import Value, as_extent
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.ir.index import ZERO, Index, ceil_divide
+from lanewise.ir.index.bounds import smaller
 
 
 def range(*bounds: Any) -> Any:
@@ -72,19 +73,26 @@ class Range:
     def _tracings(self, frame: FrameType, statement: ForStatement) -> Iterator[Any]:
         counts_itself = isinstance(self.step, int) and self.step == 1 and not self.backwards
         start = self.first if counts_itself else ZERO
-        body = LoopBody(frame, statement, start, start + self.count, may_peel=True)
-        while True:
-            yield self._item(body.begin().index - start)
-            if body.end():
-                return
+        first, stop = start, start + self.count
+
+        def traced(body: LoopBody) -> Iterator[Any]:
+            while not (body.peels or body.splits):
+                yield self._item(body.begin().index - start)
+                if body.end():
+                    return
+
+        while (stop - first).hi > 0:
+            yield from traced(body := LoopBody(frame, statement, first, stop, may_peel=first is start))
             if body.peels:
                 around = active().body
                 yield self._item(ZERO)
                 if active().body is not around:
                     raise left_early()
-                if self.count == 1:
-                    return
-                body = LoopBody(frame, statement, start + 1, start + self.count, may_peel=False)
+            elif body.splits:
+                yield from traced(LoopBody(frame, statement, first, smaller(first + 1, stop), False, is_first_step=True))
+            else:
+                return
+            first += 1
 
     def _item(self, position: Index) -> Any:
         steps = self.count - 1 - position if self.backwards else position

@@ -329,6 +329,84 @@ def test_a_python_integer_does_not_wrap_in_the_first_step():
     assert_same_as_numpy(previous, np.arange(4, dtype=np.uint8), 4)
 
 
+def _stored(x, y, n):
+    last = 0.1
+    for i in lw.range(n):
+        y[i], last = last, x[i]
+
+
+def _divided(x, y, n):
+    level = 1.0
+    for i in lw.range(n):
+        level = (level / 3 + 0.1) * 7 + x[i]
+        y[i] = level
+
+
+def _narrower_at_first(x, y, n):
+    total = 0.3
+    for i in lw.range(n):
+        total = total * x[i] + y[i]
+        y[i] = total
+
+
+def _weak_for_two_steps(x, y, n):
+    older, old = 0.1, 0.7
+    for i in lw.range(n):
+        y[i] = older / 3
+        older, old = old, x[i]
+
+
+def _an_integer_that_would_wrap(x, y, n):
+    count = 1
+    for i in lw.range(n):
+        y[i] = count * 2**30 * 4
+        count = (x[i] * 3).astype(np.int32)
+
+
+def _in_a_triangle(x, y, n):
+    for i in lw.range(n):
+        level = 0.1
+        for j in lw.range(i):
+            y[i] += level / 3
+            level = x[j]
+
+
+@pytest.mark.parametrize(
+    "function", [_stored, _divided, _narrower_at_first, _weak_for_two_steps, _an_integer_that_would_wrap, _in_a_triangle]
+)
+def test_the_first_step_computes_with_the_python_number(function):
+    kernel = lw.kernel(function)
+    for n in (0, 1, 2, 9):
+        expected, actual = V.copy(), V.copy()
+        with np.errstate(over="ignore"):
+            function(V.astype(np.float32), expected, n)
+        kernel(V.astype(np.float32), actual, n)
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_later_step_computes_with_the_python_number():
+    def reset(x, y):
+        level = x[0]
+        for i in lw.range(len(y)):
+            y[i], level = level / 3, 0.1
+
+    assert_same_as_numpy(reset, V.astype(np.float32), V)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_python_number_that_may_as_well_be_converted_costs_no_code(dtype):
+    def totals(x, scale):
+        total, mean, top = 0, scale * 1.0, -5
+        for i in lw.range(len(x)):
+            for j in lw.range(i):
+                total += x[i, j]
+            mean, top = mean + np.float32(x[i, 0]), np.maximum(top, x[i, i])
+        return total, mean, top
+
+    assert to_text(stages.traced(lw.kernel(totals), A.astype(dtype), 0.1)).count("lw.range") == 2
+    assert_same_as_numpy(totals, A.astype(dtype), 0.1)
+
+
 def test_a_loop_sees_its_writes_through_another_argument():
     def shift(x, y):
         for i in lw.range(1, len(x)):
