@@ -62,7 +62,6 @@ class Failure:
         return CHECKED[self.error](self.message.replace("{}", str(culprit)))
 
 
-# `ipow` has an answer for such an exponent, which a target that cannot check gives instead.
 NEGATIVE_POWER = Failure(
     "ValueError", "integers to negative integer powers are not allowed; convert the base with astype"
 )

@@ -11,14 +11,15 @@ from lanewise.ir.signature import NEGATIVE_POWER
 
 
 def keep_off_the_host(kernel: ops.KernelOp) -> None:
-    """Drops the one check that is optional, and refuses the rest. A loop comes first, as it may bring checks."""
-    for op in list(kernel.body.ops):
+    """Refuses them. A loop comes first, as it may bring checks."""
+    for op in kernel.body.ops:
         if isinstance(op, ops.RangeOp):
             advice = "loop in Python around the call, or with range, and reduce over a comparison in place of a scatter"
             raise _refusal(kernel, op, "lw.range, a scatter or lw.top_k", advice)
-        if isinstance(op, ops.CheckOp) and op.failure == NEGATIVE_POWER:
-            kernel.body.erase_op(op)
     for op in kernel.body.ops:
+        if isinstance(op, ops.CheckOp) and op.failure == NEGATIVE_POWER:
+            advice = "take np.maximum(exponent, 0), or make the exponent unsigned or the base a float"
+            raise _refusal(kernel, op, "an integer power whose exponents may be negative", advice)
         if isinstance(op, ops.CheckOp) and op.error == "IndexError":
             raise _refusal(kernel, op, "a checked index", "index with arrays that np.clip keeps in range")
         if isinstance(op, ops.CheckOp):

@@ -135,9 +135,13 @@ def _fits(node: Node) -> bool:
 
 def check_exponent(node: Node) -> None:
     """Has the kernel raise, as NumPy does, if data or an axis makes a signed integer exponent negative."""
-    if _signed_bounds(node)[0] < 0:
-        lowest = _reduced("minsi", node) if node.free else node
-        active().assertion(op("cmpi.sge", lowest, 0), NEGATIVE_POWER.message, InvalidValue)
+    graph = active()
+    if _signed_bounds(node)[0] >= 0:
+        return
+    if node.kind == "index" and graph.sizes.proves(least(node.detail, is_axis)) and _fits(node):
+        return
+    lowest = _reduced("minsi", node) if node.free else node
+    graph.assertion(op("cmpi.sge", lowest, 0), NEGATIVE_POWER.message, InvalidValue)
 
 
 def _reduced(combiner: str, node: Node) -> Node:
