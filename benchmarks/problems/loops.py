@@ -71,7 +71,9 @@ def _problem(function: Callable[..., None], loops: str, *inputs: Any) -> Problem
     peers = numba_peers(loops, *inputs, out)
     if function in (triangular_solve, tridiagonal, recurrence):  # Their loops have nothing to share among threads.
         peers.pop("numba-parallel", None)
-    return Problem([Call(lw.kernel(function), *inputs, out)], [out], expected, peers, tolerance=1e-3)
+    # Numba's `fastmath` fuses the multiply and the add that each step of a sweep waits for, so ours may too.
+    kernel = lw.kernel(function).options(fma=function in (tridiagonal, recurrence))
+    return Problem([Call(kernel, *inputs, out)], [out], expected, peers, tolerance=1e-3)
 
 
 def _heat(function: Callable[..., None], side: int, dtype: str) -> Problem:
@@ -107,8 +109,8 @@ CASES: list[Case] = [
     case("triangular solve 2000 float32", _triangular, 2000, "float32"),
     case("Cholesky 100 float64", _cholesky, 100, "float64"),
     case("Cholesky 600 float64", _cholesky, 600, "float64"),
-    case("tridiagonal 100000 float64", _sweep, tridiagonal, (100_000,), "float64"),
-    case("tridiagonal 256x256 float32", _sweep, tridiagonal, (256, 256), "float32"),
-    case("recurrence 100000 float64", _sweep, recurrence, (100_000,), "float64"),
-    case("recurrence 512x250 float32", _sweep, recurrence, (512, 250), "float32"),
+    case("tridiagonal 100000 float64, fma=True", _sweep, tridiagonal, (100_000,), "float64"),
+    case("tridiagonal 256x256 float32, fma=True", _sweep, tridiagonal, (256, 256), "float32"),
+    case("recurrence 100000 float64, fma=True", _sweep, recurrence, (100_000,), "float64"),
+    case("recurrence 512x250 float32, fma=True", _sweep, recurrence, (512, 250), "float32"),
 ]

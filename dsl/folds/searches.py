@@ -24,7 +24,7 @@ from lanewise.ir.errors import InvalidValue
 _SHORT_ROW = 16
 _FEWEST_COLUMNS = 4
 # The bytes of a block, and how many of them a row must have to be searched by blocks.
-_BLOCKS = (4096, 32), (256, 3)
+_BLOCKS = (4096, 32), (512, 6), (256, 3)
 
 
 def _search(name: str, array: Tensor, d: int) -> Any:

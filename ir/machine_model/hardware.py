@@ -31,6 +31,8 @@ class HardwareCosts:
     #: Cycles for a unit of scalar arithmetic, and more for a scalar access, since scalars have more ports. Tuned.
     scalar_cycles: float = 0.4
     scalar_access_cycles: float = 0.3
+    #: More again for a scalar store in a recurrence, whose rows take turns and so write different lines. Tuned.
+    scalar_step_store_cycles: float = 0.4
     #: The cost of a vector shorter than a register, relative to a whole one. Tuned: cores range from 0.5 to 1.
     short_vector_share: float = 0.8
     #: The share of the lesser of arithmetic and memory time that does not overlap the greater. Tuned.

@@ -51,6 +51,7 @@ def _best(nest: Nest) -> _Choice:
     inner = [_best(child) for child in nest.children]
     model, body = nest.model, nest.body
     once = model.scalar_cycles * body.cycles + model.scalar_access_cycles * len(body.accesses)
+    once += model.scalar_step_store_cycles * sum(access.stores for access in body.accesses) * nest.recurs
     once += sum(choice.cycles for choice in inner)
     best = _Choice(math.prod(map(extent, nest.axes)) * once + model.loop_cycles, sum((c.vectors for c in inner), ()))
     native = max(nest.facts.target.vector_bytes // nest.widest, 2)
