@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any, NamedTuple
 
 from xdsl.ir import Attribute, SSAValue
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of
+from lanewise.ir.index.intervals import RULES, Limits, limits_after
 from lanewise.passes.core import budgets
-
-_EXTREME_AT_CORNERS: dict[str | None, Any] = {
-    "addi": operator.add,
-    "subi": operator.sub,
-    "muli": operator.mul,
-    "maxsi": max,
-    "minsi": min,
-}
 
 
 class Interval(NamedTuple):
@@ -59,18 +51,11 @@ def _unwrapped(value: SSAValue, depth: int, known: dict[SSAValue, Interval]) -> 
         return Interval(number, number)
     if not depth:
         return Interval.of_type(value.type)
-    if function in _EXTREME_AT_CORNERS:
-        left, right = (_signed(operand, depth - 1, known) for operand in op.operands)
-        corners = [_EXTREME_AT_CORNERS[function](x, y) for x in left for y in right]
-        return Interval(min(corners), max(corners))
-    if function in ("extsi", "extui", "trunci"):
-        source = _signed(op.operands[0], depth - 1, known)
-        return Interval.of_type(op.operands[0].type, False) if function == "extui" and source.lo < 0 else source
-    if function == "andi" and isinstance(mask := constant_of(op.operands[1]), int) and mask >= 0:
-        return Interval(0, mask)
-    if function == "select":
-        left, right = (_signed(operand, depth - 1, known) for operand in op.operands[1:])
-        return Interval(min(left.lo, right.lo), max(left.hi, right.hi))
+    if function in RULES:
+        operands = op.operands[function == "select" :]
+        sides = [Limits.of(*_signed(operand, depth - 1, known)) for operand in operands]
+        if found := limits_after(function, sides, types.bits(operands[-1].type)):
+            return Interval(*found.numbers)
     if isinstance(op, ops.ReduceOp) and op.combiner == "addi":
         term, count = _signed(op.yielded[0], depth - 1, known), math.prod(max(extent.hi, 0) for extent in op.extents)
         return Interval(min(term.lo, 0) * count, max(term.hi, 0) * count)

@@ -20,6 +20,7 @@ from lanewise.ir.arrays import ITEMSIZE
 from lanewise.ir.errors import InvalidIndex, InvalidType, InvalidValue
 from lanewise.ir.index import ONE, ZERO, Index, minimum
 from lanewise.ir.index.bounds import always, least
+from lanewise.ir.index.intervals import RULES, Limits, limits_after
 from lanewise.ir.signature import NEGATIVE_POWER
 
 Bounds = tuple[int, int]
@@ -183,34 +184,9 @@ def _derived_bounds(node: Node, depth: int) -> Bounds | None:
         return node.detail.lo, node.detail.hi
     if node.kind == "substitute" and not node.detail.padded:
         return _signed_bounds(node.operands[0], depth)
-    if node.kind != "apply" or any(kind(each.dtype) == "f" for each in node.operands):
+    if node.kind != "apply" or node.detail not in RULES:
         return None
-    known = [_signed_bounds(each, depth) for each in node.operands]
-    (low, high), (other_low, other_high) = known[-2:] if known[1:] else known * 2
-    match node.detail:
-        case "extsi" | "trunci":
-            return low, high
-        case "extui":
-            return (low, high) if low >= 0 else (0, 2 ** (8 * ITEMSIZE[node.operands[0].dtype]) - 1)
-        case "select":
-            return min(low, other_low), max(high, other_high)
-        case "minsi":
-            return min(low, other_low), min(high, other_high)
-        case "maxsi":
-            return max(low, other_low), max(high, other_high)
-        case "addi":
-            return low + other_low, high + other_high
-        case "subi":
-            return low - other_high, high - other_low
-        case "muli":
-            corners = [a * b for a in (low, high) for b in (other_low, other_high)]
-            return min(corners), max(corners)
-        case "andi" | "minui" if max(low, other_low) >= 0:
-            return 0, min(top for bottom, top in known if bottom >= 0)
-        case "mod.s" | "mod.u" if other_low > 0:
-            return 0, other_high - 1
-        case "shr.s" | "shr.u" if other_low == other_high >= 0 and (low >= 0 or node.detail == "shr.s"):
-            return low >> other_low, high >> other_low
-        case "shr.u" if other_low == other_high > 0:
-            return 0, 2 ** (8 * ITEMSIZE[node.dtype]) - 1 >> other_low
-    return None
+    operands = node.operands[node.detail == "select" :]
+    known = [Limits.of(*_signed_bounds(each, depth)) for each in operands]
+    found = limits_after(node.detail, known, 8 * ITEMSIZE[operands[-1].dtype])
+    return found and found.numbers

@@ -8,12 +8,11 @@ from xdsl.ir import SSAValue
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
-from lanewise.ir.index import ZERO, Index, Var, maximum, minimum
+from lanewise.ir.index import Index, Var
 from lanewise.ir.index.bounds import always, fits
+from lanewise.ir.index.intervals import RULES, WRAPPING, Limits, limits_after
 from lanewise.passes.canonical.ranges import Interval, signed_range
 from lanewise.passes.core import budgets
-
-_FOLLOWED = {"extsi", "extui", "select", "minsi", "maxsi", "minui", "andi", "shrui", "shr.u", "mod.s", "mod.u"}
 
 
 class Unwidened(NamedTuple):
@@ -62,36 +61,15 @@ def tightened(op: ops.ClampOp) -> Var:
     return Var(variable.name, least, most)
 
 
-def limits(value: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> tuple[Index, Index]:
+def limits(value: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> Limits:
     """The least and the greatest value of an integer, read as signed. These may depend on the sizes."""
     op: Any = value.owner
     bits, function = types.bits(value.type), function_of(op)
     if isinstance(op, ops.IndexOp) and op.index.lo >= (lowest := Interval.of_type(value.type).lo):
-        return op.index if fits(op.index, bits) else Index.of(lowest), op.index  # Wrapping only makes it smaller.
-    if depth and function in _FOLLOWED:
-        sides = [limits(operand, depth - 1) for operand in op.operands[function == "select" :]]
-        if found := _combined(function, *sides[0], *sides[-1], bits):
+        return Limits(op.index if fits(op.index, bits) else Index.of(lowest), op.index)  # Wrapping only makes it less.
+    if depth and function in RULES:
+        operands = op.operands[function == "select" :]
+        found = limits_after(function, [limits(each, depth - 1) for each in operands], types.bits(operands[-1].type))
+        if found and (function not in WRAPPING or all(fits(end, bits) for end in found)):
             return found
-    lo, hi = signed_range(value)
-    return Index.of(lo), Index.of(hi)
-
-
-def _combined(
-    function: str, lo: Index, hi: Index, other_lo: Index, other_hi: Index, bits: int
-) -> tuple[Index, Index] | None:
-    match function:
-        case "extsi" | "extui" if function == "extsi" or lo.lo >= 0:
-            return lo, hi
-        case "select":
-            return minimum(lo, other_lo), maximum(hi, other_hi)
-        case "minsi":
-            return minimum(lo, other_lo), minimum(hi, other_hi)
-        case "maxsi":
-            return maximum(lo, other_lo), maximum(hi, other_hi)
-        case "minui" | "andi" if lo.lo >= 0 or other_lo.lo >= 0:
-            return ZERO, other_hi if other_lo.lo >= 0 else hi
-        case "shrui" | "shr.u" if 0 < other_lo.lo < bits:
-            return ZERO, Index.of((hi.hi if lo.lo >= 0 else (1 << bits) - 1) >> other_lo.lo)
-        case "mod.s" | "mod.u" if other_lo.lo > 0:
-            return ZERO, other_hi - 1
-    return None
+    return Limits.of(*signed_range(value))
