@@ -20,8 +20,9 @@ from lanewise.explain import instructions
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import Var
-from lanewise.passes.core.analysis import nominal, volume
+from lanewise.passes.core.analysis import NOMINAL_SLICE, nominal, volume
 from lanewise.passes.core.rebuild import walk
+from lanewise.passes.ranges.split_checks import is_remainder
 
 _BLOCK = re.compile(r"(?:\.?L(BB\d+_\d+):|(?:#|//|;) %bb\.\d+:|lw_\S+:)")
 _DEBUG_LABEL = re.compile(r"\.?L(tmp|func_)")
@@ -42,7 +43,7 @@ class Loop:
     """A loop of the assembly, less those inside it. That with no `op` holds the code that is in no loop."""
 
     rows: list[Row] = field(default_factory=list)
-    op: ops.ForOp | None = None
+    op: ops.SequentialOp | None = None
     runs: int = 1
 
     @property
@@ -116,11 +117,13 @@ class Listing:
                 block.append(_instruction(" ".join(code.split()), op, note))
 
     def _weigh(self, loop: Loop) -> None:
-        """The jump that closes a loop carries its `lw.for`. Jumps past the loops inside it carry theirs."""
-        closers = [row.op for row in loop.rows if isinstance(row.op, ops.ForOp) and instructions.is_jump(row.text)]
+        """The jump that closes a loop carries its op. Jumps past the loops inside it carry theirs."""
+        closers = [
+            row.op for row in loop.rows if isinstance(row.op, ops.SequentialOp) and instructions.is_jump(row.text)
+        ]
         if not closers:
             owners = Counter(row.op.parent_op() for row in loop.rows if row.op)
-            closers = [op for op, _ in owners.most_common() if isinstance(op, ops.ForOp)][:1]
+            closers = [op for op, _ in owners.most_common() if isinstance(op, ops.SequentialOp)][:1]
         loop.op = next((op for op in closers if not any(o is not op and o.is_ancestor(op) for o in closers)), None)
         first = loop.op.body.first_op if loop.op else None
         loop.runs = self.runs[first] if first else 1
@@ -142,11 +145,24 @@ def runs_of(kernel: ops.KernelOp) -> dict[Operation, int]:
     return dict(_runs(kernel, 1, {}))
 
 
+def _typical(op: ops.ClampOp, earlier: list[ops.ClampOp], at: dict[Var, int]) -> int:
+    """Checks pass, and of two bounds from data the later is the larger."""
+    last = int(op.last.evaluate(at))
+    if any(is_remainder(use.operation) for use in op.result.uses):
+        return last
+    alike = sum((each.first, each.last) == (op.first, op.last) for each in earlier)
+    return min(nominal(op.variables[0].index) + alike * NOMINAL_SLICE, last)
+
+
 def _runs(parent: Operation, count: int, at: dict[Var, int]) -> Iterator[tuple[Operation, int]]:
     """On one thread, with each loop's bounds taken in the middle of the loops around it."""
+    clamps: list[ops.ClampOp] = []
     for op in parent.regions[0].block.ops:
         yield op, count
-        if isinstance(op, ops.SizeOp | ops.ClampOp | ops.MisalignmentOp):
+        if isinstance(op, ops.ClampOp):
+            at[op.variables[0]] = _typical(op, clamps, at)
+            clamps.append(op)
+        elif isinstance(op, ops.SizeOp | ops.MisalignmentOp):
             at[op.variables[0]] = nominal(op.variables[0].index)
         elif isinstance(op, ops.DeriveOp):
             at[op.variables[0]] = int(op.index.evaluate(at))

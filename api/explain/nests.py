@@ -20,14 +20,17 @@ from lanewise.passes.core.analysis import (
     dependence,
     enclosing_axes,
     extent_of,
+    follows_steps,
     lookup_axes,
     nominal,
+    nominal_extent,
     stride,
     varying_in,
     volume,
 )
 from lanewise.passes.core.operands import Dependence
 from lanewise.passes.core.rebuild import walk
+from lanewise.passes.ranges.split_checks import is_remainder
 from lanewise.passes.schedule.automatic.lookups import only_for_indices
 
 Line = tuple[str, int]  # A file, and a line in it.
@@ -75,7 +78,10 @@ class AccessSummary:
 
 @dataclass(eq=False)
 class Nest:
-    """A loop nest, or a reduction if it has a `verb`. `vector` is its own vector axis or that of a nest around it."""
+    """A loop nest, or a reduction if it has a `verb`. `vector` is its own vector axis or that of a nest around it.
+
+    A `lw.range` has a `start`, and no children: the statements in it list it among their `ranges`.
+    """
 
     axes: list[Axis]
     verb: str | None
@@ -89,10 +95,14 @@ class Nest:
     accesses: list[AccessSummary] = field(default_factory=list)
     recurs: bool = False
     children: list[Nest] = field(default_factory=list)
+    start: Index | None = None
+    ranges: tuple[Nest, ...] = ()
+    is_remainder: bool = False  # A range that runs only from a step that may fail its checks.
 
     @property
     def iterations(self) -> int:
-        return math.prod(axis.size for axis in self.axes) * (self.parent.iterations if self.parent else 1)
+        around = self.parent or next(reversed(self.ranges), None)
+        return math.prod(axis.size for axis in self.axes) * (around.iterations if around else 1)
 
     def walk(self) -> Iterator[Nest]:
         yield self
@@ -109,20 +119,31 @@ def line_of(op: Operation) -> Line | None:
     return (at.filename.data, at.line.data) if isinstance(at, FileLineColLoc) else None
 
 
-def _statements(owner: ops.Op) -> Iterator[Operation]:
-    for op in owner.body.ops:
-        yield from _statements(op) if isinstance(op, ops.RangeOp) else [op]
-
-
 def nests_of(kernel: ops.KernelOp) -> list[Nest]:
-    """One for each statement, in order."""
+    """One for each statement and each `lw.range`, in order."""
     bounding, axes_of = bounding_axes(kernel), dependence(kernel)
-    return [
-        _nest(band, None, isinstance(op, ops.OnceOp), bounding, axes_of)
-        for op in _statements(kernel)
-        for band in (op.body.ops if isinstance(op, ops.OnceOp) else [op])
-        if isinstance(band, ops.BandOp)
-    ]
+
+    def inside(owner: ops.Op, ranges: tuple[Nest, ...]) -> Iterator[Nest]:
+        for op in owner.body.ops:
+            if isinstance(op, ops.BandOp):
+                yield _nest(op, None, isinstance(owner, ops.OnceOp), bounding, axes_of, ranges)
+            elif isinstance(op, ops.OnceOp):
+                yield from inside(op, ranges)
+            elif isinstance(op, ops.RangeOp):
+                yield (steps := _range(op, axes_of, ranges))
+                yield from () if steps.is_remainder else inside(op, (*ranges, steps))
+
+    return list(inside(kernel, ()))
+
+
+def _range(op: ops.RangeOp, axes_of: Dependence, ranges: tuple[Nest, ...]) -> Nest:
+    size = 0 if is_remainder(op) else nominal_extent(op.stop - op.start)
+    axis = Axis(AxisPlan(op.label, parallel=op.parallel), op.stop - op.start, size, op.variables[0])
+    nest = Nest([axis], None, line_of(op), None, None, False, False, 0, 1)
+    nest.start, nest.ranges, nest.recurs, nest.is_remainder = op.start, ranges, not op.parallel, is_remainder(op)
+    accesses = (inner for inner in op.body.ops if isinstance(inner, ops.AccessOp) and size)
+    nest.accesses += (_summary(inner, None, axes_of, (*ranges, nest)) for inner in accesses)
+    return nest
 
 
 def traffic(nests: list[Nest]) -> tuple[int, int]:
@@ -138,7 +159,9 @@ def traffic(nests: list[Nest]) -> tuple[int, int]:
     return moved[0], moved[1]
 
 
-def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var], axes_of: Dependence) -> Nest:
+def _nest(
+    band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var], axes_of: Dependence, ranges: tuple[Nest, ...]
+) -> Nest:
     axes = [_axis(band, *each) for each in zip(band.plans, band.extents, band.variables)]
     vector = next((axis for axis in axes if axis.plan.lanes > 1), parent.vector if parent else None)
     combiner = band.combiner
@@ -151,20 +174,25 @@ def _nest(band: ops.BandOp, parent: Nest | None, once: bool, bounding: set[Var],
     term = (function_of(band.yielded[0].owner) if band.yielded else None) or ""
     products = DOTS[term].group if term in DOTS else 1
     nest = Nest(axes, verb, line_of(band), parent, vector, once, uneven, widest, products)
-    nest.recurs = isinstance(band, ops.RecurOp)
+    nest.recurs, nest.ranges = isinstance(band, ops.RecurOp), ranges
     for op in band.body.ops:
         if isinstance(op, ops.BandOp):
-            nest.children.append(_nest(op, nest, once, bounding, axes_of))
+            nest.children.append(_nest(op, nest, once, bounding, axes_of, ranges))
         elif isinstance(op, ops.AccessOp):
-            itemsize = max(types.bits(op.value.type) // 8, 1)
-            lookups = tuple(axis for axis in enclosing_axes(op) if axis in lookup_axes(op, axes_of))
-            moving = op.offset.variables.intersection(enclosing_axes(op)).union(lookups)
-            touched = volume(map(extent_of, moving)) * itemsize
-            gap = stride(op.offset, vector.variable) if vector else 0
-            scratch = isinstance(op.buffer.owner, ops.AllocOp)
-            summary = op.array, not op.results, scratch, bool(op.guards), touched, gap, itemsize, lookups, line_of(op)
-            nest.accesses.append(AccessSummary(*summary))
+            nest.accesses.append(_summary(op, vector, axes_of, ranges))
     return nest
+
+
+def _summary(op: ops.AccessOp, vector: Axis | None, axes_of: Dependence, ranges: tuple[Nest, ...]) -> AccessSummary:
+    itemsize = max(types.bits(op.value.type) // 8, 1)
+    lookups = tuple(axis for axis in enclosing_axes(op) if axis in lookup_axes(op, axes_of))
+    moving = op.offset.variables.intersection(enclosing_axes(op)).union(lookups)
+    steps = ranges[-1].iterations if ranges and follows_steps(op.offset) else 1
+    touched = volume(map(extent_of, moving)) * itemsize * steps
+    gap = stride(op.offset, vector.variable) if vector else 0
+    scratch = isinstance(op.buffer.owner, ops.AllocOp)
+    summary = op.array, not op.results, scratch, bool(op.guards), touched, gap, itemsize, lookups, line_of(op)
+    return AccessSummary(*summary)
 
 
 def _axis(band: ops.BandOp, plan: AxisPlan, extent: Index, variable: Var) -> Axis:

@@ -159,12 +159,16 @@ def _loop_table(facts: CodeFacts) -> Iterator[tuple[str, str]]:
             if nest is facts.hot_nest and facts.hot.op and facts.hot.op.label == axis.name:
                 notes.append("the hot loop")
             head = f"{nest.verb} over" if nest.verb else "in order, for" if nest.recurs else "for"
-            yield f"{'  ' * (depth + number)}{head} {axis.name} < {axis.extent!r}", "; ".join(notes)
+            bounds = f"{axis.name} < {axis.extent!r}"
+            if nest.start not in (None, 0):
+                bounds = f"{axis.name} from {nest.start!r} to {axis.extent + nest.start!r}"
+            notes += ["runs only from a step that may fail a check"] * nest.is_remainder
+            yield f"{'  ' * (depth + number)}{head} {bounds}", "; ".join(notes)
         for child in nest.children:
             yield from rows(child, depth + len(axes))
 
     for root in facts.statements:
-        yield from () if root.once else rows(root, 0)
+        yield from () if root.once else rows(root, len(root.ranges))
 
 
 def _steps(axis: Axis) -> Iterator[str]:
@@ -261,11 +265,14 @@ def _threads(facts: CodeFacts) -> str:
         return f"{min(most, facts.threads)} of the {facts.threads} allowed. There is work enough for {most:,}."
     if facts.has_own_schedule and not facts.shares:
         return "1: the schedule has no `parallel` step on a loop of several tiles."
+    if not facts.shares and facts.hot_nest and any(nest.recurs for nest in facts.hot_nest.ranges or [facts.hot_nest]):
+        return "1: the steps of the hot loop run in order, and each has too little work to share."
     return "1: the work is too small to repay waking another."
 
 
 def _scalar(facts: CodeFacts) -> Iterator[str]:
-    for nest in facts.nests:
+    outer = {each for nest in facts.nests for each in nest.ranges}
+    for nest in (nest for nest in facts.nests if nest not in outer and not nest.is_remainder):
         axes = [axis for axis in nest.axes if axis.extent != 1]
         if axes and not any(each.vector for each in nest.walk()) and not _inside_scalar(nest):
             where = f" ({place(nest.line)})" if nest.line else ""
@@ -287,6 +294,8 @@ def _inside_scalar(nest: Nest) -> bool:
 
 
 def _why_scalar(facts: CodeFacts, nest: Nest) -> str:
+    if nest.recurs:
+        return "a step may need what an earlier one left, so they run in order"
     if facts.has_own_schedule:
         return "the schedule has no `vectorize` step for it"
     if all(axis.size < 4 for each in nest.walk() for axis in each.axes):

@@ -20,7 +20,7 @@ from lanewise.passes.core.rebuild import walk
 
 # What estimates assume of a value that only the call will give.
 _NOMINAL_EXTENT, _NOMINAL_STRIDE = 1024, 65600
-_NOMINAL_SLICE = 24  # Between two bounds from data, as a row of a sparse matrix is.
+NOMINAL_SLICE = 24  # Between two bounds from data, as a row of a sparse matrix is.
 
 
 def varying_in(index: Index) -> list[Var]:
@@ -57,7 +57,7 @@ def nominal_extent(extent: Index) -> int:
     if varying := varying_in(extent):  # A triangle's first row, or the first bound from data, is not typical.
         value = max(value, extent.evaluate(lambda each: _middle(each) if each in varying else _nominal_value(each)))
     if value <= 0 and (follows_steps(extent) or any(isinstance(each.value.owner, ops.ClampOp) for each in varying)):
-        return min(_NOMINAL_SLICE, extent.hi)
+        return min(NOMINAL_SLICE, extent.hi)
     return _NOMINAL_EXTENT if value < 0 and extent.terms and not varying_in(extent) else max(value, 0)
 
 

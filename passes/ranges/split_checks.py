@@ -37,6 +37,13 @@ from lanewise.passes.memory.lookups.clamps import unwrapped
 from lanewise.passes.ranges.independence import Independence, carries_nothing, is_inside
 from lanewise.passes.ranges.shared_checks import SharedCheck, shared_checks
 
+_REMAINDER = " (checked)"  # Ends the label of the last loop.
+
+
+def is_remainder(op: Operation | None) -> bool:
+    """Whether it is the last of the three loops, which usually has no steps."""
+    return isinstance(op, ops.RangeOp) and op.label.endswith(_REMAINDER)
+
 
 class _Split(NamedTuple):
     """The first two loops run at most `steps` steps. In those the `holding` guards hold."""
@@ -290,7 +297,7 @@ class _Splitter(Rebuilder):
         first = b.clamp(b.reduce("minsi", [AxisPlan(op.label)], [count], own_unless_passed), ZERO, count)
         b.steps(op.label, ZERO, first, write_step)
         initial = self.all_values(op.initial)
-        return b.steps(op.label, start + first, stop, lambda at, held: self.enter(op, [at], held), initial)
+        return b.steps(op.label + _REMAINDER, start + first, stop, lambda at, held: self.enter(op, [at], held), initial)
 
     def _for_each_step(self, name: str, value_type: Attribute, count: Index) -> SSAValue:
         return self.b.alloc(

@@ -7,7 +7,7 @@
 // CHECK: lw.range %i = 0 to %p {
 // CHECK-NEXT: lw.read %kept[%i]
 // CHECK-NEXT: lw.write
-// CHECK: lw.range %i = %p to 9 {
+// CHECK: lw.range {{.*}}"i (checked)" = %p to 9 {
 // CHECK: lw.check
 lw.kernel "a_sum_that_is_checked_and_written" version 1 {
   %x = lw.argument int32[9, 4]

@@ -178,3 +178,34 @@ def test_the_listing_is_the_code_that_runs(target):
 )
 def test_kinds_of_instruction(text, kind):
     assert instructions.describe(text, computes=False)[0] == kind
+
+
+def test_a_range_holds_its_statements_and_counts_in_the_work():
+    @lw.kernel
+    def sweep(x):
+        for t in lw.range(1, len(x)):
+            x[t] += x[t - 1, ::-1]
+
+    sections = told(sweep, floats(500, 4096), threads=1)
+    assert re.search(r"in order, for t from 1 to 500 for \w+ < 4096", sections["Loops"])
+    assert "writes 7.8 MB" in sections["Memory"]
+    assert "run in order" in sections["Threads"]
+
+
+def test_a_scatter_is_a_hot_loop_that_stays_scalar():
+    sections = told(lw.kernel(lambda x: np.bincount(x, minlength=256)), lw.spec((50_000,), np.uint8))
+    assert "`n` repeats about 50,000 times" in sections["Hot loop"]
+    assert "run in order" in sections["Left scalar"]
+
+
+def test_the_rows_of_a_sparse_product_are_shared_and_its_checked_steps_are_cold():
+    @lw.kernel
+    def sparse(starts, columns, x, y):
+        for i in lw.range(len(y)):
+            y[i] = x[columns[starts[i] : starts[i + 1]]].sum()
+
+    starts, columns = (lw.spec((size,), np.int32) for size in (9001, 200_000))
+    sections = told(sparse, starts, columns, floats(999), floats(9000), threads=2)
+    assert "shared among threads" in sections["Loops"]
+    assert "runs only from a step that may fail a check" in sections["Loops"]
+    assert "The lookup in x" in sections["Left scalar"] and "run in order" not in sections["Left scalar"]
