@@ -7,9 +7,9 @@ steps as the one before it: if not, the body has state that no variable shows, s
 If a variable starts in another form than a step leaves it in, as `total = 0` does before arrays are added to it, the
 first step is peeled: it runs as plain code, ahead of the loop.
 
-A Python number that only takes a NumPy type, as `total = 0` does from scalars, is converted before the loop if a tracing
-with the number itself shows that to change nothing. Otherwise the first step is split off, as a loop of its own that
-runs once or not at all.
+A Python number that only takes a NumPy type, as `total = 0` does from scalars, is converted before the loop if a
+tracing with the number itself shows that to change nothing. Otherwise the first step is split off, as a loop of its own
+that runs once or not at all.
 """
 
 from __future__ import annotations
@@ -54,7 +54,13 @@ class LoopBody:
     """`counter` runs from `start` to `stop - 1`. A loop that `is_first_step` has at most one."""
 
     def __init__(
-        self, frame: FrameType, statement: ForStatement, start: Index, stop: Index, may_peel: bool, is_first_step: bool = False
+        self,
+        frame: FrameType,
+        statement: ForStatement,
+        start: Index,
+        stop: Index,
+        may_peel: bool,
+        is_first_step: bool = False,
     ) -> None:
         self.graph, self.statement, self.start, self.stop = active(), statement, start, stop
         self.places, self.may_peel, self.peels = Places(frame), may_peel, False

@@ -89,7 +89,9 @@ class Range:
                 if active().body is not around:
                     raise left_early()
             elif body.splits:
-                yield from traced(LoopBody(frame, statement, first, smaller(first + 1, stop), False, is_first_step=True))
+                yield from traced(
+                    LoopBody(frame, statement, first, smaller(first + 1, stop), False, is_first_step=True)
+                )
             else:
                 return
             first += 1

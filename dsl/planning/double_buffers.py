@@ -46,7 +46,9 @@ def _with_copies(loop: list[Statement], sizes: Sizes) -> list[Statement]:
     before, after = [], []
     for buffer, (statement, store) in staged.items():
         part = _part(statement, store)
-        updates = [each for each in own if any(s.target.buffer is buffer and _part(each, s) == part for s in each.stores)]
+        updates = [
+            each for each in own if any(s.target.buffer is buffer and _part(each, s) == part for s in each.stores)
+        ]
         if _pays(buffer, statement, store, sizes) and _allows(buffer, loop, own, updates, sizes):
             copies = _alternate(buffer, loop, updates, counter)
             last = len(updates) * maximum(count, 0) % 2
@@ -84,7 +86,9 @@ def _pays(buffer: Buffer, update: Statement, store: Store, sizes: Sizes) -> bool
     return 2 * _written_by(update, sizes) >= _elements(buffer.type.shape, sizes)
 
 
-def _allows(buffer: Buffer, loop: list[Statement], own: list[Statement], updates: list[Statement], sizes: Sizes) -> bool:
+def _allows(
+    buffer: Buffer, loop: list[Statement], own: list[Statement], updates: list[Statement], sizes: Sizes
+) -> bool:
     """The other assignments must be small. An error must not leave an argument's new values in the copies."""
     if buffer.role != "scratch" and any(isinstance(each.step, Assertion) for each in loop):
         return False

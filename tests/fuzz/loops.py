@@ -11,6 +11,12 @@ REBINDINGS = (
     "{P} = (pair[0] + pair[1]) % 13", "total = (total + {x}) % 13",
     "last = {x} + 0 if last is None else (last + {x}) % 13", "held['x'] = (held['x'] + {x}) % 13",
 )  # fmt: skip
+# Updates from neighbours, and the borders that go with them.
+STENCILS = (
+    "{w}[1:-1] = ({w}[:-2] + {w}[2:]) % 13", "{w}[1:-1] = ({w}[2:] + {x}[2:]) % 13", "{w}[0] = {w}[1]",
+    "{w}[...] = ({w}[::-1] + 1) % 13", "a[:, 1:] = (a[:, :-1] + b[:, 1:]) % 13", "a[:, 1:] = a[::-1, 1:]",
+    "{w}[1:] = {w}[:-1]; {w}[0] = {s}", "a[:, 1:] = a[:, :-1]; a[:, 0] = a[::-1, -1]",
+)  # fmt: skip
 
 
 class Loops(Lookups):
@@ -36,6 +42,8 @@ class Loops(Lookups):
             self.budget -= 1
             if len(self.counters) < 3 and self.budget > 0 and self.rarely(3):
                 lines += self._loop()
+            elif self.rarely(5):
+                lines.append(self.filled(self.pick(STENCILS), ":", 0))
             else:
                 lines.append(self._rebinding() if self.rarely(3) else self.statement())
         return lines
@@ -46,7 +54,7 @@ class Loops(Lookups):
 
     def _bound(self):
         own = self.pick(self.counters or ("n",))
-        return self.pick((own, own, f"{own} + 1", "n", "len(a)", "len(a) - 1", "3", "4", f"index[{own} % 3] % 4"))
+        return self.pick((own, own, f"{own} + 1", "n", "len(a)", "len(a) - 1", "3", "4", "9", f"index[{own} % 3] % 4"))
 
     def _loop(self):
         low, high = self._bound(), self._bound()

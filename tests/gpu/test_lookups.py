@@ -31,3 +31,12 @@ def test_clipped_indices_of_arrays_and_of_scalars(gpu, rng):
     row = lw.kernel(scaled_row).options(target=gpu)
     for position in (-5, 4, 2**35):
         np.testing.assert_array_equal(row(table, table[0], position), scaled_row(table, table[0], position))
+
+
+def test_an_integer_exponent_that_may_be_negative_is_refused(gpu):
+    x = np.arange(-3, 5, dtype=np.int32)
+    for function in (lambda x: x**x, lambda x: x ** (np.arange(len(x)) - 1)):
+        with pytest.raises(lw.Error, match="negative"):
+            lw.kernel(function).options(target=gpu)(x)
+    for function in (lambda x: x ** np.maximum(x, 0), lambda x: x ** np.arange(len(x))[::-1]):
+        np.testing.assert_array_equal(lw.kernel(function).options(target=gpu, dynamic=True)(x), function(x))

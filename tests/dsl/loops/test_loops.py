@@ -372,7 +372,8 @@ def _in_a_triangle(x, y, n):
 
 
 @pytest.mark.parametrize(
-    "function", [_stored, _divided, _narrower_at_first, _weak_for_two_steps, _an_integer_that_would_wrap, _in_a_triangle]
+    "function",
+    [_stored, _divided, _narrower_at_first, _weak_for_two_steps, _an_integer_that_would_wrap, _in_a_triangle],
 )
 def test_the_first_step_computes_with_the_python_number(function):
     kernel = lw.kernel(function)
