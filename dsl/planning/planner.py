@@ -163,12 +163,14 @@ class Planner:
         """The last steps of the arithmetic that a statement does for each of its elements."""
         if write not in self.work:
             spanned = max(sum(axis.extent != 1 for axis in write.axes), 1)
-            found, pending = self.work.setdefault(write, set()), deque([write.value])
+            found, pending = self.work.setdefault(write, set()), deque([(write.value, spanned)])
             while pending and len(found) < _FARTHEST_SHARED_WORK:
-                node = pending.popleft()
+                node, spanned = pending.popleft()
                 if (node.operands or write.buffer.is_joined) and len(node.free) >= spanned and node not in found:
                     found.add(node)
-                    pending += node.operands
+                    # A contraction's operand lacks some of its axes, so it is stored, and sharing a loop saves nothing.
+                    inside = spanned + (node.kind == "reduce" and any(a.extent != 1 for a in node.detail.axes))
+                    pending += ((operand, inside) for operand in node.operands)
         return self.work[write]
 
     def _open(self, time: int, group: list[Write]) -> None:

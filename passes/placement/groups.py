@@ -229,6 +229,8 @@ def _axes_outside(statements: Statements, axis: Var, stages: Sequence[SSAValue])
     candidates = [each for each in (*consumer.variables, *axis.value.owner.parent_op().variables) if each.hi > 0]
     steps = {each: abs(stride(model.offset, each)) for each in candidates}
     outside = [each for each in steps if steps[each] > steps.get(axis, 0) and nominal(extent_of(each)) > 0]
+    if not is_looped:  # Any other than a batch axis is one along which the reduction reuses an operand.
+        reads = [read for read in statements.reads(consumer) if axis in read.offset.variables]
     moving = (each for each in outside if all(each in read.offset.variables for read in reads))
     return sorted(moving, key=lambda each: -steps[each])
 
