@@ -215,12 +215,6 @@ class Rebuilder:
         return self.b.add(new).results
 
 
-def replace_kernel(module: ModuleOp, built: Builder, stage: str) -> None:
-    kernel = ops.kernel_of(module)
-    module.body.block.detach_op(kernel)
-    module.body.block.add_op(built.kernel(kernel.label, stage, kernel.target))
-
-
 @dataclass(frozen=True)
 class KernelPass(ModulePass):
     """A pass that replaces the module's kernel with what `rewrite` builds."""
@@ -235,4 +229,5 @@ class KernelPass(ModulePass):
         if built is None:
             kernel.update(stage=self.name)
         else:
-            replace_kernel(op, built, self.name)
+            op.body.block.detach_op(kernel)
+            op.body.block.add_op(built.kernel(kernel.label, self.name, kernel.target))

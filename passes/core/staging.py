@@ -43,7 +43,12 @@ class Window(NamedTuple):
 
 
 class Staging(EdgeGuarding):
-    """`prepare` runs before each statement. It may build earlier ones, and list values in `replaced`."""
+    """`prepare` runs before each statement. It may build earlier ones, and list values in `replaced`.
+
+    A pass that runs before `apply-layouts` reaches scratch `by_index`, and a later one by its offset.
+    """
+
+    by_index = False
 
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
@@ -107,13 +112,18 @@ class Staging(EdgeGuarding):
             indices = {axis: windows[axis].start + index for axis, index in inside.items()}
             edges = {tiled: self.index(tiled.last) - indices[tiled]} if panel else {}
             with self.overrunning(edges):
-                self.b.store(scratch, layout.offset(position), self.recompute(value, indices))
+                element = self.recompute(value, indices)
+                if self.by_index:
+                    return self.b.write(scratch, position, element)
+                self.b.store(scratch, layout.offset(position), element)
 
         def fetch() -> SSAValue:
             position = [self.indices[axis] - windows[axis].start for axis in axes]
             if panel:
                 along = self.indices[tiled] - windows[tiled].start
                 position[at:] = [along // width, *position[at:], along % width]
+            if self.by_index:
+                return self.b.read(scratch, position)
             return self.b.load(scratch, layout.offset(position), value.type)
 
         if extents:

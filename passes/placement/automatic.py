@@ -16,10 +16,21 @@ from lanewise.ir.dialect import ops
 from lanewise.ir.index import Var
 from lanewise.ir.target import Target
 from lanewise.passes.core import budgets
-from lanewise.passes.core.analysis import constant_arrays, extent_of, is_private, nominal_extent, stride
+from lanewise.passes.core.analysis import (
+    constant_arrays,
+    enclosing_axes,
+    extent_of,
+    is_private,
+    nominal_extent,
+    read_in,
+    stride,
+    volume,
+)
 from lanewise.passes.core.rebuild import walk
+from lanewise.passes.core.staging import statement_of
 from lanewise.passes.placement.costs import Estimate, bytes_of, cycles_of, traffic_cycles
 from lanewise.passes.placement.groups import Group, Misplaced, Statements, group_for
+from lanewise.passes.placement.inlining import definition_of, obstacle_to_inlining, reads_of
 from lanewise.passes.placement.regions import Tiling
 
 
@@ -36,17 +47,31 @@ class Placement(NamedTuple):
         return [step] if steps == 1 else [step * steps, step]
 
 
-def _scratch(kernel: ops.KernelOp) -> list[SSAValue]:
-    return [op.result for op in walk(kernel, ops.AllocOp) if not is_private(op.result)]
+def left_whole(kernel: ops.KernelOp, chosen: Sequence[Placement]) -> list[ops.AllocOp]:
+    local = {buffer for each in chosen for buffer in each.tiling.group.local}
+    return [op for op in walk(kernel, ops.AllocOp) if not is_private(op.result) and op.result not in local]
 
 
-def worth_inlining(kernel: ops.KernelOp) -> list[SSAValue]:
-    return []
+def worth_inlining(kernel: ops.KernelOp, chosen: Sequence[Placement]) -> SSAValue | None:
+    """A stage that no strips keep in cache, and whose formula costs less than its way through memory."""
+    target = kernel.target
+    large = [op.result for op in left_whole(kernel, chosen) if bytes_of(op.result) > target.cached_bytes]
+    constants = constant_arrays(kernel) if large else set()
+    for stage in large:
+        if not obstacle_to_inlining(stage, constants) and (write := definition_of(stage)):
+            loop, size, reads = statement_of(write), bytes_of(stage), reads_of(stage)
+            elements = volume(ops.array_of(stage).type.shape)
+            uses = sum(volume(map(extent_of, enclosing_axes(read))) for read in reads) / elements
+            inputs, readers = sum(map(bytes_of, read_in(loop))), len({statement_of(read) for read in reads})
+            again = (uses - 1) * cycles_of(loop, target) + traffic_cycles((readers - 1) * inputs, inputs, target)
+            if 2 * inputs <= size and again < traffic_cycles((readers + 1) * size, size, target):
+                return stage
+    return None
 
 
 def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
     target = kernel.target
-    if sum(map(bytes_of, _scratch(kernel))) <= target.model.unplaced_l2s * target.l2:
+    if sum(bytes_of(op.result) for op in left_whole(kernel, ())) <= target.model.unplaced_l2s * target.l2:
         return []
     constants = constant_arrays(kernel)
     chosen: list[Placement] = []

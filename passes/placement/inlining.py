@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.builder import Builder
@@ -73,24 +71,22 @@ def _may_change(read: SSAValue, written: SSAValue) -> bool:
 
 
 class _Inliner(Rebuilder):
-    def __init__(self, kernel: ops.KernelOp, stages: Sequence[SSAValue]) -> None:
+    def __init__(self, kernel: ops.KernelOp, write: ops.WriteOp) -> None:
         super().__init__(kernel)
-        self.definitions = {stage: write for stage in stages if (write := definition_of(stage))}
-        self.dropped = {write.parent_op() for write in self.definitions.values()}
+        self.write, self.loop = write, statement_of(write)
         self.conditions: tuple[Index, ...] = ()  # Outside these, the element is not there to compute.
 
     def visit_loop(self, op: ops.LoopOp) -> None:
-        if op not in self.dropped:
+        if op is not self.loop:
             super().visit_loop(op)
 
     def guards(self, op: ops.AccessOp | ops.TestOp) -> tuple[Index, ...]:
         return (*super().guards(op), *(self.conditions if isinstance(op, ops.AccessOp) else ()))
 
     def visit_read(self, op: ops.ReadOp) -> SSAValue:
-        write = self.definitions.get(op.buffer)
-        if write is None:
+        write, loop, guards = self.write, self.loop, self.guards(op)
+        if op.buffer is not write.buffer:
             return super().visit_read(op)
-        loop, guards = write.parent_op(), self.guards(op)
         assert isinstance(loop, ops.LoopOp)
         at = {old.variable: new for old, new in zip(write.position, self.all_indices(op.position)) if old.variable}
         outer = self.values, self.indices, self.conditions
@@ -104,5 +100,7 @@ class _Inliner(Rebuilder):
         return self.b.apply("select", self.b.test(guards), value, self.b.constant(0, value.type))
 
 
-def inlined(kernel: ops.KernelOp, stages: Sequence[SSAValue]) -> Builder:
-    return _Inliner(kernel, stages).run()
+def inlined(kernel: ops.KernelOp, stage: SSAValue) -> Builder:
+    write = definition_of(stage)
+    assert write is not None
+    return _Inliner(kernel, write).run()

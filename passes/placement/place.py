@@ -1,4 +1,4 @@
-"""Computes stages inside a loop of their consumers, or at each use: as the schedule asks, or so as to stay in cache.
+"""Computes stages inside a loop of their consumers, whole, or at each use: as asked, or so as to stay in cache.
 
 `loop i, j: s[i, j] = f(i, j)`, then `loop i, d: y[i, d] = sum_j s[i, j] * v[j, d]`, becomes a `lw.range` over strips
 of `i`, each of which makes its own rows of `s` in scratch of that size, and then uses them.
@@ -6,7 +6,7 @@ of `i`, each of which makes its own rows of `s` in scratch of that size, and the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,19 +14,22 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
+from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import Var
+from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import constant_arrays
-from lanewise.passes.core.rebuild import KernelPass, replace_kernel
-from lanewise.passes.placement.automatic import chosen_placements, worth_inlining
+from lanewise.passes.core.rebuild import KernelPass
+from lanewise.passes.placement.automatic import chosen_placements, left_whole, worth_inlining
 from lanewise.passes.placement.groups import Misplaced, Statements, group_for, statement_of_axis
 from lanewise.passes.placement.inlining import inlined, obstacle_to_inlining
 from lanewise.passes.placement.regions import Tiling
+from lanewise.passes.placement.storing import needs_a_tile, nested_products, stored
 from lanewise.passes.placement.strips import placed
 from lanewise.passes.schedule import steps as make
 from lanewise.passes.schedule.names import axis_names, following, listed, stage_names, unknown
-from lanewise.passes.schedule.steps import Schedule, Step
+from lanewise.passes.schedule.steps import PLACEMENTS, Schedule, Step
 
 
 class _Steps:
@@ -41,6 +44,13 @@ class _Steps:
         if (name := str(step.arguments[0])) not in self.stages:
             raise unknown("stage", "stages", name, self.stages)
         return self.stages[name]
+
+    def inlinable(self, step: Step) -> SSAValue:
+        stage = self.stage(step)
+        if obstacle := obstacle_to_inlining(stage, self.constants):
+            legal = (name for name, each in self.stages.items() if not obstacle_to_inlining(each, self.constants))
+            raise InvalidValue(f"{obstacle}; the stages that can be inlined are {listed(legal)}")
+        return stage
 
     def tilings(self, steps: Sequence[Step]) -> list[Tiling]:
         by_axis: dict[str, list[Step]] = {}
@@ -94,49 +104,62 @@ def _between(tiling: Tiling) -> list[Operation]:
     return statements.ops[statements.number[members[0]] : statements.number[members[-1]] + 1]
 
 
-def _inline(module: ModuleOp, steps: Sequence[Step] | None) -> list[Step]:
-    kernel = ops.kernel_of(module)
-    if steps is None:
-        stages = worth_inlining(kernel)
-    else:
-        known, stages = _Steps(kernel), []
-        for step in steps:
-            with following(kernel, step):
-                stages.append(known.stage(step))
-                if obstacle := obstacle_to_inlining(stages[-1], known.constants):
-                    legal = (
-                        name for name, each in known.stages.items() if not obstacle_to_inlining(each, known.constants)
-                    )
-                    raise InvalidValue(f"{obstacle}; the stages that can be inlined are {listed(legal)}")
-    if not stages:
-        return []
-    names = stage_names(kernel)
-    replace_kernel(module, inlined(kernel, stages), kernel.stage)
-    return [make.inline(names[stage]) for stage in stages]
+def _rebuilt(kernel: ops.KernelOp, built: Builder) -> ops.KernelOp:
+    return built.kernel(kernel.label, kernel.stage, kernel.target)
 
 
-def _compute_at(module: ModuleOp, steps: Sequence[Step] | None) -> list[Step]:
-    kernel = ops.kernel_of(module)
-    if steps is None:
+def _following(kernel: ops.KernelOp, schedule: Sequence[Step]) -> ops.KernelOp:
+    """First the stages are made or dropped, and then those that are left are placed."""
+    steps = {kind: [step for step in schedule if step.kind == kind] for kind in PLACEMENTS}
+    products = nested_products(kernel) if steps["store"] else {}
+    for step in steps["store"]:
+        with following(kernel, step):
+            if step.arguments[0] not in products:
+                raise unknown("nested contraction", "nested contractions", str(step.arguments[0]), products)
+    if wanted := {step.arguments[0] for step in steps["store"]}:
+        kernel = _rebuilt(kernel, stored(kernel, {name: op for name, op in products.items() if name in wanted}))
+    for step in steps["inline"]:
+        with following(kernel, step):
+            kernel = _rebuilt(kernel, inlined(kernel, _Steps(kernel).inlinable(step)))
+    if steps["compute_at"]:
+        kernel = _rebuilt(kernel, placed(kernel, _Steps(kernel).tilings(steps["compute_at"])))
+    return kernel
+
+
+def _choosing(traced: ops.KernelOp) -> tuple[ops.KernelOp, list[Step]]:
+    """A nested contraction is stored only if it is small or stays in strips, so that memory never grows with it."""
+    products = {name: op for name, op in nested_products(traced).items() if needs_a_tile(op, traced)}
+    while True:
+        kernel = _rebuilt(traced, stored(traced, products)) if products else traced
         chosen = chosen_placements(kernel)
-        axes, stages = (axis_names(kernel), stage_names(kernel)) if chosen else ({}, {})
-        tilings = [each.tiling for each in chosen]
-        steps = [make.compute_at(stages[s], axes[each.axis], *each.sizes) for each in chosen for s in each.stages]
-    else:
-        tilings = _Steps(kernel).tilings(steps) if steps else []
-    if tilings:
-        replace_kernel(module, placed(kernel, tilings), kernel.stage)
-    return list(steps)
+        whole = {op.label for op in left_whole(kernel, chosen) if op.array.type.nbytes.hi > kernel.target.cached_bytes}
+        if whole.isdisjoint(products):
+            break
+        products = {name: op for name, op in products.items() if name not in whole}
+    steps = [make.store(name) for name in products]
+    while len(steps) < budgets.MOST_PLACED_STAGES and (stage := worth_inlining(kernel, chosen)):
+        steps.append(make.inline(stage_names(kernel)[stage]))
+        kernel = _rebuilt(kernel, inlined(kernel, stage))
+        chosen = chosen_placements(kernel)
+    if not chosen:
+        return kernel, steps
+    axes, stages = axis_names(kernel), stage_names(kernel)
+    steps += [make.compute_at(stages[stage], axes[each.axis], *each.sizes) for each in chosen for stage in each.stages]
+    return _rebuilt(kernel, placed(kernel, [each.tiling for each in chosen])), steps
 
 
-def place(module: ModuleOp, schedule: Iterable[Step] | None) -> list[Step]:
+def place(module: ModuleOp, schedule: Sequence[Step] | None) -> list[Step]:
     """Follows the schedule's placement steps, or chooses some if there is no schedule. Returns those that it took."""
-    taken: list[Step] = []
-    for kind, follow in (("inline", _inline), ("compute_at", _compute_at)):
-        own = None if schedule is None else [step for step in schedule if step.kind == kind]
-        taken += follow(module, own) if own != [] else []
-    ops.kernel_of(module).update(stage=Place.name)
-    return taken
+    old = ops.kernel_of(module)
+    if schedule is None:
+        new, steps = _choosing(old)
+    else:
+        new, steps = _following(old, schedule), [step for step in schedule if step.kind in PLACEMENTS]
+    if new is not old:
+        module.body.block.detach_op(old)
+        module.body.block.add_op(new)
+    new.update(stage=Place.name)
+    return steps
 
 
 @dataclass(frozen=True)

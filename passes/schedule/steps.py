@@ -46,7 +46,7 @@ class Schedule(tuple[Step, ...]):
 
     def for_nests(self) -> Schedule | None:
         """Without the steps that place stages. None if it has only those, and so leaves the nests to the scheduler."""
-        rest = Schedule(step for step in self if step.kind not in ("compute_at", "inline"))
+        rest = Schedule(step for step in self if step.kind not in PLACEMENTS)
         return rest if rest or not self else None
 
     def with_scratch_named(self, names: Sequence[str]) -> Schedule:
@@ -133,9 +133,15 @@ def inline(stage: str) -> Step:
     return _step("inline", (stage,), ())
 
 
+def store(product: str) -> Step:
+    """`for i: max_j sum_k f(i, j, k)` becomes `for i, j: t[i, j] = sum_k f(i, j, k)`, then `for i: max_j t[i, j]`."""
+    return _step("store", (product,), ())
+
+
+PLACEMENTS = ("store", "inline", "compute_at")
 STEPS = {
     step.__name__: step
-    for step in (compute_at, inline, vectorize, unroll, interleave, block, reorder, parallel, pack, sweep)
+    for step in (store, inline, compute_at, vectorize, unroll, interleave, block, reorder, parallel, pack, sweep)
 }
 
 

@@ -88,7 +88,7 @@ class Pipeline(ExactCase):
             lambda: f"{name}.mT @ {self._argument((rows, other))}",
             lambda: f"{name} @ {name}.mT",
         ]
-        self._define(self.pick(forms)())
+        self._define(f"({self.pick(forms)()})" + self.pick(("", "", "", ".max(-1, keepdims=True)", ".sum(-2)")))
 
     def _rows(self, name, value):
         self._define(f"{name} + {name}.{self.pick(('max', 'sum'))}({self._axis(value)}, keepdims=True)")
@@ -143,14 +143,18 @@ class Pipeline(ExactCase):
         """Keeps each drawn step that the compiler accepts after those before it."""
         module, steps = self._module(), []
         kernel = kernel_of(module)
-        stages, axes = list(stage_names(kernel).values()), [name for a, name in axis_names(kernel).items() if a.hi]
-        for _ in range(20 if stages and axes else 0):
+        stages, axes = (
+            [*stage_names(kernel).values()] or ["none"],
+            [name for a, name in axis_names(kernel).items() if a.hi],
+        )
+        for _ in range(20 if axes else 0):
             size = self.pick((1, 1, 2, 3, 4, 8, 11))
             where = self.pick(axes[: self.pick((2, 3, 99))]), *[size * self.pick((2, 3, 50))] * self.number(0, 1), size
             earlier = [step.arguments[1:] for step in steps if step.kind == "compute_at"]
             where = self.pick(earlier) if earlier and not self.rarely(4) else where
-            stage = self.pick(stages)
+            stage = self.pick([*stages, *(step.arguments[0] for step in steps if step.kind == "store")])
             step = lw.schedule.inline(stage) if self.rarely(8) else lw.schedule.compute_at(stage, *where)
+            step = lw.schedule.store("product0") if self.rarely(10) else step
             try:
                 pipeline.run(module.clone(), kernel.target, lw.schedule.Schedule([*steps, step]), until="place")
             except lw.Error as error:
