@@ -7,7 +7,10 @@ little by little during those rows.
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.traits import is_uniform
@@ -81,20 +84,63 @@ def _hint(before: ops.AccessOp, offset: Index) -> None:
     before.parent.insert_op_before(hint, before)
 
 
+class _Panels(NamedTuple):
+    """A tile's loads of a packed constant: `count` streams of `length` bytes, one for each vector.
+
+    They lie end to end from `start`. The loops are `along` bytes into each, and an iteration takes `step` more.
+    """
+
+    load: ops.AccessOp
+    start: Index
+    along: Index
+    step: int
+    count: int
+    length: int
+
+    def place(self, parts: int = 1) -> Index:
+        """Goes through the first of so many equal parts of the streams, in order."""
+        return self.start + self.along * self.count // parts
+
+
+def _panels_of(loop: ops.ForOp) -> Iterator[_Panels]:
+    families: dict[tuple[object, Index], dict[int, ops.AccessOp]] = {}
+    for op in _regular_accesses(loop):
+        if op.results and op.offset.lane and op.array.constant:
+            first = at_lane(op.offset, 0)
+            families.setdefault((op.buffer, first - first.constant), {}).setdefault(first.constant, op)
+    for (_, base), loads in families.items():
+        step, starts = (base.step(loop.variables[0]) or ZERO).static, sorted(loads)
+        if step and step > 0:
+            starts = [starts[0], *(start for before, start in itertools.pairwise(starts) if start - before > step)]
+            length = starts[1] - starts[0] if starts[1:] else 0
+            along = Index({atom: factor for atom, factor in base.terms.items() if factor < length}, 0)
+            along += starts[0] % length if length else 0
+            yield _Panels(next(iter(loads.values())), base + starts[0] - along, along, step, len(starts), length)
+
+
+def _next_tile(panels: _Panels, loops: list[ops.ForOp], target: Target) -> list[Index]:
+    """The places to ask for, if weights are read once in streams that end before the hardware has found them."""
+    model, size = target.model, panels.count * panels.length
+    axes = [loop.variables[0] for loop in loops if loop.variables[0].hi > loop.variables[0].lo]
+    is_read_once = panels.place().variables.issuperset(axes) and panels.load.array.type.nbytes.lo >= target.l1
+    if not is_read_once or not 0 < panels.length <= model.short_stream_bytes:
+        return []
+    parts = min(model.hinted_streams, 1 << max(size // model.hinted_stream_bytes, 1).bit_length() - 1)
+    lines = range(0, panels.count * panels.step // parts, LINE)
+    return [panels.place(parts) + size + size * part // parts + line for part in range(parts) for line in lines]
+
+
 def _prefetch_weights(loop: ops.ForOp, target: Target) -> None:
-    model = target.model
+    model, loops = target.model, [loop, *_loops_around(loop)]
     block = int(model.l2_block_share * target.l2)
-    loads = (op for op in _regular_accesses(loop) if op.results and op.offset.lane and op.array.constant)
-    op = next((op for op in loads if op.array.type.nbytes.lo >= 2 * block), None)
-    if (
-        op
-        and len(loop.results) > model.few_accumulators
-        and (step := op.offset.step(loop.variables[0]))
-        and step.static
-    ):
-        first = at_lane(op.offset, 0)
-        for ahead in _next_panel(first, [loop, *_loops_around(loop)], -(-step.static // LINE), block, model):
-            _hint(op, first + ahead)
+    is_register_tile = model.prefetches != "none" and len(loop.results) > model.few_accumulators
+    for panels in _panels_of(loop) if loop.results else ():
+        places = _next_tile(panels, loops, target)
+        if not places and is_register_tile and panels.load.array.type.nbytes.lo >= 2 * block:
+            steps = _next_panel(panels.place(), loops, -(-panels.count * panels.step // LINE), block, model)
+            places, is_register_tile = [panels.place() + step for step in steps], False
+        for place in places:
+            _hint(panels.load, place)
 
 
 def _prefetch_in(loop: ops.ForOp, target: Target) -> None:
@@ -142,7 +188,9 @@ class Prefetch(KernelPass):
 
     def rewrite(self, kernel: ops.KernelOp) -> None:
         target = kernel.target
-        for loop in walk(kernel, ops.ForOp) if target.model.prefetches != "none" else ():
+        for loop in walk(kernel, ops.ForOp):
             _prefetch_weights(loop, target)
+            if target.model.prefetches == "none":
+                continue
             if not _serves_only_small_arrays(loop) and (target.model.prefetches == "all" or _writes_an_array(loop)):
                 _prefetch_in(loop, target)

@@ -48,7 +48,7 @@ def unroll_whole(nest: Nest, vector: Var) -> None:
     """Fully unrolls a short reduction, and any axis that shifts lanes, since a shift's distance must be constant."""
     shifting = {axis for access in nest.body.accesses if vector in access.uneven for axis in access.uneven}
     terms = math.prod(map(extent, nest.axes))
-    short = _is_short(nest) and not nest.is_group
+    short = _is_short(nest) and not any(each.is_group for each in nest.walk())
     if nest.contracts and terms > 2:
         # With a broadcast operand to reuse, a loop around a register tile is as fast and far shorter.
         along = [access for access in nest.body.accesses if vector in access.axes]
