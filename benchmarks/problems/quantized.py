@@ -16,6 +16,8 @@ from lanewise import primitives as library
 
 # Rounding the activations moves each result by about a two-hundredth of a typical one.
 ROUNDED_TOLERANCE = 0.04
+# PyTorch decodes integer weights again for each few rows, and a call with more would take seconds.
+MOST_TORCH_ROWS = 4
 UNCACHED_BYTES = 2**28
 
 
@@ -71,7 +73,8 @@ def layer(form: Format, rows: int, shape: tuple[int, int]) -> Problem:
     dtype = "bfloat16" if form.dtype == "bfloat16" else "float32"
     x, out = random((rows, shape[1]), dtype), aligned((rows, shape[0]), dtype)
     peers = {} if form.dtype == "bfloat16" else {"onnxruntime": partial(_onnx, form, x, stored, out)}
-    peers |= {} if form.rounds_x else {"torch": partial(_torch, x, stored)}
+    is_quick = form.dtype == "bfloat16" or rows <= MOST_TORCH_ROWS
+    peers |= {} if form.rounds_x or not is_quick else {"torch": partial(_torch, x, stored)}
     tolerance = ROUNDED_TOLERANCE if form.rounds_x else None
     return Problem(
         [_call(form, x, stored, out)], [out], lambda: [x.astype(float) @ values.T], peers, tolerance=tolerance
