@@ -85,7 +85,7 @@ def _hint(before: ops.AccessOp, offset: Index) -> None:
 
 
 class _Panels(NamedTuple):
-    """A tile's loads of a packed constant: `count` streams of `length` bytes, one for each vector.
+    """A tile's loads of a packed constant: so many `streams` of `length` bytes, one for each vector.
 
     They lie end to end from `start`. The loops are `along` bytes into each, and an iteration takes `step` more.
     """
@@ -94,12 +94,12 @@ class _Panels(NamedTuple):
     start: Index
     along: Index
     step: int
-    count: int
+    streams: int
     length: int
 
     def place(self, parts: int = 1) -> Index:
         """Goes through the first of so many equal parts of the streams, in order."""
-        return self.start + self.along * self.count // parts
+        return self.start + self.along * self.streams // parts
 
 
 def _panels_of(loop: ops.ForOp) -> Iterator[_Panels]:
@@ -120,13 +120,13 @@ def _panels_of(loop: ops.ForOp) -> Iterator[_Panels]:
 
 def _next_tile(panels: _Panels, loops: list[ops.ForOp], target: Target) -> list[Index]:
     """The places to ask for, if weights are read once in streams that end before the hardware has found them."""
-    model, size = target.model, panels.count * panels.length
+    model, size = target.model, panels.streams * panels.length
     axes = [loop.variables[0] for loop in loops if loop.variables[0].hi > loop.variables[0].lo]
     is_read_once = panels.place().variables.issuperset(axes) and panels.load.array.type.nbytes.lo >= target.l1
     if not is_read_once or not 0 < panels.length <= model.short_stream_bytes:
         return []
     parts = min(model.hinted_streams, 1 << max(size // model.hinted_stream_bytes, 1).bit_length() - 1)
-    lines = range(0, panels.count * panels.step // parts, LINE)
+    lines = range(0, panels.streams * panels.step // parts, LINE)
     return [panels.place(parts) + size + size * part // parts + line for part in range(parts) for line in lines]
 
 
@@ -137,7 +137,7 @@ def _prefetch_weights(loop: ops.ForOp, target: Target) -> None:
     for panels in _panels_of(loop) if loop.results else ():
         places = _next_tile(panels, loops, target)
         if not places and is_register_tile and panels.load.array.type.nbytes.lo >= 2 * block:
-            steps = _next_panel(panels.place(), loops, -(-panels.count * panels.step // LINE), block, model)
+            steps = _next_panel(panels.place(), loops, -(-panels.streams * panels.step // LINE), block, model)
             places, is_register_tile = [panels.place() + step for step in steps], False
         for place in places:
             _hint(panels.load, place)
