@@ -89,9 +89,10 @@ def test_the_five_kernels_run_on_arm(tmp_path):
 def int8_product(folder, target):
     """A product that is long enough for two threads, with weights to pack."""
     rng = np.random.default_rng(0)
-    a, w = rng.integers(0, 256, (300, 70), np.uint8), rng.integers(-128, 128, (70, 45), np.int8)
-    lw.primitives.matmul.options(target=target, threads=2).compile(a, lw.constant(w)).export(folder, "product")
-    y = np.zeros((300, 45), np.int32)
+    a, w = rng.integers(0, 256, (3000, 70), np.uint8), rng.integers(-128, 128, (70, 45), np.int8)
+    compiled = lw.primitives.matmul.options(target=target, threads=2).compile(a, lw.constant(w))
+    assert b".parallel" in compiled.export(folder, "product")[1].read_bytes()
+    y = np.zeros((3000, 45), np.int32)
     return [("product", a, y)], y, a.astype(np.int32) @ w
 
 
