@@ -9,7 +9,7 @@ from lanewise.primitives import attention, embedding, linear, quantized_linear, 
 
 
 class Matrix(NamedTuple):
-    """Constant weights of (outputs, inputs). Integers come with a scale for each group of inputs."""
+    """Constant weights of (outputs, inputs). Integers come with a float16 scale for each group of inputs."""
 
     w: Any
     scales: Any = None
@@ -38,7 +38,7 @@ class Layer(NamedTuple):
 
 @lw.kernel
 def embed(tokens, table):
-    tokens.axes("token")
+    tokens.axes("token")  # The model makes the axis of this name dynamic.
     return table.rows(tokens)
 
 
@@ -65,7 +65,6 @@ def transform(x, layer, keys, values, cos, sin, position, *, eps):
 
 @lw.kernel
 def predict(x, norm, head, *, eps):
-    x.axes("token channel")
     return head(rms_norm(x, norm, eps=eps))
 
 

@@ -33,8 +33,10 @@ class Model:
         self.head = self.table if config.get("tie_word_embeddings") else matrix(checkpoint["lm_head"], outer)
         self.layers = [checkpoint.layer(n, weights) for n in track(range(config["num_hidden_layers"]), "Loading")]
 
-        size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
-        shape, dtype = (config["num_key_value_heads"], context, size), np.float32 if weights == "float32" else np.half
+        heads = config["num_attention_heads"]
+        size = config.get("head_dim") or config["hidden_size"] // heads
+        shape = config.get("num_key_value_heads") or heads, context, size
+        dtype = np.float32 if weights == "float32" else np.float16
         self.cache = [(np.zeros(shape, dtype), np.zeros(shape, dtype)) for _ in self.layers]
         frequencies = 1 / config["rope_theta"] ** (np.arange(0, size, 2, dtype=np.float32) / size)
         angles = np.outer(np.arange(context, dtype=np.float32), frequencies)
@@ -46,7 +48,7 @@ class Model:
         self.many = kernels.transform.options(dynamic="token")
         self.embed = kernels.embed.options(dynamic="token")
         self.predict = kernels.predict.options(dynamic=False)
-        first_calls = [partial(self, [0] * min(CHUNK, context, 16), 0), lambda: next(self.generate([0], 0))]
+        first_calls = [partial(self, [0] * min(context, 16), 0), lambda: next(self.generate([0], 0))]
         for call in track(first_calls, "Compiling"):
             call()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 from huggingface_hub import snapshot_download
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
 import lanewise as lw
@@ -16,6 +16,7 @@ from lanewise.primitives import quantize_weights
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FORMATS = {"float32": np.float32, "bfloat16": ml_dtypes.bfloat16, "int8": np.int8, "int4": ml_dtypes.int4}
 GROUP = 32
+NEEDED = ("hidden_size", "num_attention_heads", "num_hidden_layers", "rms_norm_eps", "vocab_size")
 # What the kernels compute. A checkpoint that asks for anything else would load, and give wrong text.
 SUPPORTED = {
     "model_type": "llama",
@@ -43,18 +44,24 @@ def matrix(w: np.ndarray, form: str) -> Matrix:
     if form in ("float32", "bfloat16"):
         return Matrix(lw.constant(w.astype(FORMATS[form], copy=False)))
     q, scales = quantize_weights(w, dtype=FORMATS[form], group_size=GROUP)
-    return Matrix(lw.constant(q), lw.constant(scales))
+    return Matrix(lw.constant(q), lw.constant(scales.astype(np.float16)))
 
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.config = json.loads((folder / "config.json").read_text())
-        self.config |= self.config.get("rope_parameters") or {}
+        self.folder, self.files = folder, {}
+        config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+        self.config = {"rope_theta": 10_000, **config, **(config.get("rope_parameters") or {})}
         for name, value in SUPPORTED.items():
             if self.config.get(name, value) != value:
                 raise ValueError(f"the model's {name} is {self.config[name]!r}, but only {value!r} is supported")
-        self.files = {name: path for path in folder.glob("model*.safetensors") for name in safe_open(path, "np").keys()}  # noqa: SIM118
+        if missing := [name for name in NEEDED if name not in config]:
+            raise ValueError(f"the model's config.json lacks {', '.join(missing)}")
+        for path in folder.glob("model*.safetensors"):
+            try:
+                self.files |= dict.fromkeys(safe_open(path, "np").keys(), path)
+            except SafetensorError as error:
+                raise ValueError(f"{path} is damaged: {error}") from None
 
     def __getitem__(self, name: str) -> np.ndarray:
         if (name := f"{name}.weight") not in self.files:

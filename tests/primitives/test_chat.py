@@ -110,14 +110,8 @@ def test_greedy_tokens_match(model, theirs):
     assert list(islice(model.generate(TOKENS[:9], 0), 20)) == their_greedy_tokens(theirs, TOKENS[:9], 20)
 
 
-@pytest.mark.parametrize(
-    "form, error",
-    [
-        pytest.param("bfloat16", 0.02, marks=pytest.mark.heavy),
-        pytest.param("int8", 0.06, marks=pytest.mark.heavy),
-        ("int4", 0.5),
-    ],
-)
+@pytest.mark.heavy
+@pytest.mark.parametrize("form, error", [("bfloat16", 0.02), ("int8", 0.06), ("int4", 0.5)])
 def test_narrow_weights_stay_close(folder, expected, form, error):
     model = Model(folder, form, CONTEXT)
     before = lw.cache_info()
@@ -197,6 +191,14 @@ def test_the_command_refuses_a_model_that_it_cannot_run(command, folder, tmp_pat
         command("Hello", "--model", path.parent)
 
 
+@pytest.mark.parametrize("name, message", [("config.json", "lacks hidden_size"), ("model.safetensors", "is damaged")])
+def test_the_command_names_a_damaged_file(command, folder, tmp_path, name, message):
+    path = shutil.copytree(folder, tmp_path / "model") / name
+    path.write_text("{}")
+    with pytest.raises(SystemExit, match=message):
+        command("Hello", "--model", path.parent)
+
+
 @pytest.fixture(scope="module")
 def published():
     try:
@@ -230,3 +232,12 @@ def test_the_command_answers_in_int4_without_pytorch(published):
     root = Path(chat.__file__).parents[2]
     done = subprocess.run([sys.executable, "-c", script, *options], cwd=root, capture_output=True, text=True)
     assert "Paris" in done.stdout, done.stderr
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_weight_is_held_once(published):
+    from benchmarks.problems.decoder import footprint
+
+    used = footprint("bfloat16")
+    assert used["peak"] <= used["allowed"]
