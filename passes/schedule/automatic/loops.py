@@ -8,7 +8,7 @@ from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Var
 from lanewise.passes.core.analysis import follows_steps, read_in, within
 from lanewise.passes.core.operands import steps_sharing
-from lanewise.passes.schedule.automatic.nest import Nest, ceil, extent, is_static
+from lanewise.passes.schedule.automatic.nest import AccessPattern, Nest, ceil, extent, is_static
 
 
 def order_by_strides(nest: Nest) -> None:
@@ -38,13 +38,21 @@ def block_for_cache(nest: Nest) -> None:
     if hot is None or len(moving) < 2:
         return
     inner = moving[-1]
+
+    def served(access: AccessPattern) -> frozenset[Var]:
+        return access.axes.intersection(moving)
+
     for access in hot.body.accesses:
         sweeping = [axis for axis in moving if axis not in access.axes]
         if inner not in access.strides or not sweeping:
             continue
         own = [axis for axis in moving[moving.index(sweeping[0]) :] if axis in access.strides]
         outside = math.prod(extent(axis) for axis in nest.axes if axis in access.strides and axis not in own)
-        kept, room = access.footprint // outside, _block_bytes(nest)
+        # Sibling contractions, such as a gate's and its input's, keep an operand each.
+        alike = (
+            a for each in nest.children if each.contracts for a in each.body.accesses if served(a) == served(access)
+        )
+        kept, room = sum(each.footprint for each in alike) // outside, _block_bytes(nest)
         if kept > room:
             axis = own[0]
             tiles = max(nest.steps(axis) * room // kept, 1)

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xdsl.ir import SSAValue
+
+from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import constant_of, function_of
-from lanewise.ir.index import Var
+from lanewise.ir.index import Index, Var
 from lanewise.ir.instructions import Effect, has_instruction
 from lanewise.ir.machine_model import LINE, PAGE
 from lanewise.passes.core import budgets
@@ -69,6 +73,8 @@ class _TileCosts:
             self.terms *= math.prod(extent(axis) for axis in hot.around if axis not in (*nest.around, *nest.axes))
         has_room = self.target.registers > self.model.few_registers
         self.wants_pairs = hot.sums_products and vector not in hot.axes and has_room and not hot.is_group
+        self.joined = _joined_with(hot) if hot.sums_products and vector not in hot.axes else 1
+        self.common = _common_loads(hot, self.joined)
         epilogue = nest.body.cycles
         self.epilogue_share = hot.contracts * epilogue / (epilogue + self.terms * sum(hot.body.arithmetic.values()) + 1)
 
@@ -138,10 +144,15 @@ class _TileCosts:
             pairs, alone = divmod(tile.copies[tile.row] if tile.row else 1, 2)
             arithmetic += pairs * any(access.op for access in body.accesses if self.vector not in access.axes)
             arithmetic += alone * self.model.unpaired_row_slots * tile.size / (2 * pairs + alone)
-        loads = sum(each * self._loads(tile, access) for access, each in zip(body.accesses, self.hot.access_cycles))
-        issuing = least_load_slots(self.target) * sum(tile.count(access.axes) for access in body.accesses)
-        bottleneck = max(arithmetic, loads, issuing, self._fetching(tile), self.model.chains)
-        overhead = self.model.load_overhead_slots * loads + self.model.iteration_slots
+        # Sibling contractions with small tiles run in one loop, and share its overhead and their common operands.
+        joined = self.joined if self.joined * tile.size <= most_accumulators(self.target) else 1
+        shares = [1 / joined if access.op in self.common else 1 for access in body.accesses]
+        loads = sum(
+            self._loads(tile, a) * cycles * s for a, cycles, s in zip(body.accesses, self.hot.access_cycles, shares)
+        )
+        issuing = least_load_slots(self.target) * sum(tile.count(a.axes) * s for a, s in zip(body.accesses, shares))
+        bottleneck = max(arithmetic, loads, issuing, self._fetching(tile), self.model.chains / joined)
+        overhead = self.model.load_overhead_slots * loads + self.model.iteration_slots / joined
         return self.terms * (bottleneck + overhead) + self.model.tile_slots
 
     def _loads(self, tile: _Tile, access: AccessPattern) -> int:
@@ -197,6 +208,17 @@ def _joined_with(hot: Nest) -> int:
     body = list(hot.parent.op.body.ops)
     batches = sibling_batches(body, lambda op: op.extents, len(body))
     return next((len(batch) for batch in batches if hot.op in batch), 1)
+
+
+def _common_loads(hot: Nest, joined: int) -> set[ops.AccessOp]:
+    """Those that so many sibling reductions all make."""
+    assert hot.parent is not None
+
+    def place(op: ops.AccessOp, nest: Nest) -> tuple[SSAValue, Index]:
+        return op.buffer, op.offset.substitute({own: each.index for own, each in zip(nest.axes, hot.axes)})
+
+    counts = Counter(place(op, each) for each in hot.parent.children for op in each.accesses)
+    return {op for op in hot.accesses if counts[place(op, hot)] >= joined}
 
 
 def _long_axis(hot: Nest) -> Var | None:
