@@ -62,12 +62,12 @@ class _Skipper(Staging):
             and guarded <= {*enclosing_axes(op), *op.variables}
             and not any(axis.last.terms for axis in guarded)
             and read.parent is op.body
-            and all(axis.hi < model.most_skipped_taps for axis in taps)
             and volume(map(extent_of, rows)) >= model.fewest_skipped_terms
             # Masks along the lanes would stay in the hot loop, and there a padded copy is better.
             and any(stride(read.offset, axis) == read.array.type.itemsize for axis in rows)
             and reuse_of_read(read) >= model.reuse_to_copy
-            and self.axes_of[other].isdisjoint(guarded - taps)
+            # The sums outside are tables over the taps, and over any guarded axis that the other factor follows.
+            and all(axis.hi < model.most_skipped_taps for axis in taps | (self.axes_of[other] & guarded))
             and can_stage(other, self.axes_of[other])
             and not any(self.axes_of.get(x, True) for x in others)
             and (self._is_constant(other, op) or reuse_of(op, self.axes_of[other]) >= model.reuse_to_skip)

@@ -29,7 +29,8 @@ from lanewise.ir.index import ZERO, Index, Var, ceil_divide
 from lanewise.ir.index.bounds import NEVER
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes.core import budgets
-from lanewise.passes.core.analysis import extent_of
+from lanewise.passes.core.analysis import enclosing_axes, extent_of
+from lanewise.passes.core.empty_loops import EmptyLoops
 from lanewise.passes.core.rebuild import KernelPass
 from lanewise.passes.core.staging import Staging
 from lanewise.passes.stages.phases.dead_taps import DeadTaps, dead_taps
@@ -80,6 +81,7 @@ def _runs(axis: Var, strides: Sequence[DeadTaps]) -> list[_Run]:
 class _Splitter(Staging):
     def __init__(self, kernel: ops.KernelOp, found: Sequence[DeadTaps]) -> None:
         super().__init__(kernel)
+        self.empty_loops = EmptyLoops(kernel)
         self.runs: dict[Var, list[_Run]] = {}
         for axis in dict.fromkeys(dead.axis for dead in found):
             strides = [dead for dead in found if dead.axis is axis]
@@ -134,6 +136,12 @@ class _Splitter(Staging):
 
         return plans, extents, body
 
+    def guards(self, op: ops.AccessOp | ops.TestOp) -> tuple[Index, ...]:
+        """What a read owes to a loop not being empty is harder to prove once that loop is split."""
+        if not isinstance(op, ops.ReadOp) or self.runs.keys().isdisjoint(enclosing_axes(op)):
+            return super().guards(op)
+        return (*super().guards(op), *self.all_indices(self.empty_loops.guards(op)))
+
     def visit_loop(self, op: ops.LoopOp) -> None:
         for runs in self._pieces(op):
             self.b.loop(*self._band(op, runs, {}))
@@ -171,5 +179,5 @@ class SplitPhases(KernelPass):
     name = "split-phases"
 
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
-        splitter = _Splitter(kernel, dead_taps(kernel))
-        return splitter.run() if splitter.dead else None
+        splitter = _Splitter(kernel, found) if (found := dead_taps(kernel)) else None
+        return splitter.run() if splitter and splitter.dead else None
