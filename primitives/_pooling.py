@@ -104,7 +104,10 @@ def avg_pool2d(
 def _bins(names: str, extent: Any, count: int) -> tuple[Any, Any, Any, Any]:
     """The axes over `count` bins and within the longest, each bin's first pixel, and its length."""
     lw.require(extent >= 1, "x has no pixels")
-    position, tap = lw.axis(names[0], count), lw.axis(names[1], extent // count + np.minimum(extent % count, 2))
+    # A bin may overhang at one end if there is a rest, and at both unless the rest divides the count.
+    rest = extent % count
+    longest = extent // count + np.minimum(rest, 1) + np.minimum(count % np.maximum(rest, 1), 1)
+    position, tap = lw.axis(names[0], count), lw.axis(names[1], longest)
     start = position * extent // count
     return position, tap, start, (position * extent + extent + count - 1) // count - start
 

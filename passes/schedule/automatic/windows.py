@@ -30,6 +30,8 @@ def _is_padded(window: Nest, tap: Var, axis: Var) -> bool:
 
 def _slides(window: Nest, tap: Var, axis: Var) -> bool:
     """Whether the windows of neighbours along `axis` overlap or are cut off along `tap`."""
+    if any(axis in a.uneven and abs(a.strides[axis]) > a.size and tap not in a.uneven for a in window.body.accesses):
+        return False  # Windows at uneven steps, as bins are, have no fixed overlap for a tile to share.
     strides = [(access.strides.get(tap), access.strides.get(axis)) for access in window.body.accesses]
     overlap = any(own and step and step % own == 0 and abs(step // own) < extent(tap) for own, step in strides)
     return overlap or _is_padded(window, tap, axis)
