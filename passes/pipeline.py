@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -33,16 +34,16 @@ from lanewise.passes.schedule.apply_schedule import ApplySchedule, steps_of
 from lanewise.passes.schedule.steps import Schedule
 from lanewise.passes.stages.forward_writes import ForwardWrites
 from lanewise.passes.stages.hoist_statements import HoistStatements
-from lanewise.passes.stages.lift_reductions import LiftReductions
+from lanewise.passes.stages.lift_reductions import LiftReductions, LiftTotals
 from lanewise.passes.stages.lower_folds import LowerFolds
 from lanewise.passes.stages.pack import Pack
 from lanewise.passes.stages.pad_operands import PadOperands
-from lanewise.passes.stages.phases.dead_taps import dead_taps
 from lanewise.passes.stages.phases.split_phases import SplitPhases
 from lanewise.passes.stages.precompute import Precompute
 from lanewise.passes.stages.sink_ranges import SinkRanges
 from lanewise.passes.stages.skip_borders import SkipBorders
 from lanewise.passes.stages.split_reductions import SplitReductions
+from lanewise.passes.stages.spread_groups import SpreadGroups
 from lanewise.passes.tiling.block import Block
 from lanewise.passes.tiling.hoist import Hoist
 from lanewise.passes.tiling.join_loops import JoinLoops
@@ -55,6 +56,7 @@ from lanewise.passes.tiling.vectorize import Vectorize
 CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     LowerFolds,  # First, so that no other pass need know a second region.
     Canonicalize,  # Early, so that no other pass need know a second spelling.
+    SpreadGroups,  # Before `fuse` can hide the shared values in a row of scratch.
     Fuse,  # This and those up to `place` reason about logical indices, which the layouts then erase.
     SplitChecks,  # It leaves independent steps to the next.
     ParallelizeRanges,  # A range around the new loops may then sink into them.
@@ -69,6 +71,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     SelectDots,
     LiftReductions,  # The dot products' corrections are the usual repeated sums.
     SplitReductions,
+    LiftTotals,  # Each part of a variance would otherwise add up the parts of the mean again.
     ApplySchedule,  # The nests are now final, so their axes can be named in a schedule.
     Pack,  # The packed order follows the tiles.
     HoistStatements,  # A constant that was packed inside a `lw.range` must leave it to be packed once.
@@ -137,17 +140,18 @@ def _is_for_the_spelling(module: ModuleOp, schedule: Schedule) -> bool:
     return (ignores_added or not _can_follow(canonical, schedule)) and _can_follow(module.clone(), schedule)
 
 
-def _is_for_whole_axes(module: ModuleOp, schedule: Schedule) -> bool:
-    """Whether the schedule fits the kernel only if its axes are not split by phase."""
-    if not dead_taps(kernel_of(module)):
+def _fits_only_without(kind: type[KernelPass], module: ModuleOp, schedule: Schedule) -> bool:
+    """Whether the schedule names the loops that the kernel has without this pass, and not those that it makes."""
+    if kind().rewrite(kernel_of(module.clone())) is None:
         return False
-    SplitPhases().apply(Context(), split := module.clone())
-    return not _can_follow(split, schedule, SplitPhases.name) and _can_follow(
-        module.clone(), schedule, SplitPhases.name
-    )
+    kind().apply(Context(), changed := module.clone())
+    return not _can_follow(changed, schedule, kind.name) and _can_follow(module.clone(), schedule, kind.name)
 
 
-_SKIPPED_FOR_A_SCHEDULE = {Canonicalize: _is_for_the_spelling, SplitPhases: _is_for_whole_axes}
+_SKIPPED_FOR_A_SCHEDULE: dict[type[KernelPass], Callable[[ModuleOp, Schedule], bool]] = {
+    Canonicalize: _is_for_the_spelling,
+    **{kind: partial(_fits_only_without, kind) for kind in (SplitPhases, SpreadGroups, LiftTotals)},
+}
 
 
 def run(

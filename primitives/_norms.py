@@ -98,14 +98,16 @@ def group_norm(x: Array, scale: Array, shift: Array, *, groups: int, eps: float 
     lw.require(channels % groups == 0, f"groups={groups} does not divide the {channels} channels of x")
     for extent in x.shape[1:]:
         lw.require(extent >= 1, "the groups of x are empty")
-    n, c, g = lw.axis("n", x.shape[0]), lw.axis("c", channels), lw.axis("g", groups)
-    k = lw.axis("k", channels // groups)
+    n, c, k = lw.axis("n", x.shape[0]), lw.axis("c", channels), lw.axis("k", channels // groups)
+    leader = c // k.extent * k.extent
 
     def by_channel(value: Any) -> Any:
-        return np.expand_dims(lw.array(lw.array(value, n, g)[n, c // k.extent], n, c), pixels)
+        return np.expand_dims(lw.array(value, n, c), pixels)
 
-    def group_mean(values: Any) -> Any:
-        return by_channel(values.mean(pixels)[n, g * k.extent + k].mean(k))
-
-    mean, variance = _moments(x, by_channel(x[n, g * k.extent, *[0] * len(pixels)]), group_mean)
-    return _normalized(x, mean, variance, scale, shift, eps)
+    # The passes over the pixels go by channels. A group's variance is that within its channels plus that between them.
+    corner = (slice(None), slice(None), *[0] * len(pixels))
+    moments = _moments(x, np.expand_dims(x[corner], pixels), lambda values: values.mean(pixels, keepdims=True))
+    means, variances = (each[corner] for each in moments)
+    mean, between = _moments(means[n, leader + k], means[n, leader], lambda values: values.mean(k))
+    variance = variances[n, leader + k].mean(k) + between
+    return _normalized(x, by_channel(mean), by_channel(variance), scale, shift, eps)

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import i1
@@ -59,3 +60,14 @@ class LiftReductions(KernelPass):
     def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
         lifter = _Lifter(kernel)
         return lifter.run() if lifter.repeated else None
+
+
+@dataclass(frozen=True)
+class LiftTotals(LiftReductions):
+    """Runs again for the totals of the parts that `split-reductions` makes."""
+
+    name = "lift-totals"
+
+    def rewrite(self, kernel: ops.KernelOp) -> Builder | None:
+        nested = (op.parent for op in walk(kernel, ops.ReduceOp) if not ops.is_statement(op))
+        return super().rewrite(kernel) if any(count > 1 for count in Counter(nested).values()) else None

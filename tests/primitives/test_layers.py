@@ -64,6 +64,7 @@ CASES = [
     functional(p.prelu, {"x": [21], "slope": [1]}),
     functional(p.cross_entropy, {"logits": [7, 19], "labels": LABELS}),
     functional(p.cross_entropy, {"logits": [2, 4, 3, 5], "labels": np.arange(30).reshape(2, 3, 5) % 4}, ignore_index=2),
+    group_norm(2, 15, 12, 13, groups=5),  # Enough pixels for the groups' statistics to be spread over their channels.
 ]
 
 
