@@ -14,6 +14,7 @@ from lanewise.explain.dot_products import missed_dot_products
 from lanewise.explain.facts import ARITHMETIC, BOTH, CALL, MEMORY, CodeFacts
 from lanewise.explain.gathers import gathered_lookups
 from lanewise.explain.nests import Axis, Nest, line_of
+from lanewise.explain.stages import placements
 from lanewise.explain.words import counted, declarations, listed, place, size
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import function_of
@@ -79,6 +80,7 @@ def sections(facts: CodeFacts) -> list[Section]:
         Section("Loops", list(_loop_notes(facts)), tuple(_loop_table(facts))),
         Section("Hot loop", list(_hot_loop(facts))),
         Section("Busiest lines", [], tuple(_busiest_lines(facts))),
+        Section("Stages", list(placements(facts))),
         Section("Memory", list(_memory(facts))),
         Section("Threads", [_threads(facts)]),
         Section("Dot products", list(missed_dot_products(facts.build))),

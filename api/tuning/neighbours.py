@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +34,7 @@ class _Band:
     reduces: bool
     recurs: bool
     outermost: bool
+    is_in_task: bool
     related: frozenset[str]
     inner: tuple[str, ...]
     arrays: tuple[str, ...]
@@ -41,9 +42,13 @@ class _Band:
 
 
 class Space:
-    """The schedules of one kernel, given its module after `schedule`. Some are illegal, and that pass refuses them."""
+    """The schedules of one kernel, given its module after `schedule`. Some are illegal, and that pass refuses them.
 
-    def __init__(self, module: ModuleOp, threads: int) -> None:
+    All start with the same `placement`, since another one would make other nests.
+    """
+
+    def __init__(self, module: ModuleOp, placement: Sequence[Step], threads: int) -> None:
+        self._placement = placement
         kernel = ops.kernel_of(module)
         bands: list[ops.BandOp] = list(walk(kernel, ops.BandOp))
         self._target, self._threads = kernel.target, threads
@@ -52,7 +57,7 @@ class Space:
         self.start: Plans = {plan.name: plan for op in bands for plan in op.plans}
 
     def schedule(self, plans: Plans) -> Schedule:
-        found: list[Step] = []
+        found = list(self._placement)
         for band in self._bands:
             if len(order := self._moving(band, plans)) > 1:
                 found.append(steps.reorder(*order))
@@ -174,7 +179,7 @@ class Space:
         return _in_turn([along(name) for name in reversed(axes)] if len(axes) > 1 and not band.reduces else [])
 
     def _sharing(self, band: _Band, plans: Plans) -> Iterator[Plans]:
-        if self._threads > 1 and band.outermost and not band.reduces and not band.recurs:
+        if self._threads > 1 and band.outermost and not (band.reduces or band.recurs or band.is_in_task):
             alone = {**plans, **{name: replace(plans[name], parallel=False) for name in band.axes}}
             yield from (_changed(alone, name, parallel=True) for name in self._moving(band, plans))
             yield alone
@@ -188,6 +193,7 @@ def _band_of(op: ops.BandOp) -> _Band:
         reduces=isinstance(op, ops.ReduceOp),
         recurs=isinstance(op, ops.RecurOp),
         outermost=not around,
+        is_in_task=ops.RangeOp.shares(op),
         related=frozenset(axis.name for axis in (*around, *(axis for band in bands for axis in band.variables))),
         inner=tuple(plan.name for band in bands[1:] for plan in band.plans),
         arrays=tuple(dict.fromkeys(load.array.name for load in op.body.ops if isinstance(load, ops.LoadOp))),

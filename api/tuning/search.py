@@ -14,18 +14,24 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
 
 from lanewise.ir.errors import Error, InvalidType, InvalidValue
 from lanewise.ir.target import Target
-from lanewise.passes.schedule.steps import Schedule
+from lanewise.passes.schedule.steps import PLACEMENTS, Schedule
 from lanewise.runtime.cache import disk
 from lanewise.runtime.cache.lock import COMPILING
 from lanewise.runtime.native.threads import default_threads
 from lanewise.timing import Stopwatch, time_ratios
 from lanewise.tuning.sandbox import Runnable, Sandbox
+
+if TYPE_CHECKING:
+    from lanewise.tuning.neighbours import Plans, Space
+
+    # A schedule, and where it lies if its placement has been tried before.
+    _Candidate = tuple[Schedule, tuple[Space, Plans] | None]
 
 log = logging.getLogger("lanewise.tune")
 # A candidate wins only if it takes at most this share of the time: anything closer may be noise.
@@ -95,27 +101,40 @@ class _Search:
         """The fastest schedule, or None if that is the automatic one. `given` is the first to be tried."""
         with COMPILING:
             from lanewise.tuning.neighbours import Space
+            from lanewise.tuning.placements import other_placements
 
-        starts = [self._automatic, *filter(None, [None if given is None else self._try(given)])]
-        spaces = [Space(trial.compiled.build.module("schedule"), self._threads) for trial in starts]
-        space, serial = spaces[0], itertools.count()
-        seen = {space.schedule(each.start) for each in spaces}
-        queue = [(trial.time, next(serial), space.neighbours(each.start)) for trial, each in zip(starts, spaces)]
-        heapq.heapify(queue)
+        queue: list[tuple[float, int, Iterator[_Candidate]]] = []
+        serial, seen = itertools.count(), set[Schedule]()
+
+        def expand(trial: _Trial, known: tuple[Space, Plans] | None, priority: float) -> None:
+            """A trial with a placement of its own starts a new space, and has other placements as neighbours too."""
+            build = trial.compiled.build
+            if known is None:
+                placement = [step for step in build.schedule if step.kind in PLACEMENTS]
+                space = Space(build.module("schedule"), placement, self._threads)
+                known = space, space.start
+                seen.update((space.schedule(space.start), Schedule(placement)))
+                others = other_placements(build.module(build.stages[build.stages.index("place") - 1]), placement)
+                heapq.heappush(queue, (priority, next(serial), ((each, None) for each in others)))
+            space, plans = known
+            nearby = ((space.schedule(each), (space, each)) for each in space.neighbours(plans))
+            heapq.heappush(queue, (priority, next(serial), nearby))
+
+        for start in (self._automatic, *filter(None, [None if given is None else self._try(given)])):
+            expand(start, None, start.time)
         final_seconds = 2 * _FINAL_ROUNDS * self._automatic.stopwatch.round_seconds
         deadline -= min(final_seconds, 0.2 * (deadline - time.perf_counter()))
         while queue and time.perf_counter() < deadline:
             priority, _, neighbours = heapq.heappop(queue)
-            plans = next((each for each in neighbours if space.schedule(each) not in seen), None)
-            if plans is None:
+            schedule, known = next((each for each in neighbours if each[0] not in seen), (None, None))
+            if schedule is None:
                 continue
-            seen.add(schedule := space.schedule(plans))
+            seen.add(schedule)
             heapq.heappush(queue, (priority + _RANK_PENALTY * self._best.time, next(serial), neighbours))
             trial = self._try(schedule)
             if trial and trial.time < _HOPELESS * self._best.time:
                 # A tie mostly repeats its parent's neighbours, so it waits until those have been tried.
-                waiting = 0 if trial is self._best else 20 * _RANK_PENALTY * self._best.time
-                heapq.heappush(queue, (trial.time + waiting, next(serial), space.neighbours(plans)))
+                expand(trial, known, trial.time + (trial is not self._best) * 20 * _RANK_PENALTY * self._best.time)
             report(f"{len(seen)} schedules, the best {1 / self._best.time:.2f}x as fast")
         return self._best.compiled.build.schedule if self._confirmed() else None
 

@@ -144,7 +144,8 @@ class Estimate:
         if self.outer * self.strips < min(self.model.fewest_tasks, total / self.model.cycles_per_thread / 2):
             return None
         most = max(self.strips // -(-self.model.fewest_placed_tasks // self.outer), 1)
-        steps, least = 1, self._repeated_cycles(most)
+        # Each task of a sum along the strips keeps a partial result, so more of them would take more memory.
+        steps, least = most if self.group.summed else 1, self._repeated_cycles(most)
         while steps < most and self._repeated_cycles(steps) - least > self.model.repeated_work_share * total:
             steps *= 2
         return -(-self.strips // -(-self.strips // min(steps, most)))

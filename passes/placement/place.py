@@ -21,11 +21,12 @@ from lanewise.ir.index import Var
 from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import constant_arrays
 from lanewise.passes.core.rebuild import KernelPass
+from lanewise.passes.core.staging import statement_of
 from lanewise.passes.placement.automatic import chosen_placements, left_whole, worth_inlining
 from lanewise.passes.placement.groups import Misplaced, Statements, group_for, statement_of_axis
-from lanewise.passes.placement.inlining import inlined, obstacle_to_inlining
+from lanewise.passes.placement.inlining import inlined, obstacle_to_inlining, reads_of
 from lanewise.passes.placement.regions import Tiling
-from lanewise.passes.placement.storing import needs_a_tile, nested_products, stored
+from lanewise.passes.placement.storing import Storable, stored
 from lanewise.passes.placement.strips import placed
 from lanewise.passes.schedule import steps as make
 from lanewise.passes.schedule.names import axis_names, following, listed, stage_names, unknown
@@ -81,22 +82,30 @@ class _Steps:
         stages = [self.stage(step) for step in steps]
         sizes = [int(size) for size in max((step.arguments[2:] for step in steps), key=len)] or [1]
         try:
-            return self._tiling(stages, axis, sizes)
+            return _tiling(stages, axis, sizes, self.constants)
         except Misplaced as reason:
-            legal = []
-            for name, other in self.axes.items():
-                with suppress(Misplaced):
-                    self._tiling(stages, other, sizes)
-                    legal += [name] * (other.hi > 0)
-            subject = listed(str(step.arguments[0]) for step in steps)
+            subject, legal = listed(str(step.arguments[0]) for step in steps), legal_axes(self.kernel, stages)
             raise InvalidValue(f"{reason}; the axes at which {subject} can be computed are {listed(legal)}") from None
 
-    def _tiling(self, stages: Sequence[SSAValue], axis: Var, sizes: Sequence[int]) -> Tiling:
-        body = statement_of_axis(axis).parent
-        assert body is not None
-        if ops.RangeOp.shares(statement_of_axis(axis)):
-            raise Misplaced("threads already share a loop around that axis")
-        return Tiling(group_for(Statements(body, self.constants), stages, axis), sizes[-1], sizes[0] // sizes[-1])
+
+def _tiling(stages: Sequence[SSAValue], axis: Var, sizes: Sequence[int], constants: set[SSAValue]) -> Tiling:
+    consumer = statement_of_axis(axis)
+    assert consumer.parent is not None
+    if ops.RangeOp.shares(consumer):
+        raise Misplaced("threads already share a loop around that axis")
+    return Tiling(group_for(Statements(consumer.parent, constants), stages, axis), sizes[-1], sizes[0] // sizes[-1])
+
+
+def legal_axes(kernel: ops.KernelOp, stages: Sequence[SSAValue]) -> list[str]:
+    """Those of the stages' readers at which `compute_at` is accepted."""
+    constants, legal = constant_arrays(kernel), []
+    readers = {statement_of(read) for stage in stages for read in reads_of(stage)}
+    for axis, name in axis_names(kernel).items():
+        if axis.hi > 0 and statement_of_axis(axis) in readers:
+            with suppress(Misplaced):
+                _tiling(stages, axis, [1], constants)
+                legal.append(name)
+    return legal
 
 
 def _between(tiling: Tiling) -> list[Operation]:
@@ -111,13 +120,15 @@ def _rebuilt(kernel: ops.KernelOp, built: Builder) -> ops.KernelOp:
 def _following(kernel: ops.KernelOp, schedule: Sequence[Step]) -> ops.KernelOp:
     """First the stages are made or dropped, and then those that are left are placed."""
     steps = {kind: [step for step in schedule if step.kind == kind] for kind in PLACEMENTS}
-    products = nested_products(kernel) if steps["store"] else {}
-    for step in steps["store"]:
-        with following(kernel, step):
-            if step.arguments[0] not in products:
-                raise unknown("nested contraction", "nested contractions", str(step.arguments[0]), products)
-    if wanted := {step.arguments[0] for step in steps["store"]}:
-        kernel = _rebuilt(kernel, stored(kernel, {name: op for name, op in products.items() if name in wanted}))
+    if steps["store"]:
+        storable = Storable(kernel)
+        values = storable.products | storable.factors
+        for step in steps["store"]:
+            with following(kernel, step):
+                if step.arguments[0] not in values:
+                    raise unknown("value", "values that can be stored", str(step.arguments[0]), values)
+        wanted = {step.arguments[0] for step in steps["store"]}
+        kernel = _rebuilt(kernel, stored(kernel, {name: value for name, value in values.items() if name in wanted}))
     for step in steps["inline"]:
         with following(kernel, step):
             kernel = _rebuilt(kernel, inlined(kernel, _Steps(kernel).inlinable(step)))
@@ -128,15 +139,16 @@ def _following(kernel: ops.KernelOp, schedule: Sequence[Step]) -> ops.KernelOp:
 
 def _choosing(traced: ops.KernelOp) -> tuple[ops.KernelOp, list[Step]]:
     """A nested contraction is stored only if it is small or stays in strips, so that memory never grows with it."""
-    products = {name: op for name, op in nested_products(traced).items() if needs_a_tile(op, traced)}
+    storable = Storable(traced)
+    values = dict(storable.worth_storing())
     while True:
-        kernel = _rebuilt(traced, stored(traced, products)) if products else traced
+        kernel = _rebuilt(traced, stored(traced, values)) if values else traced
         chosen = chosen_placements(kernel)
-        whole = {op.label for op in left_whole(kernel, chosen) if op.array.type.nbytes.hi > kernel.target.cached_bytes}
-        if whole.isdisjoint(products):
+        large = (op.label for op in left_whole(kernel, chosen) if op.array.type.nbytes.hi > kernel.target.cached_bytes)
+        if not (refused := storable.products.keys() & large):
             break
-        products = {name: op for name, op in products.items() if name not in whole}
-    steps = [make.store(name) for name in products]
+        values = {name: value for name, value in values.items() if name not in refused}
+    steps = [make.store(name) for name in values]
     while len(steps) < budgets.MOST_PLACED_STAGES and (stage := worth_inlining(kernel, chosen)):
         steps.append(make.inline(stage_names(kernel)[stage]))
         kernel = _rebuilt(kernel, inlined(kernel, stage))

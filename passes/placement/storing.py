@@ -1,68 +1,124 @@
-"""Makes a stage of a contraction that stands inside another reduction, where it could have no register tile.
+"""Makes stages of values that the front end left inside a loop, where the target's register tiles want them outside.
 
-`for i: max_j sum_k a[i, k] * b[k, j]` becomes `for i, j: p[i, j] = sum_k ...`, then `for i: max_j p[i, j]`.
+A contraction inside another reduction can have no tile: `for i: max_j sum_k a[i, k] * b[k, j]` becomes
+`for i, j: p[i, j] = sum_k ...`, then `for i: max_j p[i, j]`. A factor that is computed from several arrays, as in
+`sum_k (a[i, k] - m[i]) * b[k, j]`, would be computed again for each tile of `j`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+
+from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.builder import Builder
-from lanewise.ir.dialect import ops
+from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import function_of
 from lanewise.passes.core.analysis import (
+    constant_arrays,
     dependence,
     enclosing_axes,
     extent_of,
     guarded_term,
     is_contraction,
     rigid_axes,
+    slice_of,
+    stride,
     volume,
 )
+from lanewise.passes.core.operands import is_windowed
 from lanewise.passes.core.rebuild import walk
-from lanewise.passes.core.staging import Staging, can_stage
+from lanewise.passes.core.staging import Staging, can_stage, statement_of
 
 
-def nested_products(kernel: ops.KernelOp) -> dict[str, ops.ReduceOp]:
-    """By the name that each one's stage would have."""
-    nested = [op for op in walk(kernel, ops.ReduceOp) if isinstance(op.parent_op(), ops.ReduceOp)]
-    if not nested:
-        return {}
-    axes_of, rigid, taken = dependence(kernel), rigid_axes(kernel), {op.label for op in walk(kernel, ops.ArrayOp)}
+class Storable:
+    """`products` and `factors` are by the names that their stages would have."""
 
-    def is_candidate(op: ops.ReduceOp) -> bool:
-        axes, outer = axes_of[op.result], op.parent_op()
-        assert isinstance(outer, ops.ReduceOp)
-        return (
-            is_contraction(op, axes_of)
-            and bool(axes & {*outer.variables})
-            and not axes & rigid
-            and can_stage(op.result, axes)
-        )
+    def __init__(self, kernel: ops.KernelOp) -> None:
+        self.kernel, self.model = kernel, kernel.target.model
+        sums = [op for op in walk(kernel, ops.ReduceOp) if op.combiner in ("addf", "addi")]
+        self.axes_of = dependence(kernel) if sums else {}
+        contractions = [op for op in sums if is_contraction(op, self.axes_of)]
+        self._rigid = rigid_axes(kernel) if contractions else set()
+        self.products = self._named("product", (op.result for op in contractions if self._is_nested(op)))
+        self.factors = self._named("factor", (each for op in contractions for each in _factors(op) if _reads(each)[1:]))
 
-    names = (name for number in range(len(nested) + len(taken)) if (name := f"product{number}") not in taken)
-    return dict(zip(names, filter(is_candidate, nested)))
+    def _named(self, stem: str, values: Iterable[SSAValue]) -> dict[str, SSAValue]:
+        axes_of = self.axes_of
+        legal = [each for each in values if not axes_of[each] & self._rigid and can_stage(each, axes_of[each])]
+        taken = {op.label for op in walk(self.kernel, ops.ArrayOp)} if legal else set()
+        names = (name for number in itertools.count() if (name := f"{stem}{number}") not in taken)
+        return dict(zip(names, dict.fromkeys(legal)))
+
+    def _is_nested(self, op: ops.ReduceOp) -> bool:
+        outer = op.parent_op()
+        return isinstance(outer, ops.ReduceOp) and not self.axes_of[op.result].isdisjoint(outer.variables)
+
+    def _uses(self, factor: SSAValue, op: ops.ReduceOp) -> int:
+        return volume(extent_of(axis) for axis in self.axes_of[op.result] - self.axes_of[factor])
+
+    def worth_storing(self) -> Iterator[tuple[str, SSAValue]]:
+        """Narrow arrays and constants are left to `pack`, which keeps them small and decodes them in the tile."""
+        constants = constant_arrays(self.kernel) if self.products or self.factors else set()
+
+        def stays_small(factor: SSAValue) -> bool:
+            largest = max(_reads(factor), key=lambda read: volume(read.array.type.shape), default=None)
+            return largest is not None and (
+                largest.buffer in constants or largest.array.type.itemsize < types.itemsize(factor.type)
+            )
+
+        for name, product in self.products.items():
+            op = product.owner
+            assert isinstance(op, ops.ReduceOp)
+            is_reused = min(self._uses(factor, op) for factor in _factors(op)) >= self.model.reuse_to_compact
+            is_decoded = any(stays_small(factor) and function_of(factor.owner) for factor in _factors(op))
+            is_wide = op.combiner == "addf" and not is_decoded
+            if is_reused and is_wide and volume(op.extents) >= self.model.long_reduction_terms:
+                yield name, product
+        for name, factor in self.factors.items():
+            users = (use.operation.parent_op() for use in factor.uses)
+            uses = max((self._uses(factor, op) for op in users if isinstance(op, ops.ReduceOp)), default=0)
+            is_larger = all(is_windowed(read.buffer, self.axes_of[factor]) for read in _reads(factor))
+            if uses >= self.model.reuse_to_convert and not is_larger and not stays_small(factor):
+                yield name, factor
 
 
-def needs_a_tile(op: ops.ReduceOp, kernel: ops.KernelOp) -> bool:
-    """Whether it is long, and both its factors have many uses."""
-    axes_of, model = dependence(kernel), kernel.target.model
-    factors = guarded_term(op)[1].owner.operands[-2:]  # type: ignore[union-attr]
-    uses = (volume(extent_of(axis) for axis in axes_of[op.result] - axes_of[factor]) for factor in factors)
-    return volume(op.extents) >= model.long_reduction_terms and min(uses) >= model.reuse_to_compact
+def _factors(contraction: ops.ReduceOp) -> list[SSAValue]:
+    term = guarded_term(contraction)[1].owner
+    assert isinstance(term, Operation)
+    return list(term.operands[-2:])
+
+
+def _reads(value: SSAValue) -> list[ops.ReadOp]:
+    """One of each array that it is computed from. None if it takes a reduction."""
+    sources = slice_of(value, statement_of(value.owner)) if isinstance(value.owner, Operation) else []
+    reads = {op.buffer: op for op in sources if isinstance(op, ops.ReadOp)}
+    return [] if any(op.regions for op in sources) else list(reads.values())
 
 
 class _Storer(Staging):
     by_index = True
 
-    def __init__(self, kernel: ops.KernelOp, products: Mapping[str, ops.ReduceOp]) -> None:
+    def __init__(self, kernel: ops.KernelOp, values: Mapping[str, SSAValue]) -> None:
         super().__init__(kernel)
-        self.products, self.axes_of = products, dependence(kernel)
+        self.names, self.axes_of = {value: name for name, value in values.items()}, dependence(kernel)
 
     def prepare(self, statement: ops.BandOp) -> None:
-        for name, op in reversed(list(self.products.items())):
-            if statement.is_ancestor(op):
-                self.stage(name, op.result, [axis for axis in enclosing_axes(op) if axis in self.axes_of[op.result]])
+        for op in walk(statement):
+            if not isinstance(op, ops.ReduceOp):
+                self._store(op)
+        for op in reversed(list(walk(statement, ops.ReduceOp))):
+            self._store(op)
+
+    def _store(self, op: Operation) -> None:
+        """A factor keeps the order of its largest array."""
+        if op.results and (value := op.results[0]) in self.names:
+            axes = [axis for axis in enclosing_axes(op) if axis in self.axes_of[value]]
+            if model := max(_reads(value), key=lambda read: volume(read.array.type.shape), default=None):
+                axes.sort(key=lambda axis: -abs(stride(model.offset, axis)))
+            self.stage(self.names[value], value, axes)
 
 
-def stored(kernel: ops.KernelOp, products: Mapping[str, ops.ReduceOp]) -> Builder:
-    return _Storer(kernel, products).run()
+def stored(kernel: ops.KernelOp, values: Mapping[str, SSAValue]) -> Builder:
+    return _Storer(kernel, values).run()

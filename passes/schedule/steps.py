@@ -133,9 +133,9 @@ def inline(stage: str) -> Step:
     return _step("inline", (stage,), ())
 
 
-def store(product: str) -> Step:
+def store(value: str) -> Step:
     """`for i: max_j sum_k f(i, j, k)` becomes `for i, j: t[i, j] = sum_k f(i, j, k)`, then `for i: max_j t[i, j]`."""
-    return _step("store", (product,), ())
+    return _step("store", (value,), ())
 
 
 PLACEMENTS = ("store", "inline", "compute_at")

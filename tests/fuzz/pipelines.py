@@ -87,6 +87,7 @@ class Pipeline(ExactCase):
             lambda: f"{name} @ {self._argument((*value.shape[:-2], other, columns))}.mT",
             lambda: f"{name}.mT @ {self._argument((rows, other))}",
             lambda: f"{name} @ {name}.mT",
+            lambda: f"({name} * {self._argument((rows, 1))}) @ {self._argument((columns, other))}",
         ]
         self._define(f"({self.pick(forms)()})" + self.pick(("", "", "", ".max(-1, keepdims=True)", ".sum(-2)")))
 
@@ -154,7 +155,7 @@ class Pipeline(ExactCase):
             where = self.pick(earlier) if earlier and not self.rarely(4) else where
             stage = self.pick([*stages, *(step.arguments[0] for step in steps if step.kind == "store")])
             step = lw.schedule.inline(stage) if self.rarely(8) else lw.schedule.compute_at(stage, *where)
-            step = lw.schedule.store("product0") if self.rarely(10) else step
+            step = lw.schedule.store(self.pick(("product0", "factor0"))) if self.rarely(10) else step
             try:
                 pipeline.run(module.clone(), kernel.target, lw.schedule.Schedule([*steps, step]), until="place")
             except lw.Error as error:

@@ -139,7 +139,7 @@ def test_the_users_arrays_are_only_read(rng):
 def test_every_kind_of_step_is_varied_and_the_results_are_right(rng):
     a, b = rng.integers(-9, 9, (40, 33)).astype(np.float32), rng.integers(-9, 9, (33, 70)).astype(np.float32)
     compiled = product.options(schedule=[vectorize("j", 4), unroll("i", 2)]).compile(a, b)
-    space = Space(compiled.build.module("schedule"), threads=2)
+    space = Space(compiled.build.module("schedule"), (), threads=2)
     assert space.schedule(space.start) == compiled.schedule
     kinds = set()
     for plans in itertools.islice(space.neighbours(space.start), 14):

@@ -1,0 +1,220 @@
+"""`compute_at`, `inline` and `store`: what they keep in scratch, and what they refuse."""
+
+import re
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.backend import targets
+from lanewise.ir.dialect import ops
+from lanewise.passes import pipeline
+from lanewise.passes.core.rebuild import walk
+from lanewise.primitives import attention, conv2d, softmax
+from lanewise.schedule import compute_at, inline, store
+from support.stages import interpret, stage_texts, traced
+
+HEADS, SIZE = 8, 64
+
+
+def scratch_bytes(kernel, *args, target="haswell", **kwargs):
+    """Of one thread, once every copy has been added."""
+    module = traced(kernel, *args, **kwargs)
+    pipeline.run(module, targets.resolve(target), kernel._options.schedule, until="precompute")
+    arrays = (op.array for op in walk(ops.kernel_of(module), ops.AllocOp))
+    return sum(array.type.nbytes.hi for array in arrays if not array.constant)
+
+
+def sample(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+@lw.kernel
+def typed(q, k, v):
+    return softmax(q @ k.mT / 8) @ v
+
+
+@lw.kernel
+def with_einsum(q, k, v):
+    scores = np.einsum("hid,hjd->hij", q, k) * 0.125
+    weights = np.exp(scores - scores.max(-1)[..., None])
+    return np.einsum("hij,hjd->hid", weights, v) / weights.sum(-1)[..., None]
+
+
+@lw.kernel
+def with_axes(q, k, v):
+    h, i, d = q.axes("h i d")
+    j, e = lw.axis("j", k.shape[1]), lw.axis("e", v.shape[2])
+    score = (q[h, i, d] * k[h, j, d]).sum(d) / 8
+    weight = np.exp(score - score.max(j))
+    return lw.array((weight / weight.sum(j) * v[h, j, e]).sum(j), h, i, e)
+
+
+@lw.kernel
+def keys_first(q, k, v):
+    scores = k @ q.mT / 8
+    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return (v.mT @ (weights / weights.sum(axis=1, keepdims=True))).mT
+
+
+SPELLINGS = [attention, typed, with_einsum, with_axes, keys_first]
+
+
+@pytest.mark.parametrize("kernel", SPELLINGS, ids=lambda kernel: kernel.__name__)
+def test_attention_takes_scratch_in_proportion_to_its_length(kernel):
+    for length, target in ((1000, "znver5"), (16_384, "haswell")):
+        q = lw.spec((HEADS, length, SIZE), np.float32)
+        assert scratch_bytes(kernel, q, q, q, out=q, target=target) < 4000 * length
+
+
+@pytest.mark.parametrize("kernel", [attention, typed], ids=lambda kernel: kernel.__name__)
+def test_so_does_its_gradient(kernel):
+    for length in (1000, 16_384):
+        q = lw.spec((HEADS, length, SIZE), np.float32)
+        assert scratch_bytes(lw.vjp(kernel, "q k v"), q, q, q, q) < 24_000 * length
+
+
+@pytest.mark.parametrize("kernel", SPELLINGS[1:], ids=lambda kernel: kernel.__name__)
+def test_each_spelling_is_right_in_strips(kernel):
+    q, k, v = (sample(3, 333, SIZE, seed=seed) for seed in range(3))
+    scores = np.exp(q.astype(np.float64) @ k.mT / 8)
+    np.testing.assert_allclose(kernel(q, k, v), scores / scores.sum(-1, keepdims=True) @ v, atol=1e-5)
+
+
+def four_stages(image):
+    rows = (image[:, :-2] + image[:, 1:-1] + image[:, 2:]) / 3
+    smooth = (rows[:-2] + rows[1:-1] + rows[2:]) / 3
+    edges = np.sqrt(np.square(smooth[2:, 1:-1] - smooth[:-2, 1:-1]) + np.square(smooth[1:-1, 2:] - smooth[1:-1, :-2]))
+    return np.maximum(np.maximum(edges[:-2], edges[2:]), edges[1:-1]) - edges[1:-1]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_stencil_of_four_stages_keeps_no_whole_image(dynamic):
+    image, kernel = sample(1003, 1101), lw.kernel(four_stages).options(dynamic=dynamic)
+    compiled, expected = kernel.compile(image), four_stages(image)
+    rows = re.findall(r"lw.alloc .* float32\[(\w+), ", compiled.ir(after="place"))
+    assert len(rows) == compiled.ir(after="place").count("lw.alloc") > 0
+    assert max(map(int, rows)) < 40
+    for threads in (1, 3):
+        np.testing.assert_array_equal(kernel.options(threads=threads)(image), expected)
+
+
+def test_a_printed_placement_gives_the_same_code():
+    image, kernel = lw.spec((1003, 1101), np.float32), lw.kernel(four_stages).options(target="haswell")
+    compiled = kernel.compile(image)
+    assert compiled.schedule[0].kind == "compute_at"
+    assert kernel.options(schedule=eval(repr(compiled.schedule))).compile(image).asm() == compiled.asm()
+
+
+def test_every_stage_of_a_placed_kernel_runs_in_the_interpreter():
+    steps = [compute_at("rows", "i", 4, 2), compute_at("smooth", "i"), compute_at("edges", "i")]
+    image, kernel = sample(25, 40), lw.kernel(four_stages).options(schedule=steps)
+    for text in stage_texts(kernel, image).values():
+        np.testing.assert_array_equal(interpret(text, kernel, image), four_stages(image))
+
+
+def test_an_output_may_be_the_input():
+    def smooth(x):
+        roots = np.pad(np.sqrt(np.abs(x)), ((1, 1), (0, 0)))
+        return roots[:-2] + roots[2:]
+
+    x = sample(700, 700)
+    expected, kernel = smooth(x), lw.kernel(smooth)
+    assert kernel.compile(x, out=np.empty_like(x)).schedule[0].kind == "compute_at"
+    np.testing.assert_array_equal(kernel(x, out=x), expected)
+
+
+def test_a_padded_operand_is_a_stage():
+    x, w = sample(2, 3, 20, 20), sample(16, 3, 3, 3)
+    kernel = conv2d.options(schedule=[compute_at("x_padded", "h", 4)])
+    np.testing.assert_allclose(kernel(x, w, padding=1), conv2d(x, w, padding=1), atol=1e-5)
+    assert 'lw.alloc "x_padded" float32[1, 3, 6, 22]' in kernel.compile(x, w, padding=1).ir(after="place")
+
+
+def test_a_contraction_in_a_reduction_gets_a_tile_and_stays_small():
+    nearest = lw.kernel(lambda a, b: (a @ b.T).max(axis=1))
+    a, b = sample(300, 40), sample(500, 40, seed=1)
+    assert store("product0") in nearest.compile(a, b).schedule
+    np.testing.assert_allclose(nearest(a, b), (a @ b.T).max(axis=1), atol=1e-4)
+    many = lw.spec((100_000, 40), np.float32)
+    assert scratch_bytes(nearest, many, many) < 100_000 * 2000
+
+
+def test_a_factor_of_several_arrays_is_computed_once():
+    centred = lw.kernel(lambda x, mean, w: (x - mean) @ w)
+    x, mean, w = sample(50, 40), sample(40), sample(40, 70)
+    assert store("factor0") in centred.compile(x, mean, w).schedule
+    np.testing.assert_allclose(centred(x, mean, w), (x - mean) @ w, atol=1e-4)
+
+
+def test_a_cheap_stage_that_fits_no_strips_is_inlined():
+    def symmetric(a, b):
+        table = np.minimum(a[:, None] * b + a[:, None], 3) * 2 + np.maximum(a[:, None], b) - 1
+        return table + table.T
+
+    a, b = sample(2000), sample(2000, seed=1)
+    compiled = lw.kernel(symmetric).compile(a, b)
+    assert inline("table") in compiled.schedule
+    np.testing.assert_array_equal(compiled(a, b), symmetric(a, b))
+
+
+def overwrites_its_input(x):
+    roots = np.sqrt(x)
+    x[1:] = roots[:-1] + roots[1:]
+
+
+def normalized(x):
+    e = np.exp(x)
+    return e[1:] / (e[1:] + e[:-1]).sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "steps", "message"),
+    [
+        (overwrites_its_input, [compute_at("roots", "i")], "'x' after another has overwritten it; .* are none"),
+        (normalized, [compute_at("e", "i")], "before all its terms are made; .* are 'i#3', 'j#3'"),
+        (normalized, [inline("e")], "last bits could differ between its uses; the stages that can be inlined"),
+        (overwrites_its_input, [inline("roots")], "'x' would be read after it is overwritten"),
+        (four_stages, [compute_at("edge", "i")], r"no stage 'edge' \(did you mean 'edges'\?\)"),
+        (four_stages, [compute_at("edges", "z")], "there is no axis 'z'"),
+        (four_stages, [compute_at("edges", "i", 2), compute_at("smooth", "i", 4)], "cuts 'i' into other sizes"),
+        (four_stages, [compute_at("edges", "i"), compute_at("edges", "j")], "already places 'edges'"),
+        (four_stages, [store("product0")], "the values that can be stored are none"),
+    ],
+)
+def test_a_refusal_gives_the_reason_and_the_choices(function, steps, message):
+    with pytest.raises(lw.Error, match=message):
+        lw.kernel(function).options(schedule=steps).compile(np.ones((40, 3000), np.float32))
+
+
+def test_sizes_are_checked():
+    with pytest.raises(lw.Error, match="which it divides"):
+        compute_at("t", "i", 10, 4)
+
+
+def test_explain_names_the_stages_as_the_user_did():
+    text = lw.kernel(four_stages).options(target="haswell").compile(lw.spec((1003, 1101), np.float32)).explain()
+    assert re.search(r"rows, smooth and edges: computed for \d+ of `i` at a time", text)
+    whole = lw.kernel(normalized).options(target="haswell").compile(lw.spec((2000, 2000), np.float32)).explain()
+    assert "MB) is kept whole" in whole
+
+
+def test_tune_tries_other_placements():
+    from lanewise.tuning.placements import other_placements
+
+    build = lw.kernel(four_stages).options(target="haswell").compile(lw.spec((1003, 1101), np.float32)).build
+    others = list(other_placements(build.module("pad-operands"), [compute_at("edges", "i", 64, 4)]))
+    assert [compute_at("edges", "i", 64, 8)] in others
+    assert [compute_at("edges", "i", 64, 4), compute_at("smooth", "i", 64, 4)] in others
+    assert [compute_at("edges", "i", 64, 4), inline("rows")] in others
+
+
+def test_a_saved_schedule_may_name_scratch_by_its_number():
+    def chain(a, b):
+        hidden = np.tanh(b)
+        return a @ hidden
+
+    a, b = sample(20, 30), sample(30, 40)
+    kernel = lw.kernel(chain).options(schedule=[lw.schedule.vectorize("j", 4), lw.schedule.pack("scratch0", "k")])
+    assert "hidden_packed" in kernel.compile(a, b).ir(after="pack")
+    np.testing.assert_allclose(kernel(a, b), chain(a, b), atol=1e-4)
