@@ -15,6 +15,7 @@ from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.torch import rewrites
 from lanewise.torch.frames import RECORDER
 from lanewise.torch.program import Program
+from lanewise.torch.updates import update_in_place
 
 _OPTIONS = ("freeze", "strict")
 
@@ -25,12 +26,18 @@ def backend(
     """What `torch.compile(backend="lanewise")` calls. The options are `freeze` and `strict`, both off by default."""
     freeze, strict = _checked(options or {}, mode)
 
-    def compile_graph(graph: GraphModule, _: Sequence[Any], parameters: list[int] | None = None) -> Program:
+    def compile_graph(graph: GraphModule, _: Sequence[Any]) -> Program:
         rewrites.simplify(graph.graph)
-        return Program(graph, strict, parameters)
+        return Program(graph, strict)
 
-    def compile_inference(graph: GraphModule, inputs: Sequence[Any]) -> Program:
-        return compile_graph(graph, inputs, _unchanged_parameters() if freeze else None)
+    def compile_inference(graph: GraphModule, _: Sequence[Any]) -> Program:
+        rewrites.simplify(graph.graph)
+        metadata = TracingContext.get().fw_metadata
+        changed = metadata.mutated_inp_runtime_indices
+        if not metadata.tokens:  # Those of effects would come before the inputs and the results.
+            update_in_place(graph.graph, changed)
+        parameters = [at + len(metadata.tokens) for at in metadata.static_input_indices if at not in changed]
+        return Program(graph, strict, parameters if freeze else None)
 
     return aot_autograd(
         fw_compiler=compile_graph,
@@ -56,12 +63,6 @@ def _checked(options: Mapping[str, Any], mode: str | None) -> tuple[bool, bool]:
         if not isinstance(value, bool):
             raise InvalidType(f"the option {name!r} takes True or False, not {value!r}")
     return options.get("freeze", False), options.get("strict", False)
-
-
-def _unchanged_parameters() -> list[int]:
-    """The positions of the parameters and buffers that the graph being compiled does not write."""
-    metadata: Any = TracingContext.get().fw_metadata
-    return [at for at in metadata.static_input_indices if not metadata.input_info[at].mutates_data]
 
 
 def kernels(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[lw.Compiled]:

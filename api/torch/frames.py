@@ -23,7 +23,7 @@ from lanewise.torch.nodes import is_tensor, shape_of, strides_of, value_of
 from lanewise.torch.operators import TABLE
 from lanewise.torch.plan import Plan, Step
 from lanewise.torch.source import Ruler, Source
-from lanewise.torch.tensors import Geometry
+from lanewise.torch.tensors import Geometry, allocator
 
 # A run's values by node. Beside them are its block of private memory, and its packed weights.
 Values = dict[Any, Any]
@@ -88,9 +88,7 @@ class Frame:
             if node in self._plan.private:
                 self._reserve(node)
             else:
-                layout = self._layout(node)
-                new = partial(torch.empty_strided, layout.shape, layout.stride(), dtype=layout.dtype, device="cpu")
-                launch.allocations.append((node, new))
+                launch.allocations.append((node, allocator(self._layout(node))))
             self._checked.add(node)
         results = [self._array(launch, node) for node in source.results]
         key = source.kernel, *((type(each), each) for each in arguments), *results

@@ -25,6 +25,7 @@ class Frozen:
         self._parameters = [node for node in parameters if is_tensor(node) and _is_fixed(node)]
         rewrites.fold_batch_norms(graph, self._constant_nodes(graph).__contains__)
         constant = self._constant_nodes(graph)
+        rewrites.choose_winograd(graph, constant.__contains__)
         self._folding, copies = Graph(), dict[Node, Node]()
         for node in constant:
             copies[node] = self._folding.node_copy(node, copies.__getitem__)

@@ -12,9 +12,11 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from lanewise.torch.operators import TABLE, Kind
+from lanewise.torch.operators.table import aten
 
 Size = Any  # An int, or a SymPy expression.
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
 
 
 def value_of(node: Node) -> Any:

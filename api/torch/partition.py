@@ -16,11 +16,12 @@ import torch
 from torch.fx import Graph, Node
 
 from lanewise.torch import nodes
-from lanewise.torch.nodes import is_part, is_tensor, shape_of, source_of, tensors_of, value_of
+from lanewise.torch.nodes import SIZE_QUERIES, is_part, is_tensor, shape_of, source_of, tensors_of, value_of
 from lanewise.torch.operators import TABLE, Kind
 from lanewise.torch.operators.table import aten
 from lanewise.torch.operators.views import RESHAPES
 from lanewise.torch.tensors import NUMPY_TYPES
+from lanewise.torch.updates import IN_PLACE
 
 _MOST_NODES = 48
 _MOST_IN_EPILOGUE = 24  # Its code is repeated for each register of the anchor's tile.
@@ -37,6 +38,7 @@ class Group:
     needs: set[Group] = field(default_factory=set)
     level: int = 0
     is_read: bool = False
+    epilogue: set[Node] = field(default_factory=set)  # The nodes that may join an anchor.
 
 
 class Partition:
@@ -112,7 +114,7 @@ class Partition:
     def _leave_to_pytorch(self, node: Node, reason: str) -> None:
         needs = self._groups_of([] if node.target in SIZE_QUERIES and self.is_known(node) else node.all_input_nodes)
         group = self.group_of[node] = Group([node], None)
-        is_ours = getattr(node.target, "namespace", None) == "lanewise"
+        is_ours = getattr(node.target, "namespace", None) == "lanewise" or node.target in IN_PLACE.values()
         if _computes(node) and not nodes.is_random(node) and not is_ours:
             self.fallbacks[node] = reason
         if _computes(node) or node.is_impure():  # Random numbers and other effects keep their order.
@@ -144,7 +146,7 @@ class Partition:
         sources = self._groups_of(inputs)
         open_to = {group for group in sources if group.kind not in (None, Kind.ALONE)}
         for root, views in map(self.chain, inputs):
-            if (group := self.group_of.get(root)) in open_to and not _may_join(group, node, root, views):
+            if (group := self.group_of.get(root)) in open_to and not _may_join(group, node, views):
                 open_to.remove(group)
         candidates = sorted(open_to, key=lambda each: (each.kind is Kind.ANCHOR, each.level, self._last(each)))
         fitting = (
@@ -153,6 +155,8 @@ class Partition:
             if not group.is_read or all(other.level < group.level for other in sources - {group})
         )
         host = next(fitting, None) or Group([], kind)
+        if kind is Kind.ANCHOR:
+            host.epilogue = _epilogue(node, self._position)
         for other in candidates:
             if other is not host and host in open_to and _may_absorb(host, other, node):
                 host.nodes += other.nodes
@@ -182,9 +186,6 @@ class Partition:
         return list(done)
 
 
-SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
-
-
 def _depend(group: Group, needs: set[Group]) -> None:
     group.needs |= needs
     for each in needs:
@@ -198,14 +199,36 @@ def _computes(node: Node) -> bool:
     return node.op == "call_function" and not is_part(node) and not is_view and bool(tensors_of(node))
 
 
-def _may_join(group: Group, node: Node, root: Node, views: list[Node]) -> bool:
-    kind = TABLE[node.target].kind
-    if kind not in (Kind.POINTWISE, Kind.LIGHT) or not all(map(_can_fuse, views)):
-        return False
-    if group.kind is not Kind.ANCHOR:
-        return len(group.nodes) < _MOST_NODES
-    one_to_one = all(view.target in _KEEP_ELEMENTS for view in views) and _same_count(node, root)
-    return kind is Kind.POINTWISE and one_to_one and len(group.nodes) < _MOST_IN_EPILOGUE
+def _may_join(group: Group, node: Node, views: list[Node]) -> bool:
+    if group.kind is Kind.ANCHOR:
+        return node in group.epilogue and all(view in group.epilogue for view in views)
+    is_light = TABLE[node.target].kind in (Kind.POINTWISE, Kind.LIGHT)
+    return is_light and all(map(_can_fuse, views)) and len(group.nodes) < _MOST_NODES
+
+
+def _epilogue(anchor: Node, position: Mapping[Node, int]) -> set[Node]:
+    """The most pointwise nodes after which later kernels need only one value. Each more would be another array."""
+    inside, best, waiting = {anchor}, {anchor}, set(anchor.users)
+    while waiting and len(inside) < _MOST_IN_EPILOGUE:
+        waiting.remove(node := min(waiting, key=position.__getitem__))
+        if nodes.is_view(node):
+            fits = node.target in _KEEP_ELEMENTS and _can_fuse(node)
+        else:
+            fits = is_part(node) or (node.target in TABLE and TABLE[node.target].kind is Kind.POINTWISE)
+        if fits and (is_part(node) or nodes.elements_of(node) == nodes.elements_of(anchor)):
+            inside.add(node)
+            waiting |= set(node.users)
+            needed = {nodes.base_of(each) for each in inside if _is_needed(each, inside)}
+            best = set(inside) if len(needed) <= 1 else best
+    return best
+
+
+def _is_needed(node: Node, inside: set[Node]) -> bool:
+    """What the graph returns is stored in any case."""
+    return any(
+        user not in inside and user.op != "output" and (not nodes.is_view(user) or _is_needed(user, inside))
+        for user in node.users
+    )
 
 
 def _may_absorb(host: Group, other: Group, node: Node) -> bool:
@@ -215,10 +238,6 @@ def _may_absorb(host: Group, other: Group, node: Node) -> bool:
         return len(host.nodes) + len(other.nodes) < _MOST_NODES
     feeds_only_it = all(user is node or user in other.nodes for each in other.nodes for user in each.users)
     return other.kind is Kind.POINTWISE and feeds_only_it and len(host.nodes) + len(other.nodes) < _MOST_IN_EPILOGUE
-
-
-def _same_count(a: Node, b: Node) -> bool:
-    return bool(nodes.elements_of(a) == nodes.elements_of(b))
 
 
 def _can_fuse(view: Node) -> bool:

@@ -10,9 +10,9 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from lanewise.torch import nodes
-from lanewise.torch.nodes import Size, is_tensor, shape_of, source_of, value_of
+from lanewise.torch.nodes import SIZE_QUERIES, Size, is_tensor, shape_of, source_of, value_of
 from lanewise.torch.operators.table import aten
-from lanewise.torch.partition import SIZE_QUERIES, Partition
+from lanewise.torch.partition import Partition
 from lanewise.torch.source import Source
 
 Evaluate = Callable[[Size], int]

@@ -20,6 +20,7 @@ from lanewise.torch.frames import ARENA, Frame, Refusal, Values
 from lanewise.torch.freezing import Frozen
 from lanewise.torch.nodes import is_tensor, shape_of, strides_of, value_of
 from lanewise.torch.plan import Plan
+from lanewise.torch.tensors import allocator
 from lanewise.torch.threads import on_pytorch_threads
 
 LOG = logging.getLogger("lanewise.torch")
@@ -42,9 +43,9 @@ class _Arenas:
 
     def take(self, size: int) -> torch.Tensor:
         arena = _popped(self.idle)
-        return (
-            arena if arena is not None and arena.numel() >= size else torch.empty(size, dtype=torch.uint8, device="cpu")
-        )
+        if arena is None or arena.numel() < size:
+            return allocator(torch.empty(size, dtype=torch.uint8, device="meta"))()
+        return arena
 
 
 def _popped(items: list[Any]) -> Any:

@@ -13,14 +13,24 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node, map_arg
 
-from lanewise.torch.nodes import base_of, is_part, shape_of, size_of, source_of, strides_of, tensors_of, value_of
+from lanewise.torch.nodes import (
+    base_of,
+    is_part,
+    is_static,
+    shape_of,
+    size_of,
+    source_of,
+    strides_of,
+    tensors_of,
+    value_of,
+)
 from lanewise.torch.operators import TABLE
 from lanewise.torch.operators.table import aten
 
+_LEAST_WINOGRAD_CHANNELS, _LEAST_WINOGRAD_SIDE = 64, 14
 _ALSO_DECOMPOSED = (
     aten._native_batch_norm_legit,
     aten.addmv,
-    aten.grid_sampler_2d,
     aten.native_batch_norm,
     aten.upsample_bicubic2d,
     aten.upsample_bilinear2d,
@@ -153,3 +163,20 @@ def fold_batch_norms(graph: Graph, is_frozen: Callable[[Node], bool]) -> None:
         for user in list(norm.users):
             user.replace_all_uses_with(folded)
     graph.eliminate_dead_code()
+
+
+def choose_winograd(graph: Graph, is_frozen: Callable[[Node], bool]) -> None:
+    """Its weights are worth transforming only once, and its tiles pay only for a large image with many channels."""
+    for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
+        x, w, _, stride, _, dilation, transposed, _, groups = node.args
+        weights, sides = shape_of(value_of(w)), shape_of(value_of(node))[2:]
+        is_plain = {*stride, *dilation, groups} == {1} and not transposed and value_of(x).dtype == torch.float32
+        if (
+            is_plain
+            and is_frozen(w)
+            and weights[2:] == (3, 3)
+            and min(weights[:2]) >= _LEAST_WINOGRAD_CHANNELS
+            and is_static(sides)
+            and min(sides) >= _LEAST_WINOGRAD_SIDE
+        ):
+            node.meta["choices"] = {"algorithm": "winograd"}

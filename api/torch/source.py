@@ -128,6 +128,7 @@ class Source:
             return f"{self._name(nodes.source_of(node))}[{node.args[1]}]"
         entry, values = TABLE[node.target], [value for _, value in nodes.arguments_of(node)]
         parts = [*map(self._literal, values), f"dtype={_type_of(node, values)}"]
+        parts += (f"{name}={choice!r}" for name, choice in node.meta.get("choices", {}).items())
         if "shape" in entry.keywords:
             shape = shape_of(tensors_of(node)[0])
             extents = (self._extent(size, shape[:d].count(size), node) for d, size in enumerate(shape))

@@ -1,6 +1,7 @@
 """`torch.compile(backend="lanewise")` against eager mode."""
 
 import copy
+import inspect
 import logging
 import os
 import threading
@@ -113,6 +114,15 @@ def test_a_frozen_result_is_new_memory_and_a_written_buffer_is_not_frozen():
         doubled.zero_()
 
 
+@pytest.mark.heavy
+@torch.no_grad()
+def test_freezing_takes_winograd_for_large_convolutions():
+    model, x = nn.Conv2d(64, 64, 3, padding=1), torch.randn(1, 64, 15, 14)
+    fast = compiled(model, freeze=True)
+    assert "winograd" in inspect.getsource(kernels(fast, x)[0].build.function)
+    assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
+
+
 def train(model, call, x, steps):
     torch.manual_seed(1)
     optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
@@ -186,6 +196,19 @@ def test_inputs_change_in_place():
     twins, fast = copy.deepcopy(inputs), compiled(update, dynamic=True)
     for position in (2, 3, 4):
         assert_close((fast(*inputs, position), inputs), (update(*twins, position), twins))
+
+
+def test_a_part_of_an_input_is_written_without_a_copy_of_the_rest():
+    def append(keys, values, old, rows, x):
+        before = old * 1
+        keys[rows], values[:, 1], old[2] = x, x[0, 0] * 2, x[0]
+        return keys.sum(0) + values.sum(0), before
+
+    inputs = *(torch.randn(5, 4) for _ in range(3)), torch.tensor([3, 1]), torch.randn(2, 4)
+    twins, fast = copy.deepcopy(inputs), compiled(append)
+    assert_close((fast(*inputs), inputs), (append(*twins), twins))
+    scatters = [kernel.name for kernel in kernels(fast, *inputs) if "scatter" in kernel.name or "put" in kernel.name]
+    assert len(scatters) == 1, "only `old` has another reader"
 
 
 def test_what_has_no_rule_runs_in_pytorch_and_is_named_once(caplog):

@@ -34,6 +34,8 @@ def samples_of(name, dtype, count, seed=0, gradients=False):
     op = OPERATORS[name]
     if dtype not in (op.supported_backward_dtypes("cpu") if gradients else op.supported_dtypes("cpu")):
         return []
+    if dtype == torch.uint8 and "bilinear" in name:  # PyTorch decomposes it, and may then round the other way.
+        return []
     if gradients and not op.supports_autograd:
         return []
     torch.manual_seed(seed)
@@ -53,7 +55,7 @@ def _reversed(x):
     return x.detach().permute(order).contiguous().permute(order).requires_grad_(x.requires_grad)
 
 
-def check(name, sample):
+def check(name, sample, dynamic=False):
     """Raises `Unavailable` if some operator has no rule for it."""
     leaves, tree = tree_flatten(((sample.input, *sample.args), sample.kwargs))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
@@ -66,7 +68,7 @@ def check(name, sample):
 
     torch._dynamo.reset_code(function.__code__)
     expected = tree_leaves(function(*tensors))
-    actual = tree_leaves(torch.compile(function, backend=backend, dynamic=False, options={"strict": True})(*tensors))
+    actual = tree_leaves(torch.compile(function, backend=backend, dynamic=dynamic, options={"strict": True})(*tensors))
     for ours, theirs in zip(actual, expected, strict=True):
         assert_same(ours, theirs)
     if _steps(actual) != _steps(expected):  # For a few layouts, PyTorch traces other strides than it gives.
@@ -112,6 +114,7 @@ def main():
     parser.add_argument("--samples", type=int, default=3, help="for each operator and type")
     parser.add_argument("--dtypes", nargs="+", default=["float32"])
     parser.add_argument("--gradients", action="store_true")
+    parser.add_argument("--dynamic", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -121,7 +124,7 @@ def main():
         for dtype in (getattr(torch, each) for each in options.dtypes):
             for sample in samples_of(name, dtype, options.samples, options.seed, options.gradients):
                 try:
-                    check(name, sample)
+                    check(name, sample, options.dynamic)
                 except Unavailable as error:
                     counts["left to PyTorch"] += 1
                     print(f"left   {name} {dtype}: {str(error).partition('would run ')[2]}", flush=True)

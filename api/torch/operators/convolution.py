@@ -11,7 +11,16 @@ from lanewise.torch.operators.table import Declined, Kind, aten, is_float, rule
 
 @rule(Kind.ANCHOR, aten.convolution.default, packs=True)
 def convolution(
-    x: Any, w: Any, bias: Any, stride: Any, padding: Any, dilation: Any, transposed: bool, extra: Any, groups: int
+    x: Any,
+    w: Any,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    extra: Any,
+    groups: int,
+    **choices: Any,
 ) -> Any:
     if not is_float(x.dtype):
         raise Declined("it convolves integers")
@@ -21,7 +30,7 @@ def convolution(
     )
     options = {name: tuple(values * (rank // len(values))) for name, values in sizes.items()}
     if not transposed:
-        return getattr(primitives, f"conv{rank}d")(x, w, bias, **options, groups=groups)
+        return getattr(primitives, f"conv{rank}d")(x, w, bias, **options, groups=groups, **choices)
     if rank == 3:
         raise Declined("it is a transposed convolution in three dimensions")
     if rank == 2:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from torch._inductor import inductor_prims
 
 import lanewise as lw
 from lanewise.dsl.functions.building import require
@@ -54,6 +55,9 @@ def add(a: Any, b: Any, alpha: Any) -> Any:
 @rule(Kind.POINTWISE, aten.sub.Tensor, aten.sub.Scalar, promoted=True)
 def subtract(a: Any, b: Any, alpha: Any) -> Any:
     return a - (b if is_number(alpha, 1) else alpha * b)
+
+
+rule(Kind.POINTWISE, inductor_prims.fma, promoted=True)(lw.fma)
 
 
 def _divisor(b: Any) -> Any:

@@ -49,7 +49,7 @@ class Operator:
     compares: bool
     packs: bool
 
-    def __call__(self, *args: Any, dtype: Any, shape: Any = None) -> Any:
+    def __call__(self, *args: Any, dtype: Any, shape: Any = None, **choices: Any) -> Any:
         """`dtype` is the result's, or a tuple for several results. For a comparison it is the operands' common type."""
         first = dtype[0] if isinstance(dtype, tuple) else dtype
         operands = [
@@ -57,7 +57,7 @@ class Operator:
             for argument, value in zip(self.arguments, args)
         ]
         known = {"dtype": first, "shape": shape}
-        results = self.function(*operands, **{name: known[name] for name in self.keywords})
+        results = self.function(*operands, **{name: known[name] for name in self.keywords}, **choices)
         if self.kind is Kind.VIEW:
             return results
         if isinstance(dtype, tuple):
@@ -86,7 +86,7 @@ def rule(
 
     def register(function: _Rule) -> _Rule:
         parameters = inspect.signature(function).parameters.values()
-        keywords = frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
+        keywords = frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY) & {"dtype", "shape"}
         for overload in overloads:
             arguments = tuple(each for each in overload._schema.arguments if each.name not in _IMPLIED)
             numeric = [each.name for each in arguments if any(word in str(each.type) for word in ("Tensor", "number"))]
