@@ -26,6 +26,7 @@ from lanewise.passes.core.analysis import (
     follows_data,
     guarded_term,
     nominal,
+    read_in,
     slice_of,
     volume,
     within,
@@ -105,7 +106,7 @@ def operands_of(reduction: ops.ReduceOp, axes_of: Dependence, model: MachineMode
             loaded = [value for value in _arguments(op) if not _is_fixed(value)]
             buffers = {source.get(value) for value in loaded}
             buffer = buffers.pop() if len(buffers) == 1 else None
-            if buffer and isinstance(op, ops.LoadOp) and ops.array_of(buffer).constant:
+            if buffer and isinstance(op, ops.LoadOp) and _is_constant(buffer):
                 continue  # The table may change, or be wider than its indices.
             if buffer and all(axes_of[value] == axes_of[op.results[0]] for value in loaded):
                 source[op.results[0]] = buffer
@@ -130,6 +131,15 @@ def operands_of(reduction: ops.ReduceOp, axes_of: Dependence, model: MachineMode
     return operands
 
 
+def _is_constant(buffer: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> bool:
+    """Whether it is a `lw.constant`, or scratch that is filled from those alone."""
+    if ops.array_of(buffer).constant or not isinstance(buffer.owner, ops.AllocOp) or not depth:
+        return ops.array_of(buffer).constant
+    stores = [use.operation for use in buffer.uses if isinstance(use.operation, ops.StoreOp)]
+    sources = {source for store in stores for source in read_in(statement_of(store))}
+    return bool(sources) and buffer not in sources and all(_is_constant(source, depth - 1) for source in sources)
+
+
 def _narrowed(values: list[SSAValue], source: dict[SSAValue, SSAValue], reduction: ops.ReduceOp) -> list[SSAValue]:
     """Takes the values of constants back towards their loads, until they need less than twice the room of those."""
 
@@ -141,7 +151,7 @@ def _narrowed(values: list[SSAValue], source: dict[SSAValue, SSAValue], reductio
             return [value]
         return [part for each in value.owner.operands if each in source for part in cut(each)]  # type: ignore[union-attr]
 
-    found = [value for value in values if not ops.array_of(source[value]).constant]
+    found = [value for value in values if not _is_constant(source[value])]
     parts = dict.fromkeys(part for value in values if value not in found for part in cut(value))
     uses = Counter(load for part in parts for load in loads(part))
     for part in parts:
@@ -153,18 +163,17 @@ def decoded_operands(
     reduction: ops.ReduceOp, operands: list[ReductionOperand], axes_of: Dependence
 ) -> list[ReductionOperand]:
     """The last values that follow from the constants among `operands` and are shared as widely as those are."""
-    operands = [each for each in operands if ops.array_of(each.buffer).constant and each.can_pack]
+    operands = [each for each in operands if _is_constant(each.buffer) and each.can_pack]
     if not operands:
         return []
     around = enclosing_axes(reduction)
-    reduced = {
-        axis for axis in (*around, *reduction.variables) if isinstance(axis.value.owner.parent_op(), ops.ReduceOp)
-    }
+    reduced = {axis for axis in around if isinstance(axis.value.owner.parent_op(), ops.ReduceOp)}
+    along = reduced | field_axes(reduction, axes_of) | {*reduction.variables}
     results = (op.results[0] for op in reduction.body.ops if function_of(op) or isinstance(op, ops.LoadOp))
     steps = [value for value in results if value.type != i1 and value is not guarded_term(reduction)[1]]
     found: dict[SSAValue, ReductionOperand] = {}
     for operand in sorted(operands, key=lambda operand: -volume(map(extent_of, operand.axes))):
-        value, axes = operand.value, operand.axes | reduced
+        value, axes = operand.value, operand.axes | along
         shared = [step for step in steps if axes_of[step] <= axes][: budgets.MOST_DECODING_STEPS]
         while user := _only_user(value, shared, reduction):
             value = user
@@ -173,6 +182,13 @@ def decoded_operands(
             reuse = volume(extent_of(axis) for axis in around if axis not in own)
             found[value] = ReductionOperand(operand.buffer, value, own, sources, reuse, decoded=True)
     return [operand for operand in found.values() if operand.can_pack]
+
+
+def field_axes(band: ops.BandOp, axes_of: Dependence) -> set[Var]:
+    """The short axes that are used as numbers, as one is that picks among the bits of a load."""
+    used = (axes_of[op.result] for op in band.body.ops if isinstance(op, ops.IndexOp | ops.TestOp))
+    alone = (axis for axes in used if len(axes) == 1 for axis in axes)
+    return {axis for axis in alone if not axis.last.terms and axis.hi < budgets.MOST_FIELDS}
 
 
 def _only_user(value: SSAValue, steps: list[SSAValue], reduction: ops.ReduceOp) -> SSAValue | None:

@@ -13,9 +13,9 @@ from xdsl.ir import SSAValue
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.index import Compound, Index, Var, ceil_divide, combine
+from lanewise.ir.index import ZERO, Compound, Index, Var, ceil_divide, combine
 from lanewise.ir.plan import AxisPlan
-from lanewise.passes.core.analysis import bounding_axes, extent_of, nominal
+from lanewise.passes.core.analysis import bounding_axes, extent_of, follows_data, nominal, varying_in
 from lanewise.passes.core.edges import EdgeGuarding
 from lanewise.passes.core.empty_loops import EmptyLoops
 from lanewise.passes.core.rebuild import KernelPass, walk
@@ -106,8 +106,17 @@ class _Layouts(EdgeGuarding):
         return ops.array_of(self.values[op.buffer]).type.offset(self.all_indices(op.position))
 
     def visit_read(self, op: ops.ReadOp) -> SSAValue:
-        guards = (*self.guards(op), *self.all_indices(self.empty_loops.guards(op)))
-        return self.b.load(self.values[op.buffer], self._offset(op), op.result.type, guards)
+        offset, guards = self._offset(op), self.guards(op)
+        if not op.guards and not follows_data(op):
+            # An element that neighbours share, as the nibbles of a byte do, is there if the first of them is.
+            guards = tuple(guard.substitute(self._unused(guard, offset)) for guard in guards)
+        guards += self.all_indices(self.empty_loops.guards(op))
+        return self.b.load(self.values[op.buffer], offset, op.result.type, guards)
+
+    def _unused(self, edge: Index, offset: Index) -> dict[Var, Index]:
+        """The start of each part of a split axis on which the offset does not depend."""
+        rising = (axis for axis in varying_in(edge) if (step := edge.step(axis)) and step.hi < 0)
+        return {axis: ZERO for axis in rising if axis not in offset.variables}
 
     def visit_write(self, op: ops.WriteOp) -> None:
         value, edges = self.values[op.value], self.edges_of(op)

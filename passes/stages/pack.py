@@ -108,7 +108,7 @@ class _Packer(Staging):
         axes = [axis for axis in (*enclosing_axes(reduction), *reduction.variables) if axis in operand.axes]
         around = [axis for axis in axes if axis not in reduction.variables]
         vector = next((axis for axis in around if self.plans[axis].lanes > 1), None)
-        is_by_vectors = vector is not None and operand.buffer in self.constants
+        is_by_vectors = vector is not None and (operand.decoded or operand.buffer in self.constants)
         if vector is None and pairs_rows(reduction):  # Two rows that lie side by side are one load.
             vector = next((a for a in reversed(around) if self.plans[a].tile > 1 and a not in self.reduced), None)
         axes, panel = [axis for axis in axes if axis is not vector], None

@@ -126,6 +126,8 @@ class _Padder(Staging):
     def _pays(self, op: ops.ReduceOp, read: ops.ReadOp) -> bool:
         layout, summed = read.array.type, self._summed_dimension(op, read)
         scattered = summed is not None and layout.strides[summed] != layout.itemsize
+        # A divided axis comes by an element again for each of its fields, which is no window.
+        scattered &= not (read.array.constant and any(isinstance(a, Compound) for i in read.position for a in i.terms))
         return (
             (bool(read.guards) or (scattered and is_windowed(read.buffer, self.axes_of[read.result])))
             and reuse_of_read(read) >= self.target.model.reuse_to_copy

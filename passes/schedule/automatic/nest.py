@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -271,6 +272,12 @@ class Nest:
     def term(self) -> SSAValue:
         assert isinstance(self.op, ops.ReduceOp)
         return guarded_term(self.op)[1]
+
+    @property
+    def summed(self) -> list[Var]:
+        """Its axes, and those of the sums of which it is a group."""
+        outer = itertools.takewhile(lambda each: each.reduces, self.ancestors())
+        return [axis for each in (self, *outer) for axis in each.axes]
 
     @property
     def is_group(self) -> bool:

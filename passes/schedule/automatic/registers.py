@@ -109,7 +109,9 @@ class _TileCosts:
         is_tall = tile.row is not None and tile.copies[tile.row] > self.model.tall_tile_rows
         if self.is_unrolled and self.hot.decoded_in_place:  # Each load serves several steps, so it stays too.
             shared += sum(tile.count(operand.axes) for operand in self.hot.decoded_in_place)
-        looks_ahead = is_tall or (self.is_unrolled and not (has_rows and self.hot.decoded_in_place))
+            if not has_rows:  # The copies that are woven together each hold a decoded value.
+                return self.registers - tile.size - shared - self.model.woven_copies - 1
+        looks_ahead = is_tall or (self.is_unrolled and not self.hot.decoded_in_place)
         return self.registers - tile.size - shared - (self.model.lookahead_registers if looks_ahead else 1)
 
     def cycles_per_result(self, tile: _Tile) -> float:

@@ -10,6 +10,7 @@ from lanewise.ir.index import Var
 from lanewise.ir.machine_model import LINE, PAGE
 from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import slice_of
+from lanewise.passes.core.operands import field_axes
 from lanewise.passes.core.rebuild import walk
 from lanewise.passes.schedule.automatic.nest import (
     Nest,
@@ -56,16 +57,10 @@ def _tile(nest: Nest, vector: Var) -> None:
 
 def _unroll_fields(nest: Nest) -> None:
     """A short axis that picks among the bits of one load goes innermost, whole: its shifts are then constants."""
-    picking = {
-        axis
-        for op in nest.op.body.ops
-        if isinstance(op, ops.IndexOp | ops.TestOp) and len(axes := nest.facts.axes_of[op.result]) == 1
-        for axis in axes
-    }
+    picking = field_axes(nest.op, nest.facts.axes_of)
     sharing = [access.axes for access in nest.accesses.values() if not access.axes.isdisjoint(nest.axes)]
     for axis in nest.free_axes:
-        is_short = is_static(axis) and extent(axis) <= budgets.MOST_FIELDS and nest.plans[axis].lanes == 1
-        if is_short and axis in picking and any(axis not in axes for axes in sharing):
+        if axis in picking and nest.plans[axis].lanes == 1 and any(axis not in axes for axes in sharing):
             nest.choose(axis, unroll=extent(axis))
             nest.plans[axis] = nest.plans.pop(axis)
 

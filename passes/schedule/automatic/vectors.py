@@ -84,7 +84,7 @@ def _cycles(nest: Nest, vector: Var, lanes: int) -> float:
         share = model.reused_share if is_plain and sharing - access.axes else 1
         memory += _access_cycles(access, vector, lanes, nest) * share
     once = max(arithmetic, memory) + model.unoverlapped_share * min(arithmetic, memory)
-    if nest.sums_products and (vector not in nest.axes or all(sharing - access.axes for access in body.accesses)):
+    if nest.sums_products and (vector not in nest.summed or all(sharing - access.axes for access in body.accesses)):
         once = max(once, _feeding_cycles(nest, body, vector, lanes))
     for operand in nest.packable:
         if operand in packed and operand.buffer in nest.facts.constants:
@@ -102,7 +102,7 @@ def _cycles(nest: Nest, vector: Var, lanes: int) -> float:
 def _feeding_cycles(nest: Nest, body: Body, vector: Var, lanes: int) -> float:
     """The load cost for each product of a register tile, which bounds a contraction from below."""
     target = nest.facts.target
-    if vector not in nest.axes:
+    if vector not in nest.summed:
         return least_load_slots(target) if extent(vector) <= lanes else 0
     # Along the sum, both operands are whole vectors: from the second cache if a tile's rows overflow the first.
     loads = nest.model.tile_load_factor / math.sqrt(target.registers - nest.model.operand_registers)
