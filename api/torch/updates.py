@@ -34,7 +34,7 @@ IN_PLACE = {
 
 
 def update_in_place(graph: Graph, changed: Sequence[int]) -> None:
-    """The graph's first results are the new values of the inputs at these positions. Copying one onto itself is free."""
+    """The graph's first results are the new values of the inputs at these positions. A copy onto itself is free."""
     inputs, results = graph.find_nodes(op="placeholder"), graph.output_node().args[0]
     bases = [base_of(each) for each in results if isinstance(each, Node)]
     for old, new in zip((inputs[at] for at in changed), results):
