@@ -25,6 +25,7 @@ from lanewise.passes.memory.lower_accesses import LowerAccesses
 from lanewise.passes.memory.lower_gathers import LowerGathers
 from lanewise.passes.memory.partial_accesses import PartialAccesses
 from lanewise.passes.memory.prefetch import Prefetch
+from lanewise.passes.memory.prefetch_strips import PrefetchStrips
 from lanewise.passes.memory.stream import Stream
 from lanewise.passes.placement.fuse import Fuse
 from lanewise.passes.placement.place import Place, place
@@ -91,6 +92,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     Stream,  # This and the next need to know which cache lines a tile touches.
     Prefetch,
     PrefetchRows,
+    PrefetchStrips,
     PartialAccesses,
     Hoist,
     LowerGathers,  # Last, since each lane costs time in every later pass.

@@ -51,9 +51,11 @@ def _destinations(code: CodeType) -> dict[int, str]:
     """By each offset within an instruction. A frame that waits for a call may stand in the instruction's caches."""
     found: dict[int, str] = {}
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    by_offset = {each.offset: each for each in instructions}
     for at, following in enumerate(instructions[1:]):
-        if following.opname.startswith(("STORE_FAST", "STORE_DEREF", "RETURN_VALUE")):
-            names = following.argval or _RETURNED
+        taker = by_offset.get(following.argval, following) if following.opname == "JUMP_FORWARD" else following
+        if taker.opname.startswith(("STORE_FAST", "STORE_DEREF", "RETURN_VALUE")):
+            names = taker.argval or _RETURNED
             first = instructions[at - (instructions[at - 1].opname == "PRECALL")]
             name = names if isinstance(names, str) else names[0]
             found.update(dict.fromkeys(range(first.offset, following.offset, 2), name))

@@ -41,6 +41,10 @@ class RewritingThresholds:
     #: The share of its operations' own cycles that a loop takes, since they issue side by side. Estimate.
     issue_share: float = 0.4
 
+    # `prefetch-strips`.
+    #: The share of a loop's operations that may be hints for other loops. Estimate.
+    most_hint_share: float = 0.1
+
     # `skip-borders`. All tuned.
     #: The fewest terms under each tap, and the most taps along an axis, for which skipping beats a padded copy.
     fewest_skipped_terms: int = 16

@@ -13,23 +13,31 @@ from xdsl.ir import SSAValue
 
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.index import minimum
+from lanewise.ir.index import Index, minimum
 from lanewise.ir.machine_model import LINE
 from lanewise.passes.core.analysis import read_in
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.memory.vectors.lanes import is_contiguous
 
 
-def _fills_a_line(op: ops.StoreOp) -> bool:
-    value_type = op.value.type
-    return not op.guards and types.lanes(value_type) * types.itemsize(value_type) == LINE and is_contiguous(op)
+def _filling_lines(stores: list[ops.StoreOp]) -> list[ops.StoreOp]:
+    """Those that fill whole lines, alone or with their neighbours, which the core then joins."""
+    runs: dict[tuple[SSAValue, Index], list[ops.StoreOp]] = {}
+    for op in sorted((op for op in stores if not op.guards and is_contiguous(op)), key=lambda op: op.offset.constant):
+        run = runs.pop((op.buffer, op.offset), [])
+        runs[op.buffer, op.offset + _size(op)] = [*run, op]
+    return [op for run in runs.values() if sum(map(_size, run)) % LINE == 0 for op in run if _size(op) >= LINE // 2]
+
+
+def _size(op: ops.StoreOp) -> int:
+    return types.lanes(op.value.type) * types.itemsize(op.value.type)
 
 
 def _worth_streaming(loop: ops.ForOp, outputs: set[SSAValue], large: int) -> list[ops.StoreOp]:
     inner = list(walk(loop, ops.ForOp))
     if loop.results or any(each.results for each in inner):
         return []  # A reduction does so much for each store that the stores are not its limit.
-    stores = (op for op in loop.body.ops if isinstance(op, ops.StoreOp) and op.buffer in outputs and _fills_a_line(op))
+    stores = _filling_lines([op for op in loop.body.ops if isinstance(op, ops.StoreOp) and op.buffer in outputs])
     return [op for op in stores if not inner or op.array.type.nbytes.lo >= large]
 
 

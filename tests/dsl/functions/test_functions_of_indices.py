@@ -147,3 +147,24 @@ def test_refusal(mistake, builtin, message):
         lw.kernel(mistake).reference(x, INDICES)
     assert isinstance(refusal.value, lw.Error)
     assert (x == sample((4, 5))).all()
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda: np.tril(np.ones((20, 23), bool)),
+        lambda: ~np.tril(np.ones((20, 23), bool), -3),
+        lambda: np.triu(np.full((1, 20, 23), -np.inf, np.float32), 1),
+        lambda: np.tril(np.triu(np.ones((20, 23), np.float16), -2), 4),
+        lambda: np.tril(np.ones((20, 23), bool), 2) == np.triu(np.ones((20, 23), bool), -2),
+        lambda: np.tril(np.ones((20, 23), bool), 2) != np.triu(np.ones((20, 23), bool), -2),
+    ],
+)
+def test_a_known_band_is_a_test_of_the_axes_and_no_table(mask):
+    def masked(x):
+        return x + mask()
+
+    x = sample((20, 23))
+    check(masked, x)
+    assert "lw.test" in (text := lw.kernel(masked).compile(x).ir())
+    assert "captured" not in text
