@@ -32,3 +32,8 @@ def test_results_are_bit_identical(name):
     results = [logical(kernel.options(threads=threads, dynamic=False)(*arguments, **options)) for threads in (1, 2, 5)]
     assert results[0].any()
     assert len({result.tobytes() for result in results}) == 1
+
+
+def test_the_shuffles_of_a_strided_window_count_as_work_for_threads():
+    pooling = primitives.avg_pool2d.options(target="haswell").compile(lw.spec((2, 176, 17, 17), "float32"), size=2)
+    assert ".parallel" in pooling.asm()
