@@ -29,6 +29,7 @@ from lanewise.dsl.tracing.terms import Term, operand
 # A node, and its cotangent for each point of some axes, which include its own.
 Seed = tuple[Node, Sequence[AxisVar], Node]
 _MOST_COMPARED_WRITES = 16
+_MOST_SEPARATE_SUMS = 4
 
 
 class ForwardPass:
@@ -218,13 +219,17 @@ class _Backward:
             converted = operand(Term(cotangent.factors[0], adjoint.dtype), computed_as(operands[0].dtype))
             self.send(operands[0], cotangent._replace(factors=(converted,)), axes)
         else:
-            self._function(node, cotangent, axes)
+            self._function(node, cotangent, cotangents, axes)
 
-    def _function(self, node: Node, cotangent: Cotangent, axes: Sequence[AxisVar]) -> None:
+    def _function(self, node: Node, whole: Cotangent, terms: Sequence[Cotangent], axes: Sequence[AxisVar]) -> None:
+        """A broadcast addend sums each term by itself. Then no sum waits for another, and the whole is not kept."""
+        are_plain = 1 < len(terms) <= _MOST_SEPARATE_SUMS and not any(term.summed for term in terms)
         is_square = node.detail == "mulf" and node.operands[0] is node.operands[1]
         for each, rule in zip(node.operands, (rules.square,) if is_square else rules.RULES[node.detail]):
             if rule and each in self.times:
-                self.send(each, self._apply(rule, node, cotangent), axes)
+                is_shift = node.detail in ("addf", "subf") and each.free < node.free
+                for cotangent in terms if is_shift and are_plain else [whole]:
+                    self.send(each, self._apply(rule, node, cotangent), axes)
 
     def _apply(self, rule: rules.Rule, node: Node, cotangent: Cotangent) -> Cotangent:
         known, names = {"y": node, **dict(zip("abc", node.operands))}, rules.parameters(rule)
@@ -233,7 +238,8 @@ class _Backward:
         given = rule(rules.as_value(cotangent.factors[0]), **taken, **over)
         factors = [indexed(each, "a rule").term for each in (given if isinstance(given, tuple) else [given])]
         may_be_nan = any(value.term.number is None for value in taken.values())
-        return cotangent.times([operand(factor, cotangent.dtype) for factor in factors], may_be_nan)
+        first, *others = (operand(factor, cotangent.dtype) for factor in factors)
+        return cotangent.times([first, *cotangent.factors[1:], *others], may_be_nan)
 
     def _access(self, node: Node, cotangent: Cotangent, axes: tuple[AxisVar, ...]) -> None:
         values, detail, lookups = self.values, node.detail, {}

@@ -57,7 +57,7 @@ _POWER = (_power_of_base, lambda g, a, b, y: (g, where((a == 0) & (b >= 0), 0, y
 
 RULES: dict[str, tuple[Rule | None, ...]] = {
     "addf": (_same, _same),
-    "subf": (_same, lambda g: -g),
+    "subf": (_same, lambda g: (g, -1)),
     "negf": (lambda g: -g,),
     "mulf": (lambda g, b: (g, b), lambda g, a: (g, a)),
     "fma": (lambda g, b: (g, b), lambda g, a: (g, a), _same),

@@ -41,7 +41,8 @@ Accesses = dict[Hashable, list[ops.AccessOp]]
 def _accesses(operations: Sequence[Operation]) -> Accesses:
     found: Accesses = {}
     for access in (access for op in operations for access in within(op, ops.ReadOp | ops.WriteOp)):
-        found.setdefault(memory_of(access.buffer), []).append(access)
+        memory = access.buffer if access.array.unaliased else memory_of(access.buffer)
+        found.setdefault(memory, []).append(access)
     return found
 
 
