@@ -28,6 +28,7 @@ from lanewise.passes.core.analysis import (
     nominal,
     read_in,
     slice_of,
+    stride,
     volume,
     within,
     written_in,
@@ -38,6 +39,7 @@ from lanewise.passes.memory.vectors.extent import dense_bytes
 Dependence = dict[SSAValue, frozenset[Var]]
 # A copy this many times as large as it need be is not made. It decides which packs are legal, on every CPU alike.
 _WASTEFUL = 1.4
+_MOST_REPEATS, _COLUMN_STEP = 10, 128  # The exception to it: how much larger, and for steps of how many bytes.
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,23 @@ class ReductionOperand:
 
     @property
     def can_pack(self) -> bool:
-        fits = bool(self.places or self.decoded or not is_windowed(self.buffer, self.axes))
+        fits = bool(self.places or self.decoded or not is_windowed(self.buffer, self.axes) or self._repays_repeats)
         return fits and can_stage(self.value, self.axes)
 
+    @property
+    def _repays_repeats(self) -> bool:
+        """A short window is worth a copy for each tap if every term of the reduction lies in another cache line."""
+        reduction = self.sources[-1].parent_op()
+        assert isinstance(reduction, ops.ReduceOp)
+        offsets = (op.offset for op in self.sources if isinstance(op, ops.LoadOp))
+        steps = [abs(stride(offset, axis)) for offset in offsets for axis in reduction.variables if axis.hi > 0]
+        is_short = not is_windowed(self.buffer, self.axes, _MOST_REPEATS)
+        return is_short and min(steps, default=0) >= _COLUMN_STEP
 
-def is_windowed(buffer: SSAValue, axes: frozenset[Var]) -> bool:
+
+def is_windowed(buffer: SSAValue, axes: frozenset[Var], times: float = _WASTEFUL) -> bool:
     """Whether these axes come by the array's elements several times, so that a copy in their order would be larger."""
-    return volume(map(extent_of, axes)) > _WASTEFUL * volume(ops.array_of(buffer).type.padded_shape)
+    return volume(map(extent_of, axes)) > times * volume(ops.array_of(buffer).type.padded_shape)
 
 
 def reuse_of(op: Operation, axes: frozenset[Var]) -> int:

@@ -28,7 +28,7 @@ from lanewise.passes.core.analysis import (
 )
 from lanewise.passes.core.rebuild import walk
 from lanewise.passes.core.staging import statement_of
-from lanewise.passes.placement.costs import Estimate, bytes_of, cycles_of, traffic_cycles
+from lanewise.passes.placement.costs import Estimate, bytes_of, cycles_of, shared_operands, traffic_cycles
 from lanewise.passes.placement.groups import Group, Misplaced, Statements, group_for
 from lanewise.passes.placement.inlining import definition_of, obstacle_to_inlining, reads_of
 from lanewise.passes.placement.regions import Tiling
@@ -69,9 +69,16 @@ def worth_inlining(kernel: ops.KernelOp, chosen: Sequence[Placement]) -> SSAValu
     return None
 
 
+def _bytes_at_stake(statements: Statements) -> dict[SSAValue, int]:
+    """Of each stage. Even a small one brings its users into one loop, where they share the arrays that they read."""
+    stages = {buffer: users for buffer, users in statements.users.items() if isinstance(buffer.owner, ops.AllocOp)}
+    return {each: sum(map(bytes_of, {each, *shared_operands(statements, users)})) for each, users in stages.items()}
+
+
 def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
     target = kernel.target
-    if sum(bytes_of(op.result) for op in left_whole(kernel, ())) <= target.model.unplaced_l2s * target.l2:
+    stages, least = left_whole(kernel, ()), target.model.unplaced_l2s * target.l2
+    if not stages or sum(bytes_of(op.result) for op in (*stages, *walk(kernel, ops.ArgumentOp))) <= least:
         return []
     constants = constant_arrays(kernel)
     chosen: list[Placement] = []
@@ -79,10 +86,13 @@ def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
         if body.first_op is None or ops.RangeOp.shares(body.first_op):
             continue
         statements = Statements(body, constants)
+        stakes = _bytes_at_stake(statements)
+        if sum(stakes.values()) <= least:
+            continue
         end = len(statements.ops)
         for number, op in reversed(list(enumerate(statements.ops))):
             is_free = number < end and isinstance(op, ops.LoopOp | ops.ReduceOp)
-            if is_free and (found := _Search(statements, op, end, target).best()):
+            if is_free and (found := _Search(statements, stakes, op, end, target).best()):
                 chosen.insert(
                     0, found._replace(tiling=Tiling(found.tiling.group, found.tiling.step, found.steps_per_task))
                 )
@@ -93,9 +103,11 @@ def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
 class _Search:
     """For one consumer. The statements from number `end` on are taken."""
 
-    def __init__(self, statements: Statements, consumer: Any, end: int, target: Target) -> None:
+    def __init__(
+        self, statements: Statements, stakes: dict[SSAValue, int], consumer: Any, end: int, target: Target
+    ) -> None:
         self.statements, self.consumer, self.end, self.target = statements, consumer, end, target
-        self.model, self.cycles = target.model, cache(partial(cycles_of, target=target))
+        self.stakes, self.model, self.cycles = stakes, target.model, cache(partial(cycles_of, target=target))
         bands = [consumer, *(op for op in consumer.body.ops if isinstance(op, ops.ReduceOp))]
         offsets = [write.offset for write in statements.writes(consumer)[:1]]
         self.axes = [axis for band in bands for axis in band.variables if axis.hi > 0]
@@ -123,7 +135,7 @@ class _Search:
         """The one that is made last, of the large ones that the members read."""
         statements = self.statements
         read = dict.fromkeys(read.buffer for op in members for read in statements.reads(op) if read.buffer not in tried)
-        large = (each for each in read if bytes_of(each) >= self.model.placed_stage_l2s * self.target.l2)
+        large = (each for each in read if self.stakes.get(each, 0) >= self.model.placed_stage_l2s * self.target.l2)
         legal = [each for each in large if not statements.obstacle_to_placing(each) and statements.writers(each)]
         return max(legal, key=lambda each: statements.number[statements.writers(each)[-1]], default=None)
 

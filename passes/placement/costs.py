@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index
+from lanewise.ir.machine_model import PAGE
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import extent_of, nominal_extent, volume
 from lanewise.passes.core.costs import arithmetic_cycles
+from lanewise.passes.placement.groups import Statements
 from lanewise.passes.placement.regions import Span, Tiling
 
 
@@ -43,6 +46,12 @@ def bytes_of(buffer: SSAValue) -> int:
     return volume(layout.shape) * layout.itemsize
 
 
+def shared_operands(statements: Statements, members: Iterable[Operation]) -> dict[SSAValue, int]:
+    """The arrays that several of these statements read, with the number of those after the first."""
+    readers = Counter(each for op in members for each in dict.fromkeys(read.buffer for read in statements.reads(op)))
+    return {buffer: count - 1 for buffer, count in readers.items() if count > 1}
+
+
 class _Operand(NamedTuple):
     """An array from outside the group, with the bytes that one tile reads. It may be the same for all strips
     of a task, or for some other tiles.
@@ -53,6 +62,7 @@ class _Operand(NamedTuple):
     is_shared: bool
     is_reused: bool
     is_constant: bool
+    rereads: int  # By later members, of what only this tile uses.
 
 
 class Estimate:
@@ -85,6 +95,7 @@ class Estimate:
     @cached_property
     def _outside(self) -> list[_Operand]:
         found = []
+        shared = shared_operands(self.statements, self.group.members if not self._repeats_members else ())
         for buffer, read in self._arrays.items():
             layout, spans = read.array.type, [self.tiling.bounds(index) for index in read.position]
             size = layout.itemsize * math.prod(map(self._length, spans, layout.shape))
@@ -94,13 +105,21 @@ class Estimate:
             )
             followed = {variable for span in spans for variable in span.variables}
             is_reused = not all(index.variables <= followed for index in self.tiling.tile)
-            found += [_Operand(size, bytes_of(buffer), is_shared, is_reused, is_constant)] if read.results else []
+            rereads = 0 if is_reused or self._run_bytes(read) < PAGE else shared.get(buffer, 0)
+            found += (
+                [_Operand(size, bytes_of(buffer), is_shared, is_reused, is_constant, rereads)] if read.results else []
+            )
         return found
+
+    @property
+    def _repeats_members(self) -> bool:
+        """Whether every strip would run some member whole, and so read more than the strip's own share."""
+        return self.strips > 1 and bool(self._once)
 
     @cached_property
     def footprint(self) -> int:
         return sum(self.local_bytes.values()) + sum(
-            each.size for each in self._outside if each.is_shared and self.outer * self.strips > 1
+            each.size for each in self._outside if each.rereads or (each.is_shared and self.outer * self.strips > 1)
         )
 
     def _runs(self, member: ops.BandOp, steps: int) -> float:
@@ -154,7 +173,9 @@ class Estimate:
         target, tiles = self.target, self.outer * self.strips
         whole = {buffer: bytes_of(buffer) for buffer in self.group.local}
         moved = sum(size * len(self.statements.users[buffer]) for buffer, size in whole.items())
-        before = traffic_cycles(moved, sum(whole.values()), target)
+        moved += sum(each.whole * each.rereads for each in self._outside)
+        touched = sum(whole.values()) + sum(each.whole for each in self._outside if each.rereads)
+        before = traffic_cycles(moved, touched, target)
         after = traffic_cycles(moved, self.footprint, target) + self._reloading_cycles()
         overhead = tiles * len(self.group.members) * self.model.strip_cycles + self._short_row_cycles()
         # Of two tilings that gain about as much, the one with more tasks suits more cores.
@@ -173,16 +194,16 @@ class Estimate:
                 cycles += traffic_cycles(2 * operand.size * tiles, 2 * self.model.l3_share_bytes, self.target)
         return cycles
 
+    def _run_bytes(self, access: ops.AccessOp) -> float:
+        """What a tile takes of the array's contiguous axis, or infinity if it takes all."""
+        layout = access.array.type
+        for index, extent, step in zip(access.position, layout.shape, layout.strides):
+            length = self._length(self.tiling.bounds(index), extent) if step == layout.itemsize else math.inf
+            if length < nominal_extent(extent):
+                return length * layout.itemsize
+        return math.inf
+
     def _short_row_cycles(self) -> float:
         """Strips that cut the contiguous axis of an array leave it short runs, which waste lanes and cache lines."""
-        cycles = 0.0
-        for buffer, access in self._arrays.items():
-            layout = access.array.type
-            for index, extent, step in zip(access.position, layout.shape, layout.strides):
-                length = self._length(self.tiling.bounds(index), extent) if step == layout.itemsize else math.inf
-                if length < nominal_extent(extent):
-                    runs = bytes_of(buffer) / (length * layout.itemsize)
-                    cycles += traffic_cycles(
-                        runs * self.model.shortest_run_bytes, 2 * self.model.l3_share_bytes, self.target
-                    )
-        return cycles
+        runs = sum(bytes_of(buffer) / self._run_bytes(access) for buffer, access in self._arrays.items())
+        return traffic_cycles(runs * self.model.shortest_run_bytes, 2 * self.model.l3_share_bytes, self.target)

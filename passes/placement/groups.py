@@ -192,13 +192,18 @@ def _is_opaque(statements: Statements, op: ops.BandOp) -> bool:
 
 
 def _aligned(statements: Statements, members: Sequence[ops.BandOp], axis: Var) -> set[Var]:
-    """The axes that run along the same dimension of some array that the members hand each other."""
+    """The axes that run along the same dimension of an array that the members hand each other, or siblings reduce."""
     written = {write.buffer for op in members for write in statements.writes(op)}
-    along: dict[tuple[SSAValue, int], set[Var]] = {}
-    for access in (access for op in members for access in statements.accesses[op] if access.buffer in written):
-        for dimension, index in enumerate(access.position):
-            if index.variable and varying_in(index) and extent_of(index.variable) == extent_of(axis):
-                along.setdefault((access.buffer, dimension), set()).add(index.variable)
+    along: dict[Hashable, set[Var]] = {}
+    for op in members:
+        reduced = {each for reduction in reductions_of(op) for each in reduction.variables}
+        for access in statements.accesses[op]:
+            for dimension, index in enumerate(access.position):
+                if index.variable and varying_in(index) and extent_of(index.variable) == extent_of(axis):
+                    if access.buffer in written:
+                        along.setdefault((access.buffer, dimension), set()).add(index.variable)
+                    elif index.variable in reduced:
+                        along.setdefault((op, access.buffer, dimension), set()).add(index.variable)
     found = {axis}
     while linked := [axes for axes in along.values() if axes & found and not axes <= found]:
         found.update(*linked)

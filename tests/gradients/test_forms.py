@@ -65,3 +65,12 @@ def test_an_unrolled_loop_takes_work_in_proportion_to_its_steps():
 
     short, long = (len(ir_of(lw.vjp(unrolled), floats(n, 8), floats(n, 8)).splitlines()) for n in (20, 60))
     assert long < 3.3 * short
+
+
+def test_a_norms_sums_over_rows_and_columns_share_one_pass():
+    x, row = floats(2048, 512), floats(512)
+    compiled = lw.vjp(p.layer_norm, "x scale shift").options(target="haswell").compile(x, x, row, row)
+    before, tasks, after = re.split(r"(?s)(\n  lw.range .*?\n  })", compiled.ir(after="place"))
+    assert "lw.read %x" in tasks
+    assert not re.search(r"lw.read %(x|cotangent)", before + after)
+    assert max(size for _, size in scratch(before + tasks + after)) <= 2048 * 512 // 16
