@@ -159,14 +159,17 @@ def _formed(cotangent: Cotangent) -> Cotangent:
 
 
 def _summand(first: Node, others: Sequence[Node], guards: Sequence[Index], taken: Sequence[Node]) -> Node:
-    """In a contraction the factors are masked, and not their product, which must stay the body of the sum."""
+    """A contraction's body must stay a product, under no other selection than a test of its axes. So the guards, which
+    act as padding, and the conditions on data mask its factors.
+    """
+    tests, on_data = _partition(taken, lambda condition: condition.kind == "test")
     if others:
         other = _product(others)
-        own = first.free.union(axes_in(*guards), *(condition.free for condition in taken))
-        if not own <= other.free and not (taken and other.free <= own):
+        own = first.free.union(axes_in(*guards), *(condition.free for condition in on_data))
+        if not own <= other.free and not (on_data and other.free <= own):
             inside = [guard for guard in guards if axes_in(guard) <= other.free]  # Beyond them it is unspecified.
-            used = [part for condition in taken for part in _anywhere(condition, condition.free - other.free)]
-            return op("mulf", _masked(first, guards, taken), _masked(other, inside, used))
+            used = [part for condition in on_data for part in _anywhere(condition, condition.free - other.free)]
+            return _masked(op("mulf", _masked(first, guards, on_data), _masked(other, inside, used)), (), tests)
     return _masked(_product((first, *others)), guards, taken)
 
 
