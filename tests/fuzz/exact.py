@@ -74,11 +74,11 @@ class ExactCase(Choices):
         call = f"program({', '.join([*self.arguments.values(), *out])})"
         return "\n".join([f"# seed {self.seed}", self.source, *arrays, call, f"options = {self.options}"])
 
-    def operands(self):
+    def operands(self, **names):
         """A fresh copy of the memory between guard pages, and the arguments and outputs in it."""
         memory = {name: guarded(array, self.side) for name, array in self.memory.items()}
         args, outs = (
-            [text and eval(text, dict(memory)) for text in texts] for texts in (self.arguments.values(), self.outs)
+            [text and eval(text, memory | names) for text in texts] for texts in (self.arguments.values(), self.outs)
         )
         return memory, args, outs
 
