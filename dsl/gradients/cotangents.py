@@ -79,7 +79,20 @@ class Cotangent(NamedTuple):
         guards = simplified((*inverse.guards, *(moved.guards if moved else ())))
         if not moved or NEVER in guards:
             return None
-        return moved._replace(summed=(*inverse.remaining, *moved.summed), guards=guards)
+        return moved._replace(summed=(*inverse.remaining, *moved.summed), guards=guards)._pinned()
+
+    def _pinned(self) -> Cotangent | None:
+        """Without the summed axes that a condition holds to one value, as a parity guard does a remainder."""
+        tests = (guard for node in self.taken if node.kind == "test" for guard in node.detail)
+        guards, places = {*self.guards, *tests}, dict[Var, Index]()
+        for axis in self.summed:
+            own = [guard for guard in guards if guard.terms.keys() == {axis}]
+            low = max([0, *(-guard.constant for guard in own if guard.terms[axis] == 1)])
+            highs = [guard.constant for guard in own if guard.terms[axis] == -1] + [axis.extent.hi - 1]
+            if own and low == min(highs) < axis.extent.lo:
+                places[axis] = Index.of(low)
+        rest = tuple(axis for axis in self.summed if axis not in places)
+        return self._replace(summed=rest).moved(places) if places else self
 
 
 def in_order(axes: Iterable[AxisVar]) -> tuple[AxisVar, ...]:

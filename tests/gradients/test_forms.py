@@ -30,6 +30,12 @@ def test_a_convolutions_gradient_is_one_contraction(wrt, options):
     assert re.search(r"(%\d+) = arith.mulf.*\n\s*lw.yield \1", text)
 
 
+def test_a_deconvolutions_data_gradient_is_a_plain_convolution():
+    arguments = floats(1, 8, 12, 12), floats(1, 8, 6, 6), floats(8, 8, 4, 4)
+    text = ir_of(lw.vjp(p.conv_transpose2d, "x"), *arguments, stride=2, padding=1)
+    assert "lw.reduce addf %r < 4, %s < 4, %oc < 8 :" in text and "arith.select" not in text
+
+
 def test_only_a_lookup_with_many_candidates_is_a_scatter():
     labels = lw.spec((64,), np.int64)
     assert "lw.range" not in ir_of(lw.grad(p.cross_entropy), floats(64, 100), labels)
