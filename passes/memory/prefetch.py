@@ -17,7 +17,7 @@ from lanewise.ir.dialect.traits import is_uniform
 from lanewise.ir.index import ZERO, Index, Var, minimum
 from lanewise.ir.machine_model import LINE, MachineModel
 from lanewise.ir.target import Target
-from lanewise.passes.core.analysis import follows_data, is_private, nominal
+from lanewise.passes.core.analysis import follows_data, is_private, nominal, read_in
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.memory.vectors.lanes import at_lane
 
@@ -118,12 +118,21 @@ def _panels_of(loop: ops.ForOp) -> Iterator[_Panels]:
             yield _Panels(next(iter(loads.values())), base + starts[0] - along, along, step, len(starts), length)
 
 
+def _stays_cached(load: ops.AccessOp, target: Target) -> bool:
+    """Whether each step of a `lw.range` reads these weights again, and all its weights fit L2."""
+    steps = load.parent_op()
+    while steps and not (isinstance(steps, ops.RangeOp) and steps.variables[0] not in load.offset.variables):
+        steps = steps.parent_op()
+    arrays = map(ops.array_of, read_in(steps) if steps else ())
+    return bool(steps) and sum(nominal(array.type.nbytes) for array in arrays if array.constant) <= target.l2
+
+
 def _next_tile(panels: _Panels, loops: list[ops.ForOp], target: Target) -> list[Index]:
     """The places to ask for, if weights are read once in streams that end before the hardware has found them."""
     model, size = target.model, panels.streams * panels.length
     axes = [loop.variables[0] for loop in loops if loop.variables[0].hi > loop.variables[0].lo]
     is_read_once = panels.place().variables.issuperset(axes) and panels.load.array.type.nbytes.lo >= target.l1
-    if not is_read_once or not 0 < panels.length <= model.short_stream_bytes:
+    if not is_read_once or _stays_cached(panels.load, target) or not 0 < panels.length <= model.short_stream_bytes:
         return []
     parts = min(model.hinted_streams, 1 << max(size // model.hinted_stream_bytes, 1).bit_length() - 1)
     lines = range(0, panels.streams * panels.step // parts, LINE)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lanewise as lw
 from lanewise.primitives import gru, lstm, rnn
 from support.primitives import CPU_TARGETS, sampled
 from support.pytorch_cases import LAYOUTS, Case, in_each_layout
@@ -78,3 +79,10 @@ def test_no_steps_leave_the_state_as_it_is():
     y, h, c = lstm(**values | {"x": values["x"][:0], "bias": None})
     assert y.shape == (0, 1, 16)
     np.testing.assert_array_equal([h, c], [values["h"], values["c"]])
+
+
+@pytest.mark.parametrize("hidden, is_cached", [(128, True), (512, False)])
+def test_only_weights_that_outgrow_the_cache_are_prefetched_at_each_step(hidden, is_cached):
+    x, h, w = (lw.spec(shape, "float32") for shape in [(9, 1, hidden), (1, hidden), (hidden, hidden)])
+    text = rnn.options(target="znver3").compile(x, h, lw.constant(w), lw.constant(w), None).ir(after="prefetch")
+    assert ("lw.prefetch" in text.partition("lw.range %t")[2]) != is_cached
