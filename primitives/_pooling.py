@@ -60,16 +60,23 @@ def max_pool2d(
     return lw.array(largest, n, c, h.position, w.position)
 
 
+def _earlier_unless_less(earlier: Any, later: Any) -> Any:
+    wins = (later[0] > earlier[0]) | np.isnan(later[0])
+    return tuple(np.where(wins, new, old) for old, new in zip(earlier, later))
+
+
 def _first_of_largest(x: Any, *, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> Any:
     """`max_pool2d` as a choice of one tap, so that only the first of equal values has a gradient."""
     n, c = lw.axis("n", x.shape[0]), lw.axis("c", x.shape[1])
     h, w = _windows(x, size, stride, padding, dilation, ceil_mode)
     taps, number = (h.tap, w.tap), cast(h.tap * w.tap.extent + w.tap, np.int32)
     pixels = x.padded(_lowest(x.dtype))[n, c, h.pixel, w.pixel]
-    is_inside = (h.pixel >= 0) & (w.pixel >= 0)  # Padding after the image is never the first.
-    first = np.where(is_inside & ((pixels == pixels.max(taps)) | np.isnan(pixels)), number, np.iinfo(np.int32).max).min(
-        taps
+    # Padding never wins, even against −inf, so the search starts from the first tap inside the image.
+    down, across = (
+        -(np.minimum(each.start, 0) // gap) for each, gap in zip((h, w), check_integers("dilation", dilation, 1))
     )
+    start = _lowest(x.dtype), cast(down * w.tap.extent + across, np.int32)
+    _, first = lw.fold(_earlier_unless_less, (widened(pixels), number), taps, start)
     return lw.array(np.where(number == first, pixels, 0).sum(taps), n, c, h.position, w.position)
 
 

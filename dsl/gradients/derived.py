@@ -38,6 +38,13 @@ class Derived:
     def __kwdefaults__(self) -> Any:
         return getattr(self.__wrapped__, "__kwdefaults__", None)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """One that a module holds travels by name, as a function does. `findable` has then given it that name."""
+        name = vars(self).get("__qualname__", "")
+        return (
+            name if name.endswith(".__wrapped__") and self.__module__ != "__main__" else super().__reduce_ex__(protocol)
+        )
+
     def _run_time_names(self) -> list[str]:
         parameters = inspect.signature(self.__wrapped__).parameters
         return [name for name, each in parameters.items() if each.kind < Parameter.KEYWORD_ONLY]

@@ -100,7 +100,7 @@ class _Variable:
         self.key: Node | Buffer
         self.stand_in: Value | Tensor
         self.model = buffer = value.storage.buffer if isinstance(value, Tensor) and value.is_whole else None
-        if buffer and buffer.type.shape == value.extents:
+        if buffer and (buffer.type.shape, buffer.dtype) == (value.extents, leaf.term.dtype):
             self.key = forward.alias(buffer)
             storage = Storage(leaf.term.dtype, leaf.axes, self.key)
             self.stand_in = Tensor(storage, value.extents, None, value.labels, strides=leaf.strides)

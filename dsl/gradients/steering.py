@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from lanewise.dsl import trees
 from lanewise.dsl.gradients.derived import Derived, bound_with_defaults
 from lanewise.dsl.gradients.leaves import Leaf, matched
@@ -14,7 +16,6 @@ from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.recording import ACTIVE, active
 from lanewise.dsl.graph.variables import AxisVar
 from lanewise.dsl.trace import inline
-from lanewise.dsl.tracing.captured import Capturable
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import zero
 from lanewise.dsl.tracing.values import Value
@@ -27,15 +28,15 @@ def _is_differentiating() -> bool:
 
 
 def stop_gradient(value: Any) -> Any:
-    """The same value, which every gradient takes for a constant. It may be a container."""
+    """A copy of the value, which every gradient takes for a constant. It may be a container."""
 
     def stopped(thing: Any) -> Any:
-        if not isinstance(thing, Value | Tensor | Capturable) or not (leaf := Leaf.of(thing)).is_float:
-            return thing
-        node = leaf.term.node
-        return leaf.holding(node if node.kind == "constant" else active().stop_gradient(node)).value()
+        if _is_differentiating() and isinstance(thing, Value | Tensor) and (leaf := Leaf.of(thing)).is_float:
+            node = leaf.term.node
+            return leaf.holding(node if node.kind == "constant" else active().stop_gradient(node)).value()
+        return thing.copy("K") if isinstance(thing, np.ndarray | Tensor) else thing
 
-    return trees.map_leaves(stopped, value, "the value") if _is_differentiating() else value
+    return trees.map_leaves(stopped, value, "the value")
 
 
 class WithVjp(Derived):
@@ -44,7 +45,8 @@ class WithVjp(Derived):
     def __init__(self, kernel: Any, backward: Any, wrt: Any) -> None:
         super().__init__(kernel)
         self.backward, self.wrt = backward, None if wrt is None else self._chosen(wrt)
-        self.__name__, self.__doc__ = kernel.__name__, kernel.__doc__
+        self.__module__, self.__name__, self.__doc__ = kernel.__module__, kernel.__name__, kernel.__doc__
+        self.__qualname__ = getattr(kernel, "__qualname__", kernel.__name__).replace(".__wrapped__", "")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not _is_differentiating():

@@ -95,6 +95,65 @@ def test_captured_values_are_followed(monkeypatch):
     assert (kernel(X) == 9).all()
 
 
+def test_a_gradient_inside_a_kernel_follows_captured_values_and_traces_once(monkeypatch):
+    def inner(x):
+        y = np.zeros(x.shape)
+        y[1:] = GAIN * x[1:]
+        return y.sum()
+
+    kernel = lw.kernel(lambda x: lw.grad(inner)(x)[1] + lw.grad(lambda s: s * s)(1.5))
+    assert (kernel(X) == 5).all()
+    traces = lw.cache_info().traces
+    assert (kernel(X) == 5).all()
+    assert lw.cache_info().traces == traces
+    monkeypatch.setitem(globals(), "GAIN", 3.0)
+    assert (kernel(X) == 6).all()
+
+
+def test_shapes_that_change_and_empty_ones():
+    kernel = lw.vjp(lambda x, w: np.tanh(x[1:] @ w.T).sum(0), "x w")
+    for rows in (4, 5, 6, 7, 8, 2, 1, 0):
+        (x,) = normals((rows, 4))
+        inner = W[:, 0] * (1 - np.tanh(x[1:] @ W.T) ** 2)
+        dx, dw = kernel(W[:, 0], x, W)
+        assert_close(dx, np.concatenate([0 * x[:1], inner @ W]))
+        assert_close(dw, inner.T @ x[1:])
+
+
+def test_a_result_may_overlap_the_arguments():
+    x, dy = X.copy(), W.copy()
+    lw.vjp(lambda x, w: x[::-1] * w * w.sum(), "x w")(dy, x, lw.constant(X), out=(dy, x))
+    assert_close(dy, (W * X)[::-1] * X.sum())
+    assert_close(x, W * X[::-1] * X.sum() + (W * X[::-1] * X).sum())
+
+
+def test_any_parameter_list():
+    def product(cotangent, /, *others, **options):
+        return cotangent * others[0] * others[1] * options["gain"]
+
+    first, (second, third) = lw.vjp(product, "cotangent others").reference(X, W, 2.0, np.float32(3), gain=5)
+    assert_close(first, 30 * X)
+    assert_close(second, 15 * (X * W).sum())
+    assert third.dtype == np.float32
+
+
+@pytest.mark.parametrize("kernel", [primitives.relu, primitives.max_pool2d])
+def test_a_kernel_with_its_own_backward_pass_pickles_by_name(kernel):
+    assert pickle.loads(pickle.dumps(kernel)) is kernel
+    assert pickle.loads(pickle.dumps(lw.vjp(kernel))).function.function is kernel
+
+
+def test_stop_gradient_copies():
+    def changed(x):
+        y = x * 2
+        kept = lw.stop_gradient(y)
+        y[0] = 0
+        return (kept * x).sum()
+
+    for value in (changed(X), lw.kernel(changed).reference(X), lw.value_and_grad(changed).reference(X)[0]):
+        assert_close(value, 2 * (X * X).sum())
+
+
 def test_stop_gradient():
     def rounded(x):
         return ((x + lw.stop_gradient(np.rint(x) - x)) * lw.stop_gradient({"x": x})["x"]).sum()
