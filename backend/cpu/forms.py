@@ -13,6 +13,8 @@ from lanewise.ir.index import ZERO, Index, ceil_divide
 from lanewise.ir.machine_model import LINE
 
 DECLARATIONS = (ops.SizeOp, ops.ScalarOp, ops.ArgumentOp, ops.ResultOp)
+# The code reaches an array by its offsets, so these say nothing of what it computes.
+_ASIDE = ("label", "shape", "strides")
 
 
 class Inputs(NamedTuple):
@@ -71,11 +73,12 @@ class Forms:
         for op in code:
             arguments = [argument for region in op.regions for argument in region.block.args]
             linked = [numbers.setdefault(each, len(numbers)) for each in (*op.operands, *op.results, *arguments)]
-            properties = [f"{name}={value}" for name, value in sorted(op.properties.items()) if name != "label"]
+            properties = [f"{name}={value}" for name, value in sorted(op.properties.items()) if name not in _ASIDE]
             lengths = [len(region.block.ops) for region in op.regions]
             parts.append((op.name, linked, properties, lengths, [*map(str, op.result_types)]))
         for buffer in (value for value in numbers if value in self.places):
             form, offset = self.places[buffer]  # type: ignore[index]
-            where = offset.format(lambda size: str(numbers.get(size.value)))
+            span = offset, ops.array_of(buffer).type.nbytes  # type: ignore[arg-type]
+            where = " ".join(index.format(lambda size: str(numbers.get(size.value))) for index in span)
             parts.append((where, [inputs.forms.index(form)] if form in inputs.forms else [], [], [], []))
         return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -28,6 +28,7 @@ from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.core.staging import Staging, Window
 from lanewise.passes.schedule.apply_schedule import Replanner
 from lanewise.passes.schedule.automatic.decisions import plan_statements
+from lanewise.passes.tiling.merge_axes import merged_in_place
 
 
 class _Packer(Staging):
@@ -37,6 +38,7 @@ class _Packer(Staging):
         self.reduced = {axis for op in walk(kernel, ops.ReduceOp) for axis in op.variables}
         self.plans = {axis: plan for op in walk(kernel, ops.BandOp) for axis, plan in zip(op.variables, op.plans)}
         self.copies: list[ops.LoopOp] = []
+        self.kept: list[ops.LoopOp] = []  # The copies that will run once.
 
     def prepare(self, statement: ops.BandOp) -> None:
         for reduction in within(statement, ops.ReduceOp):
@@ -83,7 +85,8 @@ class _Packer(Staging):
         else:
             self._in_tile_order(reduction, operand)
         if isinstance(last := self.b.block.last_op, ops.LoopOp):
-            self.copies.append(last)
+            is_kept = operand.buffer in self.constants and self.windows.keys().isdisjoint(enclosing_axes(reduction))
+            (self.kept if is_kept else self.copies).append(last)
 
     def _in_array_order(self, operand: ReductionOperand, places: Places) -> None:
         load, value, count = places.load, operand.value, self.index(places.count)
@@ -131,4 +134,6 @@ class Pack(KernelPass):
             return None
         packer = _Packer(kernel)
         packed = packer.run().kernel(kernel.label, self.name, kernel.target)
-        return Replanner(packed, plan_statements(packed, packer.copies, {})).run()
+        # One kernel may split a row that another leaves whole. They share a form only if they fill it by the same code.
+        kept = merged_in_place(packed, [loop for loop in packer.kept if loop.parent]) if packer.kept else []
+        return Replanner(packed, plan_statements(packed, [*packer.copies, *kept], {})).run()

@@ -8,9 +8,10 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from lanewise.ir.dialect import ops
+from lanewise.ir.dialect.functions import operands_if
 from lanewise.passes.core.analysis import constant_arrays, slice_of, within, written_in
 from lanewise.passes.core.editing import Editor
 from lanewise.passes.core.rebuild import KernelPass
@@ -18,10 +19,11 @@ from lanewise.passes.core.rebuild import KernelPass
 _DECLARATIONS = ops.SizeOp | ops.ScalarOp | ops.ArgumentOp | ops.ResultOp
 
 
-def _relies_on_a_check(statement: Operation, checks: list[ops.CheckOp], kernel: ops.KernelOp) -> bool:
-    """Whether it may stay inside its arrays only because one of these has tested a size."""
-    tested = {source for check in checks for source in slice_of(check.condition, kernel)}
-    return any(isinstance(source, ops.SizeOp) for source in tested & _sources(statement, kernel))
+def _tested_sizes(condition: SSAValue) -> set[Operation | Block]:
+    """A statement after a check of these may rely on it to stay inside an array."""
+    tests = (part.owner for part in (condition, *operands_if(condition, "andi")))
+    symbols = (symbol for test in tests if isinstance(test, ops.TestOp) for symbol in test.symbols)
+    return {symbol.owner for symbol in symbols if isinstance(symbol.owner, ops.SizeOp)}
 
 
 def _sources(statement: Operation, kernel: ops.KernelOp) -> set[Operation]:
@@ -41,18 +43,18 @@ class Precompute(KernelPass):
             return
         body = list(kernel.body.ops)
         required = max((at for at, op in enumerate(body) if isinstance(op, ops.RequireOp)), default=0)
-        rest = list(itertools.dropwhile(lambda op: not written_in(op), body[required:]))
+        rest = dict.fromkeys(itertools.dropwhile(lambda op: not written_in(op), body[required:]))
         early: set[Operation] = {op for op in rest if isinstance(op, _DECLARATIONS)}
-        checks: list[ops.CheckOp] = []
+        tested: set[Operation | Block] = set()
         for op in body:
             if isinstance(op, ops.CheckOp) and op in rest:
-                checks.append(op)
+                tested |= _tested_sizes(op.condition)
             elif isinstance(op, ops.LoopOp) and (filled := written_in(op) & kept):
-                if _relies_on_a_check(op, checks, kernel):
+                if tested & (sources := _sources(op, kernel)):
                     break
                 for buffer in filled:
                     buffer.owner.update(constant=True)  # type: ignore[union-attr]
-                early |= {op, *_sources(op, kernel)}
+                early |= {op, *sources}
         for op in (op for op in rest if op not in early):
             kernel.body.add_op(kernel.body.detach_op(op))
         for op in (op for op in body if op in early and isinstance(op, ops.LoopOp)):

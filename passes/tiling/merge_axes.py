@@ -12,6 +12,7 @@ from lanewise.ir.dialect import ops
 from lanewise.ir.index import ZERO, Index, Var, product
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes.core.analysis import constant_arrays, extent_of
+from lanewise.passes.core.editing import Editor, Unchanged, replace
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 
 
@@ -86,6 +87,18 @@ class _Merger(Rebuilder):
     def visit_reduce(self, op: ops.ReduceOp) -> SSAValue:
         plans, extents, chains = self._merged(op)
         return self.b.reduce(op.combiner, plans, extents, lambda axes: self._enter(op, chains, axes)[0])
+
+
+def merged_in_place(kernel: ops.KernelOp, loops: list[ops.LoopOp]) -> list[ops.LoopOp]:
+    """Replaces these unplanned nests, and gives the new ones."""
+    merger, merged = _Merger(kernel), []
+    for loop in loops:
+        merger.b, merger.values = Editor(loop), Unchanged()
+        merger.visit(loop)
+        assert isinstance(loop.prev_op, ops.LoopOp)
+        merged.append(loop.prev_op)
+        replace(loop)
+    return merged
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,13 @@ def test_a_blocked_constant(rng):
 def test_kernels_and_sizes_share_a_packed_form(rng):
     x, w = rng.random((40, 64), np.float32), rng.random((64, 48), np.float32)
     constant, other = lw.constant(w), lw.kernel(lambda bias, weights, rows: np.tanh(rows @ weights + bias))
-    calls = [(product, (x, constant)), (product, (x[:36], constant)), (other, (0.5, constant, x))]
+    by_heads = lw.kernel(lambda heads, w: heads.swapaxes(0, 1).reshape(-1, 64) @ w)
+    calls = [
+        (by_heads, (x.reshape(2, 40, 32), constant)),
+        (product, (x, constant)),
+        (product, (x[:36], constant)),
+        (other, (0.5, constant, x)),
+    ]
     compiled = [kernel.compile(*arguments) for kernel, arguments in calls]
     for each, (kernel, arguments) in zip(compiled, calls):
         plain = (w if argument is constant else argument for argument in arguments)
