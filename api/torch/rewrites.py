@@ -24,7 +24,7 @@ from lanewise.torch.nodes import (
     tensors_of,
     value_of,
 )
-from lanewise.torch.operators import TABLE
+from lanewise.torch.operators import TABLE, attention
 from lanewise.torch.operators.table import aten
 
 _LEAST_WINOGRAD_CHANNELS, _LEAST_WINOGRAD_SIDE = 64, 14
@@ -47,6 +47,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **core_aten_decompositions(),
         **get_decompositions(_ALSO_DECOMPOSED),
         aten.split_with_sizes.default: _split,
+        attention.BACKWARD: attention.backward_from_inputs,
     }
     del table[aten.max_unpool2d.default], table[aten.max_unpool3d.default]  # They would lose channels-last strides.
     return {

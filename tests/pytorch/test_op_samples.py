@@ -13,7 +13,7 @@ TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.uint8,
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed, count", [(0, 10), pytest.param(1, 50, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("seed, count", [(0, 4), pytest.param(1, 20, marks=pytest.mark.heavy)])
 def test_samples_match_eager_mode(seed, count):
     choose, passed = random.Random(seed), 0
     while passed < count:

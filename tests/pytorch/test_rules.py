@@ -27,6 +27,7 @@ def test_rare_overloads():
             prims.iota(5, start=2, step=3, dtype=torch.int32, device=x.device, requires_grad=False),
             aten._int_mm(i.to(torch.int8), i.to(torch.int8).t()),
             aten._native_batch_norm_legit.no_stats(x, None, None, True, 0.1, 1e-5),
+            aten._scaled_dot_product_flash_attention_for_cpu(*[x[None, None]] * 3, is_causal=True),
             aten.lift_fresh_copy(x),
             aten.empty_strided([2, 3], [1, 2]).fill_(1),
             aten.empty_permuted([2, 3], [1, 0]).fill_(1),
