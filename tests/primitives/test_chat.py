@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -118,6 +119,22 @@ def test_narrow_weights_stay_close(folder, expected, form, error):
     logits, positions = in_pieces(model, [1, 2, 30, 31, CONTEXT])
     assert lw.cache_info() == before
     assert error / 10 < (logits - expected[positions]).std() / expected.std() < error
+
+
+@pytest.mark.parametrize("form", ["float32", pytest.param("int4", marks=pytest.mark.heavy)])
+def test_a_prompt_packs_no_weight_on_each_call(form):
+    """At the published model's sizes, where stages are placed in strips."""
+
+    def matrix(rows, columns):
+        scales = lw.constant(lw.spec((rows, columns // weights.GROUP), np.float16)) if form == "int4" else None
+        return kernels.Matrix(lw.constant(lw.spec((rows, columns), weights.FORMATS[form])), scales)
+
+    norm, cache, angles, x = (lw.spec(shape, np.float32) for shape in [(576,), (3, 4096, 64), (4096, 32), (CHUNK, 576)])
+    mlp = matrix(1536, 576), matrix(1536, 576), matrix(576, 1536)
+    layer = kernels.Layer(norm, matrix(960, 576), matrix(576, 576), norm, *mlp)
+    compiled = kernels.transform.options(dynamic="token").compile(x, layer, cache, cache, angles, angles, 0, eps=1e-5)
+    packed = re.findall(r'lw.alloc "layer\.\w+\.w_packed.*', compiled.ir("precompute"))
+    assert [line.endswith("constant") for line in packed] == [True] * 5
 
 
 @pytest.mark.parametrize("count, position", [(1, CONTEXT), (1, -1), (3, CONTEXT - 2), (3, -3), (1, 2**40)])
