@@ -117,8 +117,9 @@ class HardwareCosts:
     #: The bytes of L3 that one core can count on, and those that it moves in a cycle from main memory. Estimate.
     l3_share_bytes: int = 2**23
     memory_bytes_per_cycle: int = 4
-    #: Those that it moves through scratch so large that the system must supply its pages in each call. Estimate.
-    fresh_bytes_per_cycle: float = 1.5
+    #: The bytes of scratch past which the system supplies its pages in each call, and how many in a cycle. Estimate.
+    kept_scratch_bytes: int = 2**25
+    fresh_bytes_per_cycle: float = 1
     #: Bytes of output from which stores bypass the caches: with its inputs it overflows a core's L3. Estimate.
     streaming_store_bytes: int = 2**24
     #: Bytes of the shortest piece of a row that comes from main memory at full speed. Tuned.

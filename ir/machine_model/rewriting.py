@@ -36,6 +36,10 @@ class RewritingThresholds:
     #: The tasks that threads get even if these repeat some work, and the share of it that buys more tasks. Estimate.
     fewest_placed_tasks: int = 16
     repeated_work_share: float = 0.01
+    #: How much larger than is typical a stage is taken to be if several of its extents are run-time values, and the
+    #: longest strip along such an extent, which may also be short. Estimate.
+    dynamic_growth: int = 64
+    longest_dynamic_strip: int = 96
     #: The share of the time to fetch an operand again for each strip that does not hide behind arithmetic. Tuned.
     reload_share: float = 0.6
     #: The share of its operations' own cycles that a loop takes, since they issue side by side. Estimate.

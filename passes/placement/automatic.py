@@ -6,7 +6,7 @@ Each consumer, from the last to the first, draws in its large stages for as long
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -93,10 +93,9 @@ def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
         for number, op in reversed(list(enumerate(statements.ops))):
             is_free = number < end and isinstance(op, ops.LoopOp | ops.ReduceOp)
             if is_free and (found := _Search(statements, stakes, op, end, target).best()):
-                chosen.insert(
-                    0, found._replace(tiling=Tiling(found.tiling.group, found.tiling.step, found.steps_per_task))
-                )
-                end = statements.number[found.tiling.group.members[0]]
+                tiling = Tiling(found.tiling.group, found.tiling.step, found.steps_per_task)
+                chosen.insert(0, found._replace(tiling=tiling))
+                end = statements.number[tiling.group.members[0]]
     return chosen
 
 
@@ -123,11 +122,10 @@ class _Search:
             tried.add(stage)
             if (chain and stage in chain.tiling.group.local) or not (longer := self._grown(chain, stage)):
                 continue
-            if longer.gain + traffic_cycles(2 * bytes_of(stage), bytes_of(stage), self.target) > (
-                best.gain if best else 0
-            ):
+            most = best.gain if best else 0
+            if longer.gain + traffic_cycles(2 * bytes_of(stage), bytes_of(stage), self.target) > most:
                 chain, members = longer, longer.tiling.group.members
-                best = longer if longer.gain > (best.gain if best else 0) else best
+                best = longer if longer.gain > most else best
         again = self._at_best_axis(best.stages) if best and len(best.stages) > 1 else None
         return again if again and best and again.gain > best.gain else best
 
@@ -171,17 +169,16 @@ class _Search:
         """Rising. Near each of the usual sizes, one that divides the axis spares a ragged strip."""
         extent = extent_of(axis)
         length, last = nominal_extent(extent), 0
+        longest = self.model.longest_dynamic_strip if len(self.axes) > 1 else length
         for usual in self.model.strip_sizes:
             unit = math.gcd(usual, 8)
             near = (usual + sign * away for away in range(0, min(usual // 4, 64) + 1, unit) for sign in (1, -1))
             whole = (size for size in (*near, usual * 4 // 3 // unit * unit) if length % size == 0)
             step = usual if extent.terms else min(next(whole, usual), length)
-            if last < step <= max(length, 1):
+            if last < step <= (longest if extent.terms else max(length, 1)):
                 yield (last := step)
 
-    def _at_best_step(
-        self, stages: list[SSAValue], axis: Var, group: Group, steps: Iterator[int] | dict[int, None]
-    ) -> Placement | None:
+    def _at_best_step(self, stages: list[SSAValue], axis: Var, group: Group, steps: Iterable[int]) -> Placement | None:
         best: Placement | None = None
         losses = 0
         for step in steps:
@@ -190,7 +187,9 @@ class _Search:
             except Misplaced:
                 return best
             steps_per_task = estimate.steps_per_task()
-            if steps_per_task is None:
+            # Past the caches a longer strip costs no more time, but it does take memory.
+            is_large = best and best.gain > 0 and estimate.local_bytes > 2 * self.model.l3_share_bytes
+            if steps_per_task is None or is_large:
                 break
             gain = estimate.gain(steps_per_task)
             if best is None or gain > best.gain:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +24,8 @@ from lanewise.passes.placement.regions import Span, Tiling
 def traffic_cycles(size: float, footprint: float, target: Target) -> float:
     """To move `size` bytes of a working set of `footprint`. A cache loses its hits gradually as that grows."""
     model = target.model
-    shared = max(model.l3_share_bytes, target.cached_bytes)
-    sizes = target.l1 / 2, target.l2 / 2, target.cached_bytes, 2 * shared, 16 * shared
-    rates = np.reciprocal(
-        [*model.bytes_per_cycle, model.memory_bytes_per_cycle, model.fresh_bytes_per_cycle], dtype=float
-    )
+    sizes = target.l1 / 2, target.l2 / 2, target.cached_bytes, 2 * max(model.l3_share_bytes, target.cached_bytes)
+    rates = np.reciprocal([*model.bytes_per_cycle, model.memory_bytes_per_cycle], dtype=float)
     return size * float(np.interp(math.log2(max(footprint, 1)), np.log2(sizes), rates))
 
 
@@ -53,8 +50,9 @@ def shared_operands(statements: Statements, members: Iterable[Operation]) -> dic
 
 
 class _Operand(NamedTuple):
-    """An array from outside the group, with the bytes that one tile reads. It may be the same for all strips
-    of a task, or for some other tiles.
+    """An array from outside the group, of which a tile reads `size` bytes.
+
+    The part is `is_reused` if another tile reads it too, and `is_shared` if all strips of a task do.
     """
 
     size: int
@@ -80,11 +78,13 @@ class Estimate:
         return max(min(nominal_extent(each) for each in (extent, extent if width is None else width)), 1)
 
     @cached_property
-    def local_bytes(self) -> dict[SSAValue, int]:
-        itemsize = {buffer: ops.array_of(buffer).type.itemsize for buffer in self.group.local}
-        return {
-            buffer: volume(each.size for each in kept) * itemsize[buffer] for buffer, kept in self.tiling.kept.items()
-        }
+    def local_bytes(self) -> int:
+        return sum(self._room(buffer, [each.size for each in kept]) for buffer, kept in self.tiling.kept.items())
+
+    def _room(self, buffer: SSAValue, shape: Sequence[Index]) -> int:
+        """Scratch that grows with several run-time extents at once may be far larger than is typical."""
+        growth = self.model.dynamic_growth if sum(bool(extent.terms) for extent in shape) > 1 else 1
+        return volume(shape) * ops.array_of(buffer).type.itemsize * growth
 
     @cached_property
     def _arrays(self) -> dict[SSAValue, ops.AccessOp]:
@@ -99,10 +99,8 @@ class Estimate:
         for buffer, read in self._arrays.items():
             layout, spans = read.array.type, [self.tiling.bounds(index) for index in read.position]
             size = layout.itemsize * math.prod(map(self._length, spans, layout.shape))
-            is_shared, is_constant = (
-                not any(map(self.tiling.follows_strips, spans)),
-                buffer in self.statements.constants,
-            )
+            is_shared = not any(map(self.tiling.follows_strips, spans))
+            is_constant = buffer in self.statements.constants
             followed = {variable for span in spans for variable in span.variables}
             is_reused = not all(index.variables <= followed for index in self.tiling.tile)
             rereads = 0 if is_reused or self._run_bytes(read) < PAGE else shared.get(buffer, 0)
@@ -118,9 +116,12 @@ class Estimate:
 
     @cached_property
     def footprint(self) -> int:
-        return sum(self.local_bytes.values()) + sum(
+        return self.local_bytes + sum(
             each.size for each in self._outside if each.rereads or (each.is_shared and self.outer * self.strips > 1)
         )
+
+    def _from_memory(self, size: float) -> float:
+        return size / self.model.memory_bytes_per_cycle
 
     def _runs(self, member: ops.BandOp, steps: int) -> float:
         """How many times over the tiles run a member, with tasks of so many steps."""
@@ -155,14 +156,15 @@ class Estimate:
             repeated += traffic_cycles(2 * size, size, self.target)
             repeated += traffic_cycles(2 * size * (steps - 1) * parts[-1], self.footprint + size / tasks, self.target)
         varying = sum(each.size for each in self._outside if each.is_shared and each.size < each.whole)
-        return repeated + traffic_cycles(varying * (tasks - self.outer), 2 * self.model.l3_share_bytes, self.target)
+        return repeated + self._from_memory(varying * (tasks - self.outer))
 
     def steps_per_task(self) -> int | None:
         """The fewest that make the repeated work small, while threads have enough tasks. None if they cannot."""
         total = sum(self._cycles.values())
         if self.outer * self.strips < min(self.model.fewest_tasks, total / self.model.cycles_per_thread / 2):
             return None
-        most = max(self.strips // -(-self.model.fewest_placed_tasks // self.outer), 1)
+        certain = math.prod(max(count.lo, 1) for count in self.tiling.counts[:-1])  # A run-time batch may be 1.
+        most = max(self.strips // -(-self.model.fewest_placed_tasks // certain), 1)
         # Each task of a sum along the strips keeps a partial result, so more of them would take more memory.
         steps, least = most if self.group.summed else 1, self._repeated_cycles(most)
         while steps < most and self._repeated_cycles(steps) - least > self.model.repeated_work_share * total:
@@ -171,16 +173,18 @@ class Estimate:
 
     def gain(self, steps: int) -> float:
         target, tiles = self.target, self.outer * self.strips
-        whole = {buffer: bytes_of(buffer) for buffer in self.group.local}
-        moved = sum(size * len(self.statements.users[buffer]) for buffer, size in whole.items())
+        moved = sum(bytes_of(buffer) * len(self.statements.users[buffer]) for buffer in self.group.local)
+        whole = sum(self._room(buffer, ops.array_of(buffer).type.shape) for buffer in self.group.local)
         moved += sum(each.whole * each.rereads for each in self._outside)
-        touched = sum(whole.values()) + sum(each.whole for each in self._outside if each.rereads)
-        before = traffic_cycles(moved, touched, target)
+        before = traffic_cycles(moved, whole + sum(each.whole for each in self._outside if each.rereads), target)
+        is_bounded = all(sum(bool(each.size.terms) for each in kept) < 2 for kept in self.tiling.kept.values())
+        if is_bounded and whole > self.model.kept_scratch_bytes:
+            before += (whole - self.local_bytes) / self.model.fresh_bytes_per_cycle
         after = traffic_cycles(moved, self.footprint, target) + self._reloading_cycles()
         overhead = tiles * len(self.group.members) * self.model.strip_cycles + self._short_row_cycles()
         # Of two tilings that gain about as much, the one with more tasks suits more cores.
         idle = self.model.repeated_work_share * sum(self._cycles.values()) * (tiles < self.model.fewest_placed_tasks)
-        return before - after - overhead - idle - self._repeated_cycles(steps)
+        return before - after - overhead - idle - self._repeated_cycles(steps) / self.model.issue_share
 
     def _reloading_cycles(self) -> float:
         """An operand that several tiles use is fetched for each."""
@@ -191,7 +195,7 @@ class Estimate:
             again = max(operand.size * tiles - operand.whole, 0) if operand.is_reused else 0
             cycles += self.model.reload_share * traffic_cycles(again, footprint, self.target)
             if operand.is_constant and operand.size < operand.whole:  # It would be packed in each call.
-                cycles += traffic_cycles(2 * operand.size * tiles, 2 * self.model.l3_share_bytes, self.target)
+                cycles += self._from_memory(2 * operand.size * tiles)
         return cycles
 
     def _run_bytes(self, access: ops.AccessOp) -> float:
@@ -206,4 +210,4 @@ class Estimate:
     def _short_row_cycles(self) -> float:
         """Strips that cut the contiguous axis of an array leave it short runs, which waste lanes and cache lines."""
         runs = sum(bytes_of(buffer) / self._run_bytes(access) for buffer, access in self._arrays.items())
-        return traffic_cycles(runs * self.model.shortest_run_bytes, 2 * self.model.l3_share_bytes, self.target)
+        return self._from_memory(runs * self.model.shortest_run_bytes)

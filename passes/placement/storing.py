@@ -74,7 +74,8 @@ class Storable:
             is_reused = min(self._uses(factor, op) for factor in _factors(op)) >= self.model.reuse_to_compact
             is_decoded = any(stays_small(factor) and function_of(factor.owner) for factor in _factors(op))
             is_wide = op.combiner == "addf" and not is_decoded
-            if is_reused and is_wide and volume(op.extents) >= self.model.long_reduction_terms:
+            is_unrolled = volume(op.parent_op().extents) <= self.model.repeated_terms  # type: ignore[union-attr]
+            if is_reused and is_wide and not is_unrolled and volume(op.extents) >= self.model.long_reduction_terms:
                 yield name, product
         for name, factor in self.factors.items():
             users = (use.operation.parent_op() for use in factor.uses)
