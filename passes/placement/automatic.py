@@ -187,9 +187,7 @@ class _Search:
             except Misplaced:
                 return best
             steps_per_task = estimate.steps_per_task()
-            # Past the caches a longer strip costs no more time, but it does take memory.
-            is_large = best and best.gain > 0 and estimate.local_bytes > 2 * self.model.l3_share_bytes
-            if steps_per_task is None or is_large:
+            if steps_per_task is None:
                 break
             gain = estimate.gain(steps_per_task)
             if best is None or gain > best.gain:

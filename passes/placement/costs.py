@@ -177,9 +177,8 @@ class Estimate:
         whole = sum(self._room(buffer, ops.array_of(buffer).type.shape) for buffer in self.group.local)
         moved += sum(each.whole * each.rereads for each in self._outside)
         before = traffic_cycles(moved, whole + sum(each.whole for each in self._outside if each.rereads), target)
-        is_bounded = all(sum(bool(each.size.terms) for each in kept) < 2 for kept in self.tiling.kept.values())
-        if is_bounded and whole > self.model.kept_scratch_bytes:
-            before += (whole - self.local_bytes) / self.model.fresh_bytes_per_cycle
+        # Memory is a cost in itself, so a tile that is still too large to keep saves none of it.
+        before += whole / self.model.fresh_bytes_per_cycle * (self.local_bytes <= self.model.kept_scratch_bytes < whole)
         after = traffic_cycles(moved, self.footprint, target) + self._reloading_cycles()
         overhead = tiles * len(self.group.members) * self.model.strip_cycles + self._short_row_cycles()
         # Of two tilings that gain about as much, the one with more tasks suits more cores.
