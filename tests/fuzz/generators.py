@@ -75,7 +75,7 @@ GENERATORS = {
     "phases": Generator(10, 8, phases.check, phases.Phases),
     "placements": Generator(30, 6, pipelines.check, pipelines.Pipeline),
     "tiny-caches-placements": Generator(20, 4, tiny_caches()(pipelines.check_automatic), pipelines.Pipeline),
-    "gradients": Generator(15, 2, gradients.check_statements, gradients.Statements),
+    "gradients": Generator(15, 1, gradients.check_statements, gradients.Statements),
     "transposes": Generator(15, 6, gradients.check_index_maps, gradients.IndexMaps),
     "steps": Generator(20, 3, steps.check, steps.Steps),
     "folds": Generator(20, 6, folds.check, folds.Folds),

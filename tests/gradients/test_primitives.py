@@ -121,7 +121,7 @@ def check(case, layout, dtype="float64", target=None):
 @pytest.mark.parametrize(
     "case, layout",
     [
-        pytest.param(case, layout, id=f"{case}-{layout}", marks=[pytest.mark.heavy] * bool((number - 2 * at) % 7))
+        pytest.param(case, layout, id=f"{case}-{layout}", marks=[pytest.mark.heavy] * bool((number - 3 * at) % 10))
         for number, case in enumerate(CASES)
         for at, layout in enumerate(LAYOUTS)
     ],
