@@ -88,6 +88,7 @@ def pool(shape: Sequence[int], layout: str, kind: str, size: int, stride: int, p
         dy,
         lambda torch, x: getattr(torch.nn.functional, f"{kind}_pool2d")(x, size, stride, padding),
         lambda onednn, dx: onednn.pool(x, dy, dx, kind, size, stride, padding),
+        traffic(dy, x, *[x] * (kind == "max")),
         size=size,
         stride=stride,
         padding=padding,
