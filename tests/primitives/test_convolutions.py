@@ -51,7 +51,7 @@ def test_in_other_types_and_on_other_targets(case, layout, dtype, target):
     case.check(layout, dtype, target)
 
 
-@pytest.mark.parametrize("case", [CASES[2], CASES[7]], ids=str)
+@pytest.mark.parametrize("case", [CASES[2], pytest.param(CASES[7], marks=pytest.mark.heavy)], ids=str)
 def test_dynamic_extents(case):
     case.check_dynamic(lambda n, c, h, w: [3, c, 6, 11])
 

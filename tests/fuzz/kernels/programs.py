@@ -357,7 +357,7 @@ class Program(Choices):
         return self._define(text, (value,), answer)
 
     def _power(self, base, power):
-        exponent = float(computed_as(base.dtype).type(power))
+        exponent = float(np.dtype(base.dtype).type(power))  # A Python scalar is rounded to a narrow float too.
         return intervals.monotone(lambda x: x**exponent, base, ulps=5)
 
     def _condition(self, axes, depth):
