@@ -21,7 +21,7 @@ kernels:
   my.mlir                   traced or hand-written IR
 
 arguments, in the kernel's order or as name=value (quote brackets in zsh):
-  f32[64,1000]              an array of bool, i8..i64, u8..u64, f16, bf16, f32, f64, f8e4m3 or f8e5m2
+  f32[64,1000]              an array of bool, i4..i64, u4..u64, f16, bf16, f32, f64, f8e4m3 or f8e5m2
   f32[1,96,55,55]:nhwc      its order in memory: nhwc, ba (transposed), or a blocked layout such as nChw16c
   i8[256,64,1,1]:const      a lw.constant
   w.npy:const               an array from a file; a layout may follow it too

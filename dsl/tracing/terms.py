@@ -148,7 +148,7 @@ def _from_nibble(term: Term) -> Node:
 def half_of(byte: Node, position: Index, dtype: str) -> Term:
     """One of the two elements in a byte of a `lw.constant`, the even one low. An int4 is stored plus 8."""
     graph = active()
-    half = _with("andi", "uint8", graph.apply("shrui", "uint8", byte, graph.index(position % 2 * 4, "uint8")), 15)
+    half = _with("andi", "uint8", graph.apply("shr.u", "uint8", byte, graph.index(position % 2 * 4, "uint8")), 15)
     return Term(half if dtype == "uint4" else _with("subi", "int8", half, 8), dtype)
 
 

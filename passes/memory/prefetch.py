@@ -1,5 +1,7 @@
 """Asks for the cache lines of large arrays some iterations before the loop needs them.
 
+Packed weights get hints for their next panel, or for their next tile if they are read once.
+
 A core's own prefetcher follows only a few streams, and stops at each page. Hints only slow down an array that
 is cached already. Packed weights are read once for each row of tiles, so the next panel of them is fetched
 little by little during those rows.

@@ -84,3 +84,10 @@ def test_compiled_code_refuses_other_constants_of_the_same_bytes(other):
     compiled = lw.kernel(lambda w: w.astype(np.int8)).compile(lw.constant(np.ones(8, "int4")))
     with pytest.raises(lw.Error, match="int4 with 8 elements"):
         compiled(lw.constant(other))
+
+
+def test_its_traced_ir_reads_bytes_and_opens_again(rng):
+    w = codes_of(rng, (3, 8), "int4")
+    text = lw.kernel(lambda w: w.astype(np.float32)).compile(lw.constant(w)).ir()
+    assert '"w" uint8[3, 4] constant' in text
+    assert_array_equal(lw.from_ir(text)(lw.constant(w)), w.astype(np.float32))

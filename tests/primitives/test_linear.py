@@ -44,7 +44,7 @@ def check(kernel, arrays, rounds, constant, side="end"):
 
 
 @pytest.mark.parametrize("number", range(len(FORMATS)), ids=lambda number: "-".join(map(str, FORMATS[number])))
-@pytest.mark.parametrize("name", CPU_TARGETS)
+@pytest.mark.parametrize("name", [*CPU_TARGETS[:-1], pytest.param(CPU_TARGETS[-1], marks=pytest.mark.heavy)])
 def test_each_format_on_each_target(number, name, rng):
     (dtype, zero_type, rounds), turn = FORMATS[number], number + 3 * CPU_TARGETS.index(name)
     arrays = operands(rng, SIZES[turn % len(SIZES)], dtype, zero_type)
@@ -53,7 +53,7 @@ def test_each_format_on_each_target(number, name, rng):
 
 @pytest.mark.parametrize(
     "form, size, name, constant, dynamic",
-    sampled(FORMATS, SIZES, CPU_TARGETS, (True, True, False), (False, "m", True), quick=4, heavy=60),
+    sampled(FORMATS, SIZES, CPU_TARGETS, (True, True, False), (False, "m", True), quick=3, heavy=60),
 )
 def test_ragged_and_dynamic_sizes(form, size, name, constant, dynamic, rng):
     check(on(name, quantized_linear).options(dynamic=dynamic), operands(rng, size, *form[:2]), form[2], constant)
@@ -84,7 +84,7 @@ def test_x_has_any_leading_dimensions(shape, rng):
 
 @pytest.mark.parametrize(
     "x_type, w_type, size, name",
-    sampled(("float32", "bfloat16", "float64"), ("bfloat16", "float16", "float32"), SIZES, CPU_TARGETS, quick=10),
+    sampled(("float32", "bfloat16", "float64"), ("bfloat16", "float16", "float32"), SIZES, CPU_TARGETS, quick=5, heavy=10),
 )
 def test_linear(x_type, w_type, size, name, rng):
     x, w, _, _, bias = operands(rng, size, w_type)
@@ -96,7 +96,7 @@ def test_linear(x_type, w_type, size, name, rng):
 
 
 @pytest.mark.parametrize(
-    "dtype, group, name", sampled(("int4", "int8", "float8_e4m3fn", "float8_e5m2"), (None, 7, 3), CPU_TARGETS, quick=10)
+    "dtype, group, name", sampled(("int4", "int8", "float8_e4m3fn", "float8_e5m2"), (None, 7, 3), CPU_TARGETS, quick=5, heavy=10)
 )
 def test_weights_go_to_the_nearest_code(dtype, group, name, rng):
     w = rng.standard_normal((6, 21), np.float32)
