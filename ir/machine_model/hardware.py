@@ -136,9 +136,8 @@ class HardwareCosts:
     prefetched_l2s: int = 16
     #: The bytes up to which a stream of packed weights gains from hints, whatever `prefetches` says. Measured on Zen 3.
     short_stream_bytes: int = 8 * PAGE
-    #: The most streams in which those hints run, and the fewest bytes of each. Measured on Zen 3.
+    #: The streams in which those hints run if a tile's weights outgrow L1. Otherwise one is best. Measured on Zen 3.
     hinted_streams: int = 4
-    hinted_stream_bytes: int = 2 * PAGE
     #: How many bytes ahead the hints run. Tuned.
     prefetch_bytes: int = 3072
     #: The size, in multiples of L2, from which the rows of a lookup gain from hints, whatever `prefetches` says, and

@@ -1,10 +1,8 @@
 """Asks for the cache lines of large arrays some iterations before the loop needs them.
 
-Packed weights get hints for their next panel, or for their next tile if they are read once.
-
 A core's own prefetcher follows only a few streams, and stops at each page. Hints only slow down an array that
 is cached already. Packed weights are read once for each row of tiles, so the next panel of them is fetched
-little by little during those rows.
+little by little during those rows. With only one row of tiles, each tile asks for the next.
 """
 
 from __future__ import annotations
@@ -136,7 +134,7 @@ def _next_tile(panels: _Panels, loops: list[ops.ForOp], target: Target) -> list[
     is_read_once = panels.place().variables.issuperset(axes) and panels.load.array.type.nbytes.lo >= target.l1
     if not is_read_once or _stays_cached(panels.load, target) or not 0 < panels.length <= model.short_stream_bytes:
         return []
-    parts = min(model.hinted_streams, 1 << max(size // model.hinted_stream_bytes, 1).bit_length() - 1)
+    parts = model.hinted_streams if size > target.l1 else 1
     lines = range(0, panels.streams * panels.step // parts, LINE)
     return [panels.place(parts) + size + size * part // parts + line for part in range(parts) for line in lines]
 

@@ -7,9 +7,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from support.primitives import heavy
 from support.weights import codes_of
 
-each_type = pytest.mark.parametrize("dtype", ["int4", "uint4"])
+each_type = pytest.mark.parametrize("dtype", ["int4", *heavy("uint4")])
 
 
 @each_type

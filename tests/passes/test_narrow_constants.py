@@ -9,7 +9,7 @@ from lanewise.schedule import block, pack, reorder, unroll, vectorize
 from support.assembly import count, hot_loop, spills
 from support.guard_pages import guarded
 from support.guarded_scratch import guarded_scratch
-from support.primitives import assert_close
+from support.primitives import assert_close, heavy
 from support.weights import codes_of, dequantized, packed_blocks
 
 LEVELS = np.tan(np.linspace(-1, 1, 16, dtype=np.float32))
@@ -39,20 +39,20 @@ def shifted(w, n, k):
 SPELLINGS = {
     "shifts": (by_axes(lambda *at: shifted(*at).astype(np.float32) - 8), "uint8", 2, lambda w: nibbles(w) - 8.0),
     "table": (by_axes(lambda *at: np.asarray(LEVELS)[shifted(*at)]), "uint8", 2, lambda w: LEVELS[nibbles(w)]),
+    "stacked": (lambda x, w, scales: whole_arrays(x, nibbles(w), scales), "uint8", 2, nibbles),
+    "int4": (whole_arrays, "int4", 1, np.asarray),
     "words": (
         by_axes(lambda w, n, k: ((w[n, k // 8] >> k % 8 * 4) & 15).astype(np.float32)),
         "int32",
         8,
         lambda w: nibbles(w.view(np.uint8)),
     ),
-    "stacked": (lambda x, w, scales: whole_arrays(x, nibbles(w), scales), "uint8", 2, nibbles),
-    "int4": (whole_arrays, "int4", 1, np.asarray),
     "fp8": (whole_arrays, "float8_e4m3fn", 1, np.asarray),
     "library": (quantized_linear.function, "int8", 1, np.asarray),
 }
 
 
-@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize("name", [*list(SPELLINGS)[:4], *heavy(*list(SPELLINGS)[4:])])
 def test_all_sizes_share_one_form_of_the_size_of_the_source(name, rng):
     function, dtype, each, values = SPELLINGS[name]
     w, scales = codes_of(rng, (80, 128 // each), dtype), rng.random((80, 4)).astype(np.float16)
@@ -68,7 +68,7 @@ def test_all_sizes_share_one_form_of_the_size_of_the_source(name, rng):
     assert ["_decoded" in each.ir(after="pack") for each in compiled] == [False, False, True]
 
 
-@pytest.mark.parametrize("name", ["haswell", "cascadelake", "aarch64"])
+@pytest.mark.parametrize("name", ["haswell", *heavy("cascadelake", "aarch64", "neoverse-v1")])
 @pytest.mark.parametrize("dtype", ["int4", "int8", "bfloat16"])
 def test_one_row_and_many_pack_alike(dtype, name):
     def forms(rows):
@@ -112,7 +112,7 @@ def test_sums_by_group_reach_the_dot_products_with_no_spills(name, instruction, 
         lambda w: (w & 3) - 2,
     ],
 )
-@pytest.mark.parametrize("x_type", ["int8", "uint8"])
+@pytest.mark.parametrize("x_type", ["int8", *heavy("uint8")])
 def test_sums_of_bit_fields_are_exact(field, x_type, rng):
     def function(x, w):
         return x.astype(np.int32) @ field(w).astype(np.int32).T
@@ -132,7 +132,7 @@ def test_a_schedule_says_where_to_decode(packs, rng):
         assert_close(linear.options(schedule=steps)(x, lw.constant(w)), x @ w.astype(float).T)
 
 
-@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), *heavy((0, 1, 2, 3))])
 def test_a_convolution_keeps_its_weights_narrow(order, rng):
     x = rng.standard_normal((2, 8, 20, 21), np.float32).transpose(order).copy().transpose(np.argsort(order))
     w = codes_of(rng, (16, 8, 3, 3), "bfloat16")
@@ -140,3 +140,11 @@ def test_a_convolution_keeps_its_weights_narrow(order, rng):
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
     assert_close(compiled(x, constant, padding=1), np.einsum("nchwrs,ocrs->nohw", windows, w.astype(float)))
     assert sum(block.nbytes for block in packed_blocks(compiled)) <= w.nbytes
+
+
+def test_one_row_asks_early_for_the_next_tile_of_short_streams():
+    def hints(rows, length):
+        x, w = lw.spec((rows, length), np.float32), lw.constant(lw.spec((256, length), "bfloat16"))
+        return count(hot_loop(linear.options(target="znver3").compile(x, w).asm(), "fma"), "prefetch")
+
+    assert hints(1, 512) and not hints(1, 8192) and not hints(12, 512)

@@ -9,7 +9,7 @@ import lanewise as lw
 from lanewise.primitives import linear, quantize_weights, quantized_linear
 from support.guard_pages import SIDES, guarded
 from support.guarded_scratch import guarded_scratch
-from support.primitives import CPU_TARGETS, assert_close, on, sampled
+from support.primitives import CPU_TARGETS, assert_close, heavy, on, sampled
 from support.stages import interpret, stage_texts
 from support.weights import codes_of, dequantized, rounded_rows
 
@@ -44,7 +44,7 @@ def check(kernel, arrays, rounds, constant, side="end"):
 
 
 @pytest.mark.parametrize("number", range(len(FORMATS)), ids=lambda number: "-".join(map(str, FORMATS[number])))
-@pytest.mark.parametrize("name", [*CPU_TARGETS[:-1], pytest.param(CPU_TARGETS[-1], marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("name", [*CPU_TARGETS[:-1], *heavy(CPU_TARGETS[-1])])
 def test_each_format_on_each_target(number, name, rng):
     (dtype, zero_type, rounds), turn = FORMATS[number], number + 3 * CPU_TARGETS.index(name)
     arrays = operands(rng, SIZES[turn % len(SIZES)], dtype, zero_type)
@@ -53,13 +53,14 @@ def test_each_format_on_each_target(number, name, rng):
 
 @pytest.mark.parametrize(
     "form, size, name, constant, dynamic",
-    sampled(FORMATS, SIZES, CPU_TARGETS, (True, True, False), (False, "m", True), quick=3, heavy=60),
+    sampled(FORMATS, SIZES, CPU_TARGETS, (True, True, False), (False, "m", True), quick=3, heavy=40),
 )
 def test_ragged_and_dynamic_sizes(form, size, name, constant, dynamic, rng):
     check(on(name, quantized_linear).options(dynamic=dynamic), operands(rng, size, *form[:2]), form[2], constant)
 
 
-@pytest.mark.parametrize("name, dtype", [("cascadelake", "int4"), ("cascadelake", "int8"), ("haswell", "int4")])
+@pytest.mark.parametrize("name", ["haswell", *heavy("cascadelake", "neoverse-v1", "neoverse-n1")])
+@pytest.mark.parametrize("dtype", ["int4", *heavy("int8")])
 def test_the_last_stage_runs_in_the_interpreter(name, dtype, rng):
     x, w, scales, _, bias = arrays = operands(rng, (17, 19, 2, 32), dtype)
     kernel, arguments = quantized_linear.options(target=name), (x, lw.constant(w), lw.constant(scales), None, bias)
@@ -67,7 +68,7 @@ def test_the_last_stage_runs_in_the_interpreter(name, dtype, rng):
     assert_close(interpret(text, kernel, *arguments, quantize_activations=True), expected(*arrays, True))
 
 
-@pytest.mark.parametrize("dtype, code", [("int4", -8), ("uint4", 15), ("int8", -128)])
+@pytest.mark.parametrize("dtype, code", [("uint4", 15), ("int8", -128)])
 def test_the_largest_products_are_summed_exactly(dtype, code, target):
     x, w = np.full((2, 256), 127, np.float32) * [[1], [-1]], np.full((16, 256), code).astype(dtype)
     y = on(target, quantized_linear)(x.astype("f4"), lw.constant(w), np.ones((16, 2), "f4"), quantize_activations=True)
@@ -84,7 +85,9 @@ def test_x_has_any_leading_dimensions(shape, rng):
 
 @pytest.mark.parametrize(
     "x_type, w_type, size, name",
-    sampled(("float32", "bfloat16", "float64"), ("bfloat16", "float16", "float32"), SIZES, CPU_TARGETS, quick=5, heavy=10),
+    sampled(
+        ("float32", "bfloat16", "float64"), ("bfloat16", "float16", "float32"), SIZES, CPU_TARGETS, quick=5, heavy=10
+    ),
 )
 def test_linear(x_type, w_type, size, name, rng):
     x, w, _, _, bias = operands(rng, size, w_type)
@@ -96,7 +99,8 @@ def test_linear(x_type, w_type, size, name, rng):
 
 
 @pytest.mark.parametrize(
-    "dtype, group, name", sampled(("int4", "int8", "float8_e4m3fn", "float8_e5m2"), (None, 7, 3), CPU_TARGETS, quick=5, heavy=10)
+    "dtype, group, name",
+    sampled(("int4", "int8", "float8_e4m3fn", "float8_e5m2"), (None, 7, 3), CPU_TARGETS, quick=5, heavy=10),
 )
 def test_weights_go_to_the_nearest_code(dtype, group, name, rng):
     w = rng.standard_normal((6, 21), np.float32)

@@ -20,6 +20,10 @@ def on(target, kernel):
     return kernel.options(target=targets.require_target(target), dynamic=False)
 
 
+def heavy(*values):
+    return [pytest.param(value, marks=pytest.mark.heavy) for value in values]
+
+
 def sampled(*choices, quick, heavy=0):
     """Seeded combinations in which each choice takes its values evenly. Those after the first `quick` are heavy."""
     generator = random.Random(0)
