@@ -168,6 +168,8 @@ def test_dot_products(machine):
     a[:3], b[:3] = (-1, -1, -0x7FFF8000), (0x7F7F7F7F, -0x7F7F7F80, -0x7FFF8000)
     check("dot.u8s8", a.view(np.uint8), b.view(np.int8), total)
     check("dot.u8s8.small", a.view(np.uint8), b.view(np.int8) // 2, total)
+    check("dot.s8s8", a.view(np.int8), b.view(np.int8), total)
+    check("dot.u8u8", a.view(np.uint8), b.view(np.uint8), total)
     check("dot.s16", a.view(np.int16), b.view(np.int16), total)
 
     x, y = ((each.view(np.int16) >> 8).astype(np.float32) for each in (a, b))
