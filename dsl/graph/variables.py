@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lanewise.ir.index import ZERO, Index, Var
-from lanewise.ir.index.bounds import greatest
+from lanewise.ir.index.bounds import greatest, larger
 
 
 class AxisVar(Var):
@@ -81,8 +81,8 @@ def stepped_in(indices: Iterable[Index]) -> set[StepVar]:
 
 
 def longest(extent: Index) -> Index:
-    """The most that an extent can be in any step."""
-    return greatest(extent, is_stepped)
+    """The most that an extent can be in any step. For a loop of no steps, the bound alone could be negative."""
+    return larger(greatest(extent, is_stepped), ZERO) if stepped_in([extent]) else extent
 
 
 def innermost(bodies: Iterable[Body | None]) -> Body | None:

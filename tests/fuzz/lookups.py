@@ -21,7 +21,7 @@ VECTORS = (
     "{x} + {y}", "{x} * {y} % 13", "{x} - {s}", "{s} * {x} % 11", "np.maximum({x}, {y})",
     "np.where({x} > {s}, {x}, {y})", "{x}[::-1]", "np.flip({x})", "{x}.copy()", "{x}.ravel()",
     "{x}.reshape(-1, 1)[:, 0]", "np.clip({x}, 2, 9)", "u[{j}]", "v[{j}] + {x}", "a[{row}, {j}]", "b[{j} % len(b), {j}]",
-    "({x} + 1)[{j} % max(len({x}), 1)]", "np.take(v, {j})", "np.take(u, {j} * 3, mode='wrap')",
+    "({x} + 1)[{j} % max(len({x}), 1)]", "np.take(v, {j})", "np.take(u, {j}.astype(int) % 99 - 49, mode='wrap')",
     "np.take(u, {j} - 2, mode='clip')", "b[:, {j}].sum(axis=0, dtype=T) % 13", "np.roll({x}, 2)", "np.roll({x}, {k})",
     "np.pad({x}, 1)[2:]", "np.diff({x}, prepend=T(0))", "np.tile({x}, (2, 1))[1]", "np.concatenate([{x}[1:], {y}[:1]])",
     "np.stack([{x}, {y}]).max(axis=0)", "np.repeat({x}, 2)[1::2]", "np.arange(len({x})).astype(T) % 7",
@@ -178,7 +178,8 @@ class Lookups(ExactCase):
             assert isinstance(expected, Exception) or not isinstance(error, IndexError), error
             return None if isinstance(expected, Exception) else str(error)
         actual = self._outcome(kernel, lw.Error)
-        reopened = self._outcome(kernel.options(threads=1) if self.overlaps else self._reopened(text), lw.Error)
+        needs_more = self.overlaps or '"captured0"' in text  # A large table becomes an argument of the IR.
+        reopened = self._outcome(kernel.options(threads=1) if needs_more else self._reopened(text), lw.Error)
         if isinstance(actual, Exception):
             assert type(reopened) is type(actual), f"from its IR: {reopened}, not {actual}"
             if _LATE_REFUSALS.search(str(actual)):

@@ -195,7 +195,16 @@ def test_folds():
     check_named(folds, *normals((3, 4), (3, 4)))
 
 
-@pytest.mark.parametrize("function", [WHOLE_ARRAYS["chain"], WHOLE_ARRAYS["rows"], overwrite, recurrence, pytest.param(diffusion, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        WHOLE_ARRAYS["chain"],
+        WHOLE_ARRAYS["rows"],
+        overwrite,
+        recurrence,
+        pytest.param(diffusion, marks=pytest.mark.heavy),
+    ],
+)
 def test_second_derivatives(function):
     def loss(x, y):
         return np.sin(function(x, y)).sum()

@@ -303,6 +303,17 @@ def test_the_traced_ir_of_a_corner_opens_again(function):
     np.testing.assert_allclose(lw.from_ir(text)(A.copy(), np.arange(9), 3), function(A.copy(), np.arange(9), 3))
 
 
+def test_traced_ir_has_no_negative_scratch_for_a_loop_of_no_steps():
+    def windows(a):
+        for i in lw.range(2, len(a), 2):
+            a[i, 0] = np.append(a[:i, 1], 3.0).argmax()
+
+    expected, actual = A.copy(), A.copy()
+    windows(expected)
+    lw.from_ir(to_text(stages.traced(lw.kernel(windows).options(dynamic=True), A)))(actual)
+    np.testing.assert_array_equal(actual, expected)
+
+
 def test_traced_ir_requires_a_size_to_be_positive_before_it_divides_by_it():
     text = to_text(stages.traced(lw.kernel(lambda x: x * x[11 % len(x)]).options(dynamic=True), V))
     np.testing.assert_array_equal(lw.from_ir(text)(V), V * V[2])
