@@ -106,7 +106,8 @@ class Frame:
         works = [step.work for step in self._plan.steps if isinstance(step.work, Source)]
         twins = [work for work in works if work.kernel is source.kernel and _shapes(work) == shapes]
         culprits = [node for work in twins for node in (work.statements if line is None else [work.statements[line]])]
-        return Refusal(culprits, str(error).partition("\n")[0])
+        reason = str(error).partition("\n")[0].partition(";")[0]  # The rest is advice for a kernel's author.
+        return Refusal(culprits, reason)
 
     def _argument(self, launch: _Launch, source: Source, argument: Node | Ruler, values: Values) -> Any:
         """Tells the launch where to find the argument, and describes it."""

@@ -66,7 +66,7 @@ class Program:
         self._inputs = module.graph.find_nodes(op="placeholder")
         self._frozen = Frozen(module.graph, [self._inputs[at] for at in parameters]) if parameters else None
         self._readers = _symbol_readers(self._inputs)
-        self._shaping = [symbol for symbol in self._readers if symbol in _shaping_symbols(module)]
+        self._shaping = list(filter(_shaping_symbols(module).__contains__, self._readers))
         self._declined: dict[Node, str] = {}
         self._logged: set[Node] = set()
         self._plan: Plan | None = None

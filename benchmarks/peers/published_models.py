@@ -47,5 +47,6 @@ class Published(torch.nn.Module):
         """GPT-2 predicts each next token. MiniLM picks a class, the first token's, by its mean state."""
         y = self(tokens, mask)
         if self.name == "gpt2":
-            return self.model.loss_function(y, tokens, y.shape[-1])
+            following = torch.nn.functional.pad(tokens[:, 1:], (0, 1), value=-100)  # That label is ignored.
+            return torch.nn.functional.cross_entropy(y.flatten(0, 1), following.flatten())
         return torch.nn.functional.cross_entropy(y.mean(1), tokens[:, 0] % y.shape[-1])
