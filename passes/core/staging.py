@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.index import ZERO, Index, Var, ceil_divide
+from lanewise.ir.index import Index, Var, ceil_divide
 from lanewise.ir.plan import AxisPlan
 from lanewise.ir.signature import Array
 from lanewise.passes.core.analysis import extent_of, is_private, read_in, slice_of, varying_in, written_in
@@ -34,26 +34,20 @@ def can_stage(value: SSAValue, axes: Sequence[Var] | frozenset[Var]) -> bool:
     )
 
 
-class Window(NamedTuple):
-    """The iterations of an axis that are staged together. Scratch has room for `most` of them."""
+class Panel(NamedTuple):
+    """Runs of `width` along the axis go innermost, and the axis over the runs at `position`."""
 
-    start: Index
-    length: Index
-    most: Index
+    axis: Var
+    width: int
+    position: int
 
 
 class Staging(EdgeGuarding):
-    """`prepare` runs before each statement. It may build earlier ones, and list values in `replaced`.
-
-    A pass that runs before `apply-layouts` reaches scratch `by_index`, and a later one by its offset.
-    """
-
-    by_index = False
+    """`prepare` runs before each statement. It may build earlier ones, and list values in `replaced`."""
 
     def __init__(self, kernel: ops.KernelOp) -> None:
         super().__init__(kernel)
         self.replaced: dict[SSAValue, Callable[[], SSAValue]] = {}
-        self.windows: dict[Var, Window] = {}
 
     def prepare(self, statement: ops.BandOp) -> None:
         pass
@@ -83,51 +77,44 @@ class Staging(EdgeGuarding):
         self.values, self.indices = outer
         return result
 
-    def window(self, axis: Var) -> Window:
-        extent = self.index(extent_of(axis))
-        return self.windows.get(axis, Window(ZERO, extent, extent))
+    def stage(
+        self, name: str, value: SSAValue, axes: Sequence[Var], panel: Panel | None = None, by_index: bool = False
+    ) -> SSAValue:
+        """Stores `value` for all of `axes`, in that order, and reads it from there. Returns the scratch.
 
-    def stage(self, name: str, value: SSAValue, axes: Sequence[Var], panel: tuple[Var, int, int] | None = None) -> None:
-        """Stores `value` for the windows of `axes`, in that order, and reads it from there.
-
-        A `panel` (axis, width, position) puts runs of `width` innermost and the axis over runs at that position.
+        That is reached by its offset, or `by_index` if `apply-layouts` is yet to run or the stage is to be placed.
         """
         axes = list(axes)
-        windows = {axis: self.window(axis) for axis in ([*axes, panel[0]] if panel else axes)}
-        extents, shape = [windows[axis].length for axis in axes], [windows[axis].most for axis in axes]
-        names = [axis.name for axis in axes]
+        shape, names = [self.index(extent_of(axis)) for axis in axes], [axis.name for axis in axes]
         if panel:
             tiled, width, at = panel
             names[at:] = [f"{tiled.name}/{width}", *names[at:], tiled.name]
-            for sizes, whole in ((extents, windows[tiled].length), (shape, windows[tiled].most)):
-                sizes[at:] = [ceil_divide(whole, width), *sizes[at:], Index.of(width)]
+            shape[at:] = [ceil_divide(self.index(extent_of(tiled)), width), *shape[at:], Index.of(width)]
         layout = ArrayType.dense(types.dtype_of(value.type), shape)
         scratch = self.b.alloc(Array(name, layout))
 
         def fill(position: list[Index]) -> None:
-            inside = dict(zip(axes, position))
+            indices = dict(zip(axes, position))
             if panel:
-                inside = dict(zip(axes, position[:at] + position[at + 1 : -1]))
-                inside[tiled] = position[at] * width + position[-1]
-            indices = {axis: windows[axis].start + index for axis, index in inside.items()}
-            edges = {tiled: self.index(tiled.last) - indices[tiled]} if panel else {}
-            with self.overrunning(edges):
+                indices = dict(zip(axes, position[:at] + position[at + 1 : -1]))
+                indices[tiled] = position[at] * width + position[-1]
+            with self.overrunning({tiled: self.index(tiled.last) - indices[tiled]} if panel else {}):
                 element = self.recompute(value, indices)
-                if self.by_index:
+                if by_index:
                     return self.b.write(scratch, position, element)
                 self.b.store(scratch, layout.offset(position), element)
 
         def fetch() -> SSAValue:
-            position = [self.indices[axis] - windows[axis].start for axis in axes]
+            position = [self.indices[axis] for axis in axes]
             if panel:
-                along = self.indices[tiled] - windows[tiled].start
-                position[at:] = [along // width, *position[at:], along % width]
-            if self.by_index:
+                position[at:] = [self.indices[tiled] // width, *position[at:], self.indices[tiled] % width]
+            if by_index:
                 return self.b.read(scratch, position)
             return self.b.load(scratch, layout.offset(position), value.type)
 
-        if extents:
-            self.b.loop([AxisPlan(name) for name in names], extents, fill)
+        if shape:
+            self.b.loop([AxisPlan(name) for name in names], shape, fill)
         else:
             fill([])
         self.replaced[value] = fetch
+        return scratch

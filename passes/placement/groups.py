@@ -8,7 +8,7 @@ of it. Any other is `exact`: each of its elements belongs to one tile, or is sum
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import i1
 from xdsl.ir import Block, Operation, SSAValue
@@ -110,7 +110,7 @@ class Statements:
 class Group:
     """Each of `axes` is one axis of the tiles, as the variables that follow it in the `exact` members.
 
-    The last is cut into strips, and the others take one value at a time. `local` arrays are used by members alone.
+    The last is cut into strips. `local` arrays are used by members alone.
     """
 
     statements: Statements
@@ -118,6 +118,7 @@ class Group:
     local: tuple[SSAValue, ...]
     exact: frozenset[ops.BandOp]
     axes: tuple[tuple[Var, ...], ...]
+    shared: Sequence[list[ops.AccessOp]] = ()  # The accesses to each other array that members hand each other.
 
     @cached_property
     def summed(self) -> dict[ops.BandOp, list[ops.ReduceOp]]:
@@ -268,7 +269,7 @@ def group_for(statements: Statements, stages: Sequence[SSAValue], axis: Var) -> 
     group = Group(statements, tuple(members), tuple(local), frozenset(exact), tuple(axes))
     for member in group.summed:
         _check_sums(group, member)
-    return group
+    return replace(group, shared=_shared_memory(group))
 
 
 def _check_sums(group: Group, member: ops.BandOp) -> None:
@@ -302,7 +303,7 @@ def _after(member: ops.BandOp, reductions: Sequence[ops.ReduceOp]) -> list[Opera
     return needed
 
 
-def shared_memory(group: Group) -> list[list[ops.AccessOp]]:
+def _shared_memory(group: Group) -> list[list[ops.AccessOp]]:
     """For each array that outlives the tiles, and that one member writes and another uses: the accesses to it."""
     found: dict[Hashable, list[tuple[Operation, ops.AccessOp]]] = {}
     for op in group.members:

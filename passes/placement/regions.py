@@ -7,7 +7,7 @@ its readers' bounds. All are expressions of the tile's own variables, and may re
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -19,7 +19,7 @@ from lanewise.ir.index.bounds import always, greatest, larger, least, smaller
 from lanewise.ir.index.proofs import follows
 from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import extent_of, nominal, varying_in
-from lanewise.passes.placement.groups import Group, Misplaced, quoted, shared_memory
+from lanewise.passes.placement.groups import Group, Misplaced, quoted
 
 
 class Span(NamedTuple):
@@ -68,14 +68,20 @@ class Tiling:
     `overlaps` says how much of that span the strip before has already computed.
     """
 
-    def __init__(self, group: Group, step: int, steps_per_task: int = 1) -> None:
-        self.group, self.step, self.steps_per_task = group, step, steps_per_task
-        *outer, length = (extent_of(alike[0]) for alike in group.axes)
-        self.counts = [*outer, ceil_divide(length, step)]
+    def __init__(
+        self,
+        group: Group,
+        step: int,
+        steps_per_task: int = 1,
+        outer_steps: Sequence[int] = (),
+        is_parallel: bool = True,
+    ) -> None:
+        self.group, self.step, self.steps_per_task, self.is_parallel = group, step, steps_per_task, is_parallel
+        sizes = [*(outer_steps or [1] * (len(group.axes) - 1)), step]
+        self.counts = [ceil_divide(extent_of(alike[0]), size) for alike, size in zip(group.axes, sizes)]
         self.tile = [_counter(alike[0].name, count) for alike, count in zip(group.axes, self.counts)]
         self.spans: dict[Var, Span] = {}
-        for alike, index in zip(group.axes, self.tile):
-            size = step if alike is group.axes[-1] else 1
+        for alike, index, size in zip(group.axes, self.tile, sizes):
             self.spans.update(dict.fromkeys(alike, Span(index * size, index * size + (size - 1))))
         self._own = {variable for index in self.tile for variable in index.variables}
         self._bounds: dict[Index, Span] = {}
@@ -83,7 +89,7 @@ class Tiling:
         self._needed: dict[SSAValue, list[Span]] = {}
         for member in reversed(group.members):
             self._infer(member)
-        for accesses in shared_memory(group):
+        for accesses in group.shared:
             self._check_apart(accesses)
         self.kept = {buffer: self._kept(buffer) for buffer in group.local}
         self.overlaps: dict[Var, int] = {}

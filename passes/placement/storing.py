@@ -99,8 +99,6 @@ def _reads(value: SSAValue) -> list[ops.ReadOp]:
 
 
 class _Storer(Staging):
-    by_index = True
-
     def __init__(self, kernel: ops.KernelOp, values: Mapping[str, SSAValue]) -> None:
         super().__init__(kernel)
         self.names, self.axes_of = {value: name for name, value in values.items()}, dependence(kernel)
@@ -118,7 +116,7 @@ class _Storer(Staging):
             axes = [axis for axis in enclosing_axes(op) if axis in self.axes_of[value]]
             if model := max(_reads(value), key=lambda read: volume(read.array.type.shape), default=None):
                 axes.sort(key=lambda axis: -abs(stride(model.offset, axis)))
-            self.stage(self.names[value], value, axes)
+            self.stage(self.names[value], value, axes, by_index=True)
 
 
 def stored(kernel: ops.KernelOp, values: Mapping[str, SSAValue]) -> Builder:

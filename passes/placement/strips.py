@@ -38,8 +38,9 @@ def _in_memory_order(steps: Sequence[int]) -> list[int]:
 
 
 class _Placer(Rebuilder):
-    def __init__(self, kernel: ops.KernelOp, tilings: Sequence[Tiling]) -> None:
+    def __init__(self, kernel: ops.KernelOp, tilings: Sequence[Tiling], by_offset: bool) -> None:
         super().__init__(kernel)
+        self.by_offset = by_offset
         self.tiling_of: dict[Operation, Tiling] = {op: tiling for tiling in tilings for op in tiling.group.members}
         self.kept = {buffer: kept for tiling in tilings for buffer, kept in tiling.kept.items()}
         self.partials: dict[ops.ReduceOp, _Partials] = {}
@@ -71,7 +72,10 @@ class _Placer(Rebuilder):
             self._task(tiling)
 
         total = product(larger(count, ZERO) for count in tasks)
-        self.b.steps("task", ZERO, total, task, parallel=total.hi > 1)
+        if total == 1 and not self.by_offset:  # Outside a range, a decoded panel would count as a constant.
+            task(ZERO, ())
+        else:
+            self.b.steps("task", ZERO, total, task, parallel=tiling.is_parallel and total.hi > 1)
         for member in group.summed:
             super().visit(member)
 
@@ -150,14 +154,20 @@ class _Placer(Rebuilder):
         return self.all_indices(op.position if kept is None else map(Kept.place, kept, op.position))
 
     def visit_read(self, op: ops.ReadOp) -> SSAValue:
-        return self.b.read(self.values[op.buffer], self._position(op), self.guards(op))
+        buffer, position = self.values[op.buffer], self._position(op)
+        if self.by_offset:
+            return self.b.load(buffer, ops.array_of(buffer).type.offset(position), op.result.type, self.guards(op))
+        return self.b.read(buffer, position, self.guards(op))
 
     def visit_write(self, op: ops.WriteOp) -> None:
         position, guards = self._position(op), list(self.guards(op))
         for kept, old, index in zip(self.kept.get(op.buffer, ()), op.position, position):
             if kept.first.terms and not varying_in(old):
                 guards += (index, self.index(kept.size) - 1 - index)
-        self.b.write(self.values[op.buffer], position, self.values[op.value], guards)
+        buffer, value = self.all_values((op.buffer, op.value))
+        if self.by_offset:
+            return self.b.store(buffer, ops.array_of(buffer).type.offset(position), value, guards)
+        self.b.write(buffer, position, value, guards)
 
     def _allocate_partials(self, tiling: Tiling, member: ops.BandOp, op: ops.ReduceOp) -> _Partials:
         axes = [at for at, alike in enumerate(tiling.group.axes) if not {*alike}.isdisjoint(op.variables)]
@@ -236,5 +246,6 @@ def _result_axes(member: ops.BandOp) -> Sequence[Var]:
     return member.variables if isinstance(member, ops.LoopOp) else ()
 
 
-def placed(kernel: ops.KernelOp, tilings: Sequence[Tiling]) -> Builder:
-    return _Placer(kernel, tilings).run()
+def placed(kernel: ops.KernelOp, tilings: Sequence[Tiling], by_offset: bool = False) -> Builder:
+    """After `apply-layouts`, the stages' indices must become offsets here."""
+    return _Placer(kernel, tilings, by_offset).run()

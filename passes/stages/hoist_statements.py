@@ -67,6 +67,8 @@ class HoistStatements(KernelPass):
 
     def rewrite(self, kernel: ops.KernelOp) -> None:
         loops = [op for body in ops.statement_bodies(kernel) for op in body.ops if isinstance(op, ops.RangeOp)]
+        # One step saves nothing, and a panel that is decoded for it must not become a constant that is kept.
+        loops = [op for op in loops if (op.stop - op.start).hi > 1]
         if loops:
             writers = Counter(store.buffer for store in walk(kernel, ops.StoreOp))
             for loop in reversed(loops):

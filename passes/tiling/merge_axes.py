@@ -89,16 +89,13 @@ class _Merger(Rebuilder):
         return self.b.reduce(op.combiner, plans, extents, lambda axes: self._enter(op, chains, axes)[0])
 
 
-def merged_in_place(kernel: ops.KernelOp, loops: list[ops.LoopOp]) -> list[ops.LoopOp]:
-    """Replaces these unplanned nests, and gives the new ones."""
-    merger, merged = _Merger(kernel), []
+def merged_in_place(kernel: ops.KernelOp, loops: list[ops.LoopOp]) -> None:
+    """Replaces these unplanned nests."""
+    merger = _Merger(kernel)
     for loop in loops:
         merger.b, merger.values = Editor(loop), Unchanged()
         merger.visit(loop)
-        assert isinstance(loop.prev_op, ops.LoopOp)
-        merged.append(loop.prev_op)
         replace(loop)
-    return merged
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ lw.kernel "blocks" version 1 {
     lw.store %s, %y[288 * %i + 4 * %j] : f32
   }
 }
-// CHECK: lw.loop %j_32 "j/32" < 3 {
+// CHECK: lw.range %task = 0 to 3 {
 // CHECK: lw.alloc "b_packed" float32[2, 24, 16]
 // CHECK: lw.store %{{[0-9]+}}, %b_packed
 // CHECK: lw.reduce addf

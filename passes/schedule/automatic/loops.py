@@ -6,7 +6,7 @@ import math
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Var
-from lanewise.passes.core.analysis import follows_steps, read_in, within
+from lanewise.passes.core.analysis import follows_steps, nominal, read_in, within
 from lanewise.passes.core.operands import steps_sharing
 from lanewise.passes.schedule.automatic.nest import AccessPattern, Nest, ceil, extent, is_static
 
@@ -20,11 +20,22 @@ def order_by_strides(nest: Nest) -> None:
     ]
 
     def distance(axis: Var) -> float:
-        seen = [(weight * math.sqrt(a.footprint), a.strides[axis]) for weight, a in weighted if a.strides.get(axis)]
+        seen = [
+            (weight * math.sqrt(_bytes_in_all_tasks(a)), a.strides[axis])
+            for weight, a in weighted
+            if a.strides.get(axis)
+        ]
         total = sum(weight for weight, _ in seen)
         return sum(weight * math.log2(abs(step)) for weight, step in seen) / total if total else math.inf
 
     nest.reorder(sorted(nest.axes, key=lambda axis: -distance(axis)))
+
+
+def _bytes_in_all_tasks(access: AccessPattern) -> int:
+    """One task's part of a large array is small, but comes from memory all the same."""
+    op = access.op
+    is_cut = op is not None and follows_steps(op.offset) and not isinstance(op.buffer.owner, ops.AllocOp)
+    return max(access.footprint, nominal(op.array.type.nbytes)) if op and is_cut else access.footprint
 
 
 def _block_bytes(nest: Nest) -> int:
