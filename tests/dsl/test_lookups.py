@@ -221,3 +221,21 @@ def test_an_index_that_wraps_outside_a_parallel_loop_and_is_clamped_inside():
     x, table = np.ones((600, 600), np.float32), np.arange(3000, dtype=np.float32).reshape(5, 600)
     for position in (3, -2):
         np.testing.assert_array_equal(add_row(x, table, position), x + table[position])
+
+
+def test_counting_reads_each_index_once_unless_a_write_comes_first():
+    def count(r, y):
+        y[...] = np.bincount(r, minlength=7)
+
+    def clear_and_count(r, y):
+        y[...] = 0
+        count(r, y)
+
+    y = np.ones(7, np.int64)
+    for function, reads in ((count, 1), (clear_and_count, 2)):
+        kernel = lw.kernel(function)
+        assert kernel.compile(np.zeros(40, np.int32), y).ir().count("lw.read %r[") == reads
+        for wild, error in ((7, IndexError), (2**31 - 1, IndexError), (-1, ValueError), (-(2**31), ValueError)):
+            with pytest.raises(error):
+                kernel(guarded(np.int32([3] * 39 + [wild])), y)
+        assert y.all()

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import constant_of, function_of, operands_if
-from lanewise.ir.index import Index, Var
+from lanewise.ir.index import ZERO, Index, Var
 from lanewise.ir.index.bounds import always, fits
 from lanewise.ir.index.intervals import RULES, WRAPPING, Limits, limits_after
 from lanewise.passes.canonical.ranges import Interval, signed_range
@@ -50,8 +50,18 @@ def unwrapped(op: ops.ClampOp) -> SSAValue:
 
 def can_exceed(op: ops.ClampOp) -> tuple[bool, bool]:
     """Whether the operand may lie below the first bound, and whether above the last."""
-    lo, hi = limits(op.value)
+    lo, hi = _checked_limits(op) or limits(op.value)
     return not always(lo - op.first), not always(op.last - hi)
+
+
+def _checked_limits(op: ops.ClampOp) -> Limits | None:
+    """Those that an earlier check in the same body gives, by an unsigned comparison with a natural number."""
+    for comparison in (use.operation for use in op.value.uses if use.index == 0):
+        if function_of(comparison) == "cmpi.ult" and (limit := limits(comparison.operands[1])).is_natural:
+            checks = (use.operation for use in comparison.results[0].uses if isinstance(use.operation, ops.CheckOp))
+            if any(check.parent is op.parent and check.is_before_in_block(op) for check in checks):
+                return Limits(ZERO, limit.last - 1)
+    return None
 
 
 def tightened(op: ops.ClampOp) -> Var:
