@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -32,6 +33,7 @@ from lanewise.passes.placement.place import Place, place
 from lanewise.passes.ranges.parallelize_ranges import ParallelizeRanges
 from lanewise.passes.ranges.split_checks import SplitChecks
 from lanewise.passes.schedule.apply_schedule import ApplySchedule, steps_of
+from lanewise.passes.schedule.names import is_for_other_nests
 from lanewise.passes.schedule.steps import Schedule
 from lanewise.passes.stages.forward_writes import ForwardWrites
 from lanewise.passes.stages.hoist_statements import HoistStatements
@@ -122,7 +124,7 @@ def _can_follow(module: ModuleOp, schedule: Schedule, stage: str = Canonicalize.
     kernel = kernel_of(module)
     kernel.update(stage=stage)
     try:
-        run(module, kernel.target, schedule, until=ApplySchedule.name)
+        run(module, kernel.target, schedule, until=ApplySchedule.name, strict=True)
     except InvalidValue:
         return False
     return True
@@ -156,6 +158,16 @@ _SKIPPED_FOR_A_SCHEDULE: dict[type[KernelPass], Callable[[ModuleOp, Schedule], b
 }
 
 
+def _apply_schedule(module: ModuleOp, schedule: Schedule | None, strict: bool) -> None:
+    try:
+        ApplySchedule(None if schedule is None else repr(schedule)).apply(Context(), module)
+    except InvalidValue as refusal:
+        if strict or not schedule or not is_for_other_nests(kernel_of(module), schedule):
+            raise
+        logging.getLogger("lanewise").warning("%s. The automatic schedule takes its place", refusal)
+        ApplySchedule().apply(Context(), module)
+
+
 def run(
     module: ModuleOp,
     target: Target,
@@ -163,6 +175,7 @@ def run(
     *,
     until: str | None = None,
     observe: Callable[[str, ModuleOp], None] | None = None,
+    strict: bool = False,
 ) -> Schedule:
     """Takes the module from its present stage to `until` or the last, and returns the schedule that it followed."""
     kernel, names, context = kernel_of(module), stages(target), Context()
@@ -178,7 +191,7 @@ def run(
         if kind is Place:
             followed = Schedule(place(module, schedule))
         elif kind is ApplySchedule:
-            ApplySchedule(None if schedule is None else repr(schedule)).apply(context, module)
+            _apply_schedule(module, schedule, strict)
             followed = Schedule((*followed, *steps_of(kernel_of(module))))
         elif schedule and kind in _SKIPPED_FOR_A_SCHEDULE and _SKIPPED_FOR_A_SCHEDULE[kind](module, schedule):
             kernel.update(stage=kind.name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -55,6 +56,24 @@ def axis_names(kernel: ops.KernelOp) -> dict[Var, str]:
 def stage_names(kernel: ops.KernelOp) -> dict[SSAValue, str]:
     """Of the scratch that one statement leaves for another."""
     return _numbered((op.result, op.label) for op in walk(kernel, ops.AllocOp) if not is_private(op.result))
+
+
+def is_for_other_nests(kernel: ops.KernelOp, schedule: Iterable[Step]) -> bool:
+    """Whether it names a loop or an array that the compiler made for another release or shape, and does not here."""
+    axes, arrays = set(axis_names(kernel).values()), {op.label for op in walk(kernel, ops.ArrayOp)}
+    stems = {stem for axis in axes for stem in _stems(axis)}
+    for step in schedule:
+        names = [name for name in step.arguments if isinstance(name, str)]
+        if step.kind == "pack" and re.match(r"scratch\d", array := names.pop(0)) and array not in arrays:
+            return True
+        if any(name not in axes and "/" in name and stems >= _stems(name) for name in names):
+            return True
+    return False
+
+
+def _stems(axis: str) -> set[str]:
+    """The user's axes that it comes from."""
+    return {re.split("[/#]", part)[0] for part in axis.split("*")}
 
 
 def unknown(kind: str, kinds: str, name: str, names: Iterable[str]) -> InvalidValue:

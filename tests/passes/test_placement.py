@@ -218,3 +218,16 @@ def test_a_saved_schedule_may_name_scratch_by_its_number():
     kernel = lw.kernel(chain).options(schedule=[lw.schedule.vectorize("j", 4), lw.schedule.pack("scratch0", "k")])
     assert "hidden_packed" in kernel.compile(a, b).ir(after="pack")
     np.testing.assert_allclose(kernel(a, b), chain(a, b), atol=1e-4)
+
+
+def test_a_saved_schedule_for_a_decoded_copy_still_runs(caplog):
+    """Release 0.1.0 kept the decoded weights in scratch."""
+
+    def decoded(x, w, scale, zero):
+        return x @ ((w.astype(np.float32) - zero[:, None]) * scale[:, None] * 0.5 + 0.25 - scale[:, None]).T
+
+    x, w, scale, zero = sample(4, 32), (sample(24, 32) * 20).astype(np.int8), sample(24), sample(24, seed=1)
+    kernel = lw.kernel(decoded).options(schedule=[lw.schedule.vectorize("j", 4), lw.schedule.pack("scratch0", "k")])
+    given = kernel(x, *map(lw.constant, (w, scale, zero)))
+    np.testing.assert_allclose(given, decoded(x, w, scale, zero), rtol=1e-4, atol=1e-3)
+    assert "The automatic schedule takes its place" in caplog.text
