@@ -28,6 +28,7 @@ def test_rare_overloads():
             aten._int_mm(i.to(torch.int8), i.to(torch.int8).t()),
             aten._native_batch_norm_legit.no_stats(x, None, None, True, 0.1, 1e-5),
             aten._scaled_dot_product_flash_attention_for_cpu(*[x[None, None]] * 3, is_causal=True),
+            aten.true_divide.Tensor(i, x),
             aten.lift_fresh_copy(x),
             aten.empty_strided([2, 3], [1, 2]).fill_(1),
             aten.empty_permuted([2, 3], [1, 0]).fill_(1),

@@ -22,7 +22,7 @@ from lanewise.torch.source import Source
 # Their results are random or unspecified, or they are made only of operators that have no rule.
 UNRELATED = re.compile(
     r"empty|rand|dropout|normal$|uniform|bernoulli|cauchy|exponential|geometric|multinomial|rrelu|fractional|resize|"
-    r"fft|stft|sparse|jiterator|lowrank|^_|^torch\.|^signal|^special\.(?!ndtr|entr|xlog)|^linalg\.(?!vec|cross|diag|multi)|"
+    r"fft|stft|sparse|jiterator|lowrank|^_[a-z]|^torch\.|^signal|^special\.(?!ndtr|entr|xlog)|^linalg\.(?!vec|cross|diag|multi)|"
     r"^masked\.|as_strided_scatter|^item|^to$|unpool"
 )
 OPERATORS = {op.full_name: op for op in op_db if not UNRELATED.search(op.full_name)}
@@ -67,8 +67,8 @@ def check(name, sample, dynamic=False):
         return op(*args, **kwargs)
 
     torch._dynamo.reset_code(function.__code__)
-    expected = tree_leaves(function(*tensors))
     actual = tree_leaves(torch.compile(function, backend=backend, dynamic=dynamic, options={"strict": True})(*tensors))
+    expected = tree_leaves(function(*tensors))
     for ours, theirs in zip(actual, expected, strict=True):
         assert_same(ours, theirs)
     if _steps(actual) != _steps(expected):  # For a few layouts, PyTorch traces other strides than it gives.

@@ -49,9 +49,10 @@ def cat(parts: list[Any], dim: int, *, shape: Any) -> Any:
     return np.concatenate([part for part in parts if part.ndim == len(shape)], dim)
 
 
-@rule(Kind.LIGHT, aten.repeat.default)
-def repeat(x: Any, repeats: list[int]) -> Any:
-    return np.tile(x, repeats)
+@rule(Kind.LIGHT, aten.repeat.default, unread="repeats")
+def repeat(x: Any, _: None, *, shape: Any) -> Any:
+    extents = (*[1] * (len(shape) - x.ndim), *x.shape)
+    return np.tile(x, [1 if new == old else new // old for new, old in zip(shape, extents)])
 
 
 @rule(Kind.LIGHT, aten.flip.default)

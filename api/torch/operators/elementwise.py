@@ -17,6 +17,7 @@ from lanewise.torch.operators.table import Declined, Kind, aten, is_float, is_nu
 _FUNCTIONAL = ("default", "Tensor", "Scalar", "Scalar_Tensor", "Tensor_Scalar")
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "abs": np.abs, "neg": np.negative, "mul": np.multiply, "div": np.divide, "reciprocal": np.reciprocal,
+    "true_divide": np.divide,
     "maximum": np.maximum, "minimum": np.minimum, "fmax": np.fmax, "fmin": np.fmin, "copysign": np.copysign,
     "sqrt": np.sqrt, "rsqrt": lw.rsqrt, "hypot": np.hypot, "erf": lw.erf, "sigmoid": lw.sigmoid,
     "exp": np.exp, "exp2": np.exp2, "expm1": np.expm1,
