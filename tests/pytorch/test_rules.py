@@ -2,6 +2,8 @@
 
 import pytest
 
+import lanewise as lw
+
 torch = pytest.importorskip("torch")
 from torch.testing import assert_close  # noqa: E402
 
@@ -36,6 +38,23 @@ def test_rare_overloads():
 
     inputs = torch.randint(1, 9, (3, 4)), torch.randn(3, 4)
     assert_close(compiled(overloads)(*inputs), overloads(*inputs))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, token: torch.cat([token.repeat(x.shape[0], 1, 1), x], 1).softmax(1),
+        lambda x, token: (torch.nn.functional.pad(x, (0, 0, 1, 2)).var(1), x.log_softmax(0).cumsum(1), x.argmax(1)),
+    ],
+)
+def test_sizes_stay_dynamic(function):
+    fast, token, traces = compiled(function, dynamic=True), torch.randn(1, 1, 4), set()
+    for size in (3, 5, 9):
+        x = torch.randn(size, size + 4, 4)
+        assert_close(fast(x, token), function(x, token))
+        traces.add(lw.cache_info().traces)
+    assert len(traces) == 1
 
 
 @pytest.mark.heavy

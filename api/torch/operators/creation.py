@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.torch.operators.table import Kind, aten, converted, counting, filled, is_float, prims, rule
+from lanewise.torch.operators.table import Kind, aten, converted, counting, filled, is_float, is_number, prims, rule
 
 
 @rule(Kind.POINTWISE, aten.full.default, aten.full_like.default, aten.fill.Scalar, unread="size self")
@@ -51,8 +51,12 @@ def cat(parts: list[Any], dim: int, *, shape: Any) -> Any:
 
 @rule(Kind.LIGHT, aten.repeat.default, unread="repeats")
 def repeat(x: Any, _: None, *, shape: Any) -> Any:
-    extents = (*[1] * (len(shape) - x.ndim), *x.shape)
-    return np.tile(x, [1 if new == old else new // old for new, old in zip(shape, extents)])
+    """Unlike `np.tile`, this keeps a count dynamic."""
+    x, axes = x[(*[None] * (len(shape) - x.ndim), ...)], filled(0, shape=shape).axes()
+    source = tuple(
+        0 if is_number(old, 1) else axis if new == old else axis % old for axis, new, old in zip(axes, shape, x.shape)
+    )
+    return lw.array(x[source], *axes)
 
 
 @rule(Kind.LIGHT, aten.flip.default)

@@ -9,17 +9,17 @@ import numpy as np
 
 import lanewise as lw
 from lanewise import primitives
-from lanewise.torch.operators.table import Kind, along, aten, converted, filled, rule, wide
+from lanewise.torch.operators.table import Kind, along, aten, converted, filled, is_number, rule, wide
 
 
 @rule(Kind.LIGHT, aten._softmax.default, promoted=True)
 def softmax(x: Any, dim: int, _: bool) -> Any:
-    return x if 0 in x.shape else primitives.softmax(x, axis=dim if x.ndim else None)
+    return x if is_number(x.size, 0) else primitives.softmax(x, axis=dim if x.ndim else None)
 
 
 @rule(Kind.LIGHT, aten._log_softmax.default, promoted=True)
 def log_softmax(x: Any, dim: int, _: bool) -> Any:
-    return x if 0 in x.shape else primitives.log_softmax(x, axis=dim if x.ndim else None)
+    return x if is_number(x.size, 0) else primitives.log_softmax(x, axis=dim if x.ndim else None)
 
 
 def _moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
