@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.errors import CHECKED, Error
-from lanewise.ir.index import Var
+from lanewise.ir.index import Index, Var
 
 
 @dataclass(frozen=True)
@@ -75,3 +76,19 @@ class Signature:
     slots: tuple[Slot, ...]
     messages: tuple[str, ...] = ()
     failures: tuple[Failure, ...] = ()
+
+
+class Inputs(NamedTuple):
+    """The slots and the forms that some code reads, by their numbers."""
+
+    slots: tuple[int, ...]
+    forms: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Form:
+    """The block that one `lw.once` fills. Its `digest` holds no names, so kernels that fill it alike can share it."""
+
+    digest: str
+    nbytes: Index
+    inputs: Inputs

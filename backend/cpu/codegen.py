@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from lanewise.backend.cpu.forms import Form, Inputs
 from lanewise.backend.cpu.frame import CpuEmitter
 from lanewise.backend.llvm.compiler import assembly_of, compile_llvm
 from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidValue
+from lanewise.ir.signature import Form, Inputs
 from lanewise.ir.target import Target
 
 

@@ -3,34 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import ZERO, Index, ceil_divide
 from lanewise.ir.machine_model import LINE
+from lanewise.ir.signature import Form, Inputs
 
 DECLARATIONS = (ops.SizeOp, ops.ScalarOp, ops.ArgumentOp, ops.ResultOp)
 # The code reaches an array by its offsets, so these say nothing of what it computes.
 _ASIDE = ("label", "shape", "strides")
-
-
-class Inputs(NamedTuple):
-    """The slots and the forms that some code reads, by their numbers."""
-
-    slots: tuple[int, ...]
-    forms: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Form:
-    """The block that one `lw.once` fills. Its `digest` holds no names, so kernels that fill it alike can share it."""
-
-    digest: str
-    nbytes: Index
-    inputs: Inputs
 
 
 class Forms:

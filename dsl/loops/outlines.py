@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import i1
-from xdsl.ir import Attribute
 
-from lanewise.dsl.dtypes import kind
+from lanewise.dsl.dtypes import DTYPES, kind
 from lanewise.dsl.graph.nodes import STOP, Buffer, Node, reachable
 from lanewise.dsl.graph.steps import Assertion, Step, Write
 from lanewise.dsl.loops.carried import CARRIED
-from lanewise.ir.dialect import types
-from lanewise.ir.interpreter.semantics import evaluate, numpy_dtype
 
 
 def outline(steps: Sequence[Step], carriers: Collection[Buffer], known: Mapping[Node, Node]) -> Hashable:
@@ -42,19 +38,27 @@ def outline(steps: Sequence[Step], carriers: Collection[Buffer], known: Mapping[
     return (*targets, *(outlines[value] for step in steps for value in step.values))
 
 
-def _type(dtype: str) -> Attribute:
-    return i1 if dtype == "bool" else types.STORAGE[dtype]
-
-
 def _number(node: Node, numbers: Mapping[Node, np.ndarray]) -> np.ndarray | None:
+    """As the interpreter holds it, in which integers are signed."""
     if node.kind == "constant":
-        value = types.wrapped(node.detail, 64) if kind(node.dtype) in "iu" else node.detail
+        is_integer = kind(node.dtype) in "iu"
         with np.errstate(all="ignore"):
-            return np.array(value).astype(numpy_dtype(_type(node.dtype)))
+            number = np.array(node.detail % 2**64, np.uint64) if is_integer else np.array(node.detail)
+            return number.astype(DTYPES[node.dtype.removeprefix("u")])
     if node.kind == "apply" and all(operand in numbers for operand in node.operands):
         operands = [numbers[operand] for operand in node.operands]
-        return operands[0] if node.detail == STOP else evaluate(node.detail, operands, _type(node.dtype))
+        return operands[0] if node.detail == STOP else _evaluated(node, operands)
     return None
+
+
+def _evaluated(node: Node, operands: list[np.ndarray]) -> np.ndarray:
+    # Few loops compute with constants alone, and the others can start from the disk cache without xDSL.
+    from xdsl.dialects.builtin import i1
+
+    from lanewise.ir.dialect import types
+    from lanewise.ir.interpreter.semantics import evaluate
+
+    return evaluate(node.detail, operands, i1 if node.dtype == "bool" else types.STORAGE[node.dtype])
 
 
 def _hashed(node: Node, outlines: Mapping[Node, Hashable]) -> int:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -12,8 +13,10 @@ from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.dialect import ops
 from lanewise.ir.index.bounds import always
-from lanewise.passes.core.analysis import is_private, read_in, within, written_in
+from lanewise.passes.core import budgets
+from lanewise.passes.core.analysis import is_private, nominal, read_in, within, written_in
 from lanewise.passes.core.rebuild import KernelPass, walk
+from lanewise.passes.core.staging import statement_of
 
 
 def _hoist_from(loop: ops.RangeOp, writers: Counter[SSAValue]) -> None:
@@ -43,10 +46,25 @@ def _may_run_early(op: Operation, loop: ops.RangeOp, changed: set[SSAValue], wri
     return (
         all(isinstance(buffer.owner, ops.AllocOp) and writers[buffer] == 1 for buffer in outputs)
         and inputs.isdisjoint(changed)
+        and not _widens_constants(inputs, outputs)
         and all(buffer.owner.parent is not loop.body for buffer in inputs)
         and not (writes_argument and any(_may_alias(buffer) for buffer in inputs))
         and (always(loop.stop - loop.start - 1) or not _relies_on_a_step(op, loop))
     )
+
+
+def _widens_constants(inputs: set[SSAValue], outputs: set[SSAValue]) -> bool:
+    """Outside the loop, a decoded panel would become a constant that is kept, at several times its source's size."""
+    sizes = [ops.array_of(buffer).type for buffer in inputs]
+    widest = max(sizes, key=lambda layout: nominal(layout.nbytes)).itemsize if sizes else math.inf
+    return all(ops.array_of(each).type.itemsize >= 2 * widest for each in outputs) and all(map(_is_constant, inputs))
+
+
+def _is_constant(buffer: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> bool:
+    if not isinstance(buffer.owner, ops.AllocOp) or not depth:
+        return ops.array_of(buffer).constant
+    writers = (statement_of(use.operation) for use in buffer.uses if not use.operation.results)
+    return all(_is_constant(source, depth - 1) for op in writers for source in read_in(op))
 
 
 def _may_alias(buffer: SSAValue) -> bool:
@@ -67,8 +85,6 @@ class HoistStatements(KernelPass):
 
     def rewrite(self, kernel: ops.KernelOp) -> None:
         loops = [op for body in ops.statement_bodies(kernel) for op in body.ops if isinstance(op, ops.RangeOp)]
-        # One step saves nothing, and a panel that is decoded for it must not become a constant that is kept.
-        loops = [op for op in loops if (op.stop - op.start).hi > 1]
         if loops:
             writers = Counter(store.buffer for store in walk(kernel, ops.StoreOp))
             for loop in reversed(loops):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backend.cpu.forms import Form, Inputs
 from lanewise.ir.index import BUILD, Index, Var, combine
+from lanewise.ir.signature import Form, Inputs
 from lanewise.runtime.arrays import memory
 from lanewise.runtime.arrays.values import Constant
 from lanewise.runtime.dispatch.interface import Binding

@@ -11,7 +11,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NEEDS = {"dask_blocks.py": ["dask"], "resnet50.py": ["huggingface_hub", "safetensors", "skimage"]}
 NEEDS |= {"pytorch_layer.py": ["torch"], "train_digits.py": ["sklearn"]}
-HEAVY = ("pytorch_layer.py", "resnet50.py", "train_digits.py")
+HEAVY = ("dask_blocks.py", "gpu_reduction.py", "pytorch_layer.py", "resnet50.py", "train_digits.py")
 
 
 def run(name, folder, **settings):

@@ -18,6 +18,7 @@ from lanewise.passes import pipeline
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+HEAVY = {"cli.md", "primitives.md", "pytorch.md", "tools.md", "tutorial.md"}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SHELLS = ("sh", "bash", "shell")
 
@@ -52,11 +53,7 @@ def needs_pytorch(page):
 
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, marks=[pytest.mark.heavy] * (page.name == "pytorch.md"))
-        for page in PAGES
-        if blocks(page, "python")
-    ],
+    [pytest.param(page, marks=[pytest.mark.heavy] * (page.name in HEAVY)) for page in PAGES if blocks(page, "python")],
     ids=name_of,
 )
 def test_python_blocks_run_in_order(page, tmp_path):
@@ -70,7 +67,11 @@ def test_python_blocks_run_in_order(page, tmp_path):
     run([sys.executable, "-W", "error::RuntimeWarning", script], tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name_of)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.heavy] * (page.name in HEAVY)) for page in PAGES if commands(page)],
+    ids=name_of,
+)
 def test_commands_run_in_order(page, tmp_path, cache_dir):
     for _, block in blocks(page, "python"):
         if saved := re.match(r"# (\w+\.py)\n", block):

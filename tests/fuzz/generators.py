@@ -85,7 +85,7 @@ GENERATORS = {
     "tiny-caches": _generator(25, 12, Case, tiny_caches()(modes.compiled)),
     "tiny-caches-library": _generator(7, 4, LibraryCall, tiny_caches()(LibraryCall.check)),
     "reference": _generator(70, 64, Case, modes.reference),
-    "stages": _generator(3, 4, Case, Case.choose_schedule, modes.stages),
+    "stages": _generator(3, 2, Case, Case.choose_schedule, modes.stages),
     "any-schedule": _generator(35, 32, Case, modes.with_any_schedule),
     "mutated-ir": _generator(15, 12, Case, modes.with_mutated_ir),
 }

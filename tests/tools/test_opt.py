@@ -10,7 +10,6 @@ from lanewise.ir.text import to_text
 
 ACTIVATIONS = "elu gelu gelu_tanh hardsigmoid hardswish mish relu silu softplus"
 CALLS = dict.fromkeys(ACTIVATIONS.split(), "f32[21]") | {
-    "attention": "f32[2,3,4] f32[1,9,4] f32[1,9,4] causal=True",
     "avg_pool2d": "f32[1,5,4,4]:nhwc size=2",
     "conv2d": "f32[1,3,3,3]:nhwc f32[5,3,2,2]:const f32[5] padding=1",
     "copy": "f32[1,5,2,2] bf16[1,5,2,2]:nChw16c",
@@ -33,11 +32,32 @@ CALLS = dict.fromkeys(ACTIVATIONS.split(), "f32[21]") | {
     "rms_norm": "f32[2,21] f32[21]",
     "softmax": "f32[2,21]",
 }
-each_primitive = pytest.mark.parametrize("name", lw.primitives.__all__)
+HEAVY_CALLS = {
+    "adaptive_avg_pool2d": "f32[1,5,5,7]:nhwc size=2",
+    "attention": "f32[2,3,4] f32[1,9,4] f32[1,9,4] causal=True",
+    "batch_norm": "f32[2,5,3,3] f32[5] f32[5] f32[5] f32[5]",
+    "batch_norm_training": "f32[2,5,3,3]:nhwc f32[5] f32[5]",
+    "channel_shuffle": "f32[1,6,2,3]:nhwc groups=2",
+    "conv1d": "f32[1,3,9] f32[5,3,2]:const padding=1",
+    "conv3d": "f32[1,2,3,3,3] f32[5,2,2,2,2]:const",
+    "conv_transpose2d": "f32[1,3,3,3]:nhwc f32[3,5,2,2]:const stride=2",
+    "cross_entropy": "f32[3,9] i64[3]",
+    "embedding": "i32[3] f32[5,9]",
+    "group_norm": "f32[2,6,2,3]:nhwc f32[6] f32[6] groups=2",
+    "gru": "f32[2,1,3] f32[1,4] f32[12,3] f32[12,4] f32[12] f32[12]",
+    "interpolate": "f32[1,5,2,3]:nhwc size=4 mode=bilinear",
+    "lstm": "f32[2,1,3] f32[1,4] f32[1,4] f32[16,3] f32[16,4] f32[16]",
+    "prelu": "f32[1,5,2,3] f32[5]",
+    "rnn": "f32[2,1,3] f32[1,4] f32[4,3] f32[4,4] f32[4]",
+    "rope": "f32[2,3,8] f32[3,4] f32[3,4]",
+}
+each_primitive = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.heavy] * (name in HEAVY_CALLS)) for name in lw.primitives.__all__]
+)
 
 
 def compile_primitive(name, **options):
-    args, kwargs = parse_arguments(CALLS[name].split(), real=False)
+    args, kwargs = parse_arguments((CALLS | HEAVY_CALLS)[name].split(), real=False)
     return getattr(lw.primitives, name).options(**options).compile(*args, **kwargs)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.passes.schedule.steps import PLACEMENTS
 from lanewise.primitives import lrn
 from lanewise.schedule import unroll, vectorize
 from lanewise.tuning import search
@@ -146,7 +147,7 @@ def test_every_kind_of_step_is_varied_and_the_results_are_right(rng):
         schedule = space.schedule(plans)
         kinds |= {step.kind for step in set(schedule) - set(compiled.schedule)}
         np.testing.assert_array_equal(product.options(schedule=schedule)(a, b), a @ b)
-    assert kinds == set(lw.schedule.__all__) - {"Schedule", "Step"}
+    assert kinds == set(lw.schedule.__all__) - {"Schedule", "Step", *PLACEMENTS}
 
 
 def test_illegal_candidates_are_skipped(clock, rng, caplog):

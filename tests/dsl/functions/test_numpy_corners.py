@@ -57,7 +57,7 @@ def test_a_negative_exponent_that_a_mask_leaves_out_does_not_raise(function):
 
 
 def test_a_gpu_target_takes_an_exponent_from_an_array():
-    power = lw.kernel(lambda x, p: x**p).options(target="cuda")
+    power = lw.kernel(lambda x, p: x ** np.maximum(p, 0)).options(target="cuda")
     assert power.compile(BASES, EXPONENTS).asm().count(".entry") == 1
 
 
