@@ -133,6 +133,8 @@ class Group:
     def walks_down_columns(self, model: MachineModel) -> bool:
         """Whether it shares the contiguous axis and leaves long ones inside, with no reduction that needs that."""
         every = set().union(*self.shared)
+        if all(axis in every or axis.hi == 0 for loop in self.loops for axis in loop.variables):
+            return False
         reductions = (op for loop in self.loops for op in walk(loop, ops.ReduceOp))
         if any(volume(op.extents) > model.repeated_terms for op in reductions):
             return False
