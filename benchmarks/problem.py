@@ -34,6 +34,7 @@ class Run(NamedTuple):
     call: Callable[[], Any]
     allocates: bool = False
     note: str = ""
+    is_checked: bool = True  # Not if it is a yardstick that computes something else.
     on_openmp: bool = False
 
 

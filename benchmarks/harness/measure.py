@@ -73,7 +73,7 @@ def measure(
             continue
         try:
             run = build(module)
-            wrong = problem.wrong_share(run, expected)
+            wrong = problem.wrong_share(run, expected) if run.is_checked else 0
         except (ImportError, RuntimeError) as error:
             if name not in runs.MODULES:
                 raise

@@ -161,4 +161,9 @@ def compiled(name: str, source: np.ndarray, out: np.ndarray, autoscheduler: str 
         pipeline.apply_autoscheduler(TARGET, hl.AutoschedulerParams(autoscheduler, {"parallelism": str(threads())}))
     else:
         schedule(TARGET.natural_vector_size(buffers[1].type()))
-    return partial(pipeline.compile_to_callable([parameter], TARGET), *buffers)
+    call = partial(pipeline.compile_to_callable([parameter], TARGET), *buffers)
+    try:
+        call()
+    except hl.HalideError as error:  # An autoscheduler's tiles may reach outside the input.
+        raise RuntimeError(str(error)) from None
+    return call

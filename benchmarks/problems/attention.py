@@ -68,12 +68,7 @@ def _problem(kernel: Any, heads: int, shared: int, queries: int, keys: int, size
 def _causal(heads: int, length: int, size: int) -> Problem:
     sizes = LIBRARY, heads, heads, length, length, size
     problem, full = _problem(*sizes, causal=True), _problem(*sizes).our_run().call
-
-    def after_full() -> Any:
-        full()
-        return problem.outputs[0]  # The full result is another one, and has its own cases.
-
-    return replace(problem, peers={"full": lambda _: Run(after_full, allocates=True)})
+    return replace(problem, peers={"full": lambda _: Run(full, is_checked=False)})
 
 
 def _case(kernel: Any, heads: int, shared: int, queries: int, keys: int, size: int) -> Case:

@@ -40,8 +40,8 @@ class RewritingThresholds:
     #: longest strip along such an extent, which may also be short. Estimate.
     dynamic_growth: int = 64
     longest_dynamic_strip: int = 96
-    #: The share of the time to fetch an operand again for each strip that does not hide behind arithmetic. Tuned.
-    reload_share: float = 0.6
+    #: The share of the time to fetch a constant again for each strip that does not hide behind arithmetic. Tuned.
+    constant_reload_share: float = 0.6
     #: The share of its operations' own cycles that a loop takes, since they issue side by side. Estimate.
     issue_share: float = 0.4
 

@@ -14,8 +14,8 @@ from xdsl.ir import SSAValue
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Index, minimum
-from lanewise.ir.machine_model import LINE
-from lanewise.passes.core.analysis import read_in
+from lanewise.ir.machine_model import LINE, PAGE
+from lanewise.passes.core.analysis import nominal_extent, read_in
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
 from lanewise.passes.memory.vectors.lanes import is_contiguous
 
@@ -38,6 +38,9 @@ def _worth_streaming(loop: ops.ForOp, outputs: set[SSAValue], large: int) -> lis
     if loop.results or any(each.results for each in inner):
         return []  # A reduction does so much for each store that the stores are not its limit.
     stores = _filling_lines([op for op in loop.body.ops if isinstance(op, ops.StoreOp) and op.buffer in outputs])
+    # Where a row starts or ends within a line, half of it would be streamed and half not, which is very slow.
+    is_long = nominal_extent(loop.stop - loop.start) * LINE >= PAGE
+    stores = [op for op in stores if _size(op) == LINE or (is_long and op.array.type.nbytes.lo >= 2 * large)]
     return [op for op in stores if not inner or op.array.type.nbytes.lo >= large]
 
 

@@ -180,6 +180,7 @@ class Estimate:
         # Memory is a cost in itself, so a tile that is still too large to keep saves none of it.
         before += whole / self.model.fresh_bytes_per_cycle * (self.local_bytes <= self.model.kept_scratch_bytes < whole)
         after = traffic_cycles(moved, self.footprint, target) + self._reloading_cycles()
+        after += moved / self.model.fresh_bytes_per_cycle * (self.local_bytes > 1.5 * self.model.l3_share_bytes)
         overhead = tiles * len(self.group.members) * self.model.strip_cycles + self._short_row_cycles()
         # Of two tilings that gain about as much, the one with more tasks suits more cores.
         idle = self.model.repeated_work_share * sum(self._cycles.values()) * (tiles < self.model.fewest_placed_tasks)
@@ -192,7 +193,8 @@ class Estimate:
             # The stages pass through L2 between two of its uses.
             footprint = self.footprint + (0 if operand.is_shared else operand.whole) + self.target.l2
             again = max(operand.size * tiles - operand.whole, 0) if operand.is_reused else 0
-            cycles += self.model.reload_share * traffic_cycles(again, footprint, self.target)
+            share = self.model.constant_reload_share if operand.is_constant else 1
+            cycles += share * traffic_cycles(again, footprint, self.target)
             if operand.is_constant and operand.size < operand.whole:  # It would be packed in each call.
                 cycles += self._from_memory(2 * operand.size * tiles)
         return cycles

@@ -37,13 +37,11 @@ lw.kernel "new_result_update_and_half_a_line" version 1 {
 // CHECK: lw.for
 // CHECK-NOT: streaming
 // -----
-// SIZES: 5
 lw.kernel "two_halves_of_a_line" version 1 {
-  %n = lw.size
-  %x = lw.argument float32[%n, 8]
-  %y = lw.argument float32[%n, 16] written
-  lw.parallel %begin, %end in %n work %n {
-    lw.for %i = %begin to %end {
+  %x = lw.argument float32[64, 8]
+  %y = lw.argument float32[524288, 16] written
+  lw.parallel %begin, %end in 1 work 1 {
+    lw.for %i = 0 to 64 {
       %v = lw.load %x[32 * %i + 4 * lane] : vector<8xf32>
       lw.store %v, %y[64 * %i + 4 * lane] : vector<8xf32>
       lw.store %v, %y[64 * %i + 4 * lane + 32] : vector<8xf32>
