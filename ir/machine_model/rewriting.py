@@ -27,6 +27,10 @@ class RewritingThresholds:
     #: In multiples of L2: the scratch that a kernel may keep whole, and the smallest stage worth moving. Estimate.
     unplaced_l2s: float = 1
     placed_stage_l2s: float = 0.25
+    #: In multiples of a core's share of L3: the scratch of a strip that still stays in cache. Tuned.
+    largest_strip_l3s: float = 1.5
+    #: The bytes of a stage from which each weighs more than its page faults. Estimate.
+    scarce_scratch_bytes: int = 2**28
     #: The lengths of strip to try. Most are whole register tiles and whole vectors. Estimate.
     strip_sizes: tuple[int, ...] = (1, 2, 4, 8, 16, 32, 48, 96, 192, 384, 1024, 4096, 16384)
     #: The bytes from which a row of a strip's scratch is padded to whole cache lines. Estimate.

@@ -174,17 +174,24 @@ class Estimate:
     def gain(self, steps: int) -> float:
         target, tiles = self.target, self.outer * self.strips
         moved = sum(bytes_of(buffer) * len(self.statements.users[buffer]) for buffer in self.group.local)
-        whole = sum(self._room(buffer, ops.array_of(buffer).type.shape) for buffer in self.group.local)
+        stages = [self._room(buffer, ops.array_of(buffer).type.shape) for buffer in self.group.local]
         moved += sum(each.whole * each.rereads for each in self._outside)
-        before = traffic_cycles(moved, whole + sum(each.whole for each in self._outside if each.rereads), target)
-        # Memory is a cost in itself, so a tile that is still too large to keep saves none of it.
-        before += whole / self.model.fresh_bytes_per_cycle * (self.local_bytes <= self.model.kept_scratch_bytes < whole)
+        reread = sum(each.whole for each in self._outside if each.rereads)
+        before = traffic_cycles(moved, sum(stages) + reread, target) + self._worth_of_memory(stages)
         after = traffic_cycles(moved, self.footprint, target) + self._reloading_cycles()
-        after += moved / self.model.fresh_bytes_per_cycle * (self.local_bytes > 1.5 * self.model.l3_share_bytes)
+        if self.local_bytes > self.model.largest_strip_l3s * self.model.l3_share_bytes:
+            after += moved / self.model.fresh_bytes_per_cycle
         overhead = tiles * len(self.group.members) * self.model.strip_cycles + self._short_row_cycles()
         # Of two tilings that gain about as much, the one with more tasks suits more cores.
         idle = self.model.repeated_work_share * sum(self._cycles.values()) * (tiles < self.model.fewest_placed_tasks)
         return before - after - overhead - idle - self._repeated_cycles(steps) / self.model.issue_share
+
+    def _worth_of_memory(self, stages: Sequence[int]) -> float:
+        """Fresh pages take time to fault in. A stage that might not fit at all is worth slower strips to avoid."""
+        kept, scarce = self.model.kept_scratch_bytes, self.model.scarce_scratch_bytes
+        if not self.local_bytes <= kept < sum(stages):
+            return 0
+        return sum(size * max(size / scarce, 1) for size in stages) / self.model.fresh_bytes_per_cycle
 
     def _reloading_cycles(self) -> float:
         """An operand that several tiles use is fetched for each."""

@@ -69,7 +69,7 @@ def test_attention_takes_scratch_in_proportion_to_its_length(kernel):
 
 @pytest.mark.parametrize("kernel", [attention, typed], ids=lambda kernel: kernel.__name__)
 def test_so_does_its_gradient(kernel):
-    for length in (1000, 16_384):
+    for length in (1000, 16_384, 200_000):
         q = lw.spec((HEADS, length, SIZE), np.float32)
         assert scratch_bytes(lw.vjp(kernel, "q k v"), q, q, q, q) < 24_000 * length
 
