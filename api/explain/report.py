@@ -19,11 +19,13 @@ from lanewise.explain.words import counted, declarations, listed, place, size
 from lanewise.ir.dialect import ops
 from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.errors import InvalidValue
+from lanewise.ir.index import Index, Var
 from lanewise.passes.core.analysis import nominal, written_in
 from lanewise.passes.core.rebuild import walk
 
-_WIDTH = 110
+_WIDTH, _WIDEST_COLUMN = 110, 55
 _NOTABLE_SHARE = 0.05
+_LONGEST_BOUNDS, _MOST_SUMMARIZED_STEPS = 32, 2**20  # The ragged end of a strip takes a long formula.
 _LIMITS = {
     CALL: "The work is so small that the cost of a Python call is most of the time.",
     MEMORY: "Memory is the likely limit: moving the data takes longer than the arithmetic.",
@@ -49,9 +51,12 @@ def explain(build: Build) -> str:
         if not section.table and not section.sentences:
             continue
         lines.append(section.title)
-        column = max((len(code) for code, _ in section.table), default=0) + 5
+        column = max((len(code) for code, _ in section.table if len(code) <= _WIDEST_COLUMN), default=0) + 5
         for code, note in section.table:
-            lines += _wrapped(note, f"  {code}".ljust(column), " " * column) or [f"  {code}"]
+            if len(code) > _WIDEST_COLUMN:
+                lines += [f"  {code}", *_wrapped(note, " " * column, " " * column)]
+            else:
+                lines += _wrapped(note, f"  {code}".ljust(column), " " * column) or [f"  {code}"]
         bullet = "  - " if section.title == "Try next" else "  "
         lines += [line for sentence in section.sentences for line in _wrapped(sentence, bullet, " " * len(bullet))]
         lines.append("")
@@ -147,9 +152,31 @@ def _rounded(count: int) -> str:
     return f"{round(count, 2 - len(str(count))):,}"
 
 
+def _from_data(facts: CodeFacts) -> dict[Var, str]:
+    """A name for each value in a loop's bounds that is known only as the kernel runs."""
+    bounds = (end for nest in facts.nests for end in (nest.start or Index.of(0), *(axis.extent for axis in nest.axes)))
+    variables = (each for end in bounds for each in sorted(end.variables, key=lambda each: each.serial))
+    clamped = dict.fromkeys(each for each in variables if isinstance(each.value.owner, ops.ClampOp))
+    return {variable: f"p{number}" for number, variable in enumerate(clamped, 1)}
+
+
+def _bounds(axis: Axis, start: Index | None, names: dict[Var, str]) -> str:
+    def shown(index: Index) -> str:
+        return index.format(lambda variable: names.get(variable, variable.name))
+
+    exact = f"< {shown(axis.extent)}"
+    if start is not None and start != 0:
+        exact = f"from {shown(start)} to {shown(axis.extent + start)}"
+    if len(exact) > _LONGEST_BOUNDS and axis.extent.hi < _MOST_SUMMARIZED_STEPS:
+        return f"{axis.name}, up to {counted(axis.extent.hi, 'step')}"
+    return f"{axis.name} {exact}"
+
+
 def _loop_table(facts: CodeFacts) -> Iterator[tuple[str, str]]:
+    from_data = _from_data(facts)
+
     def rows(nest: Nest, depth: int) -> Iterator[tuple[str, str]]:
-        axes = [axis for axis in nest.axes if axis.extent != 1]
+        axes = [axis for axis in nest.axes if axis.extent.hi != 1]
         shared = max((number for number, axis in enumerate(axes) if axis.plan.parallel), default=-1)
         for number, axis in enumerate(axes):
             notes = [*_steps(axis), *["shared among threads"] * (number <= shared and _uses_threads(facts))]
@@ -161,9 +188,7 @@ def _loop_table(facts: CodeFacts) -> Iterator[tuple[str, str]]:
             if nest is facts.hot_nest and facts.hot.op and facts.hot.op.label == axis.name:
                 notes.append("the hot loop")
             head = f"{nest.verb} over" if nest.verb else "in order, for" if nest.recurs else "for"
-            bounds = f"{axis.name} < {axis.extent!r}"
-            if nest.start not in (None, 0):
-                bounds = f"{axis.name} from {nest.start!r} to {axis.extent + nest.start!r}"
+            bounds = _bounds(axis, nest.start, from_data)
             notes += ["runs only from a step that may fail a check"] * nest.is_remainder
             yield f"{'  ' * (depth + number)}{head} {bounds}", "; ".join(notes)
         for child in nest.children:
@@ -209,6 +234,8 @@ def _loop_notes(facts: CodeFacts) -> Iterator[str]:
     examples = {mark: min((name for name in names if mark in name), key=len, default="") for mark in legend}
     if any(examples.values()):
         yield "; ".join(f"`{name}` {legend[mark]}" for mark, name in examples.items() if name) + "."
+    if bounds := _from_data(facts).values():
+        yield f"A scalar or an array's element gives {listed(f'`{name}`' for name in bounds)}."
     if edged := [a.array.name for nest in facts.nests for a in nest.accesses if a.guarded]:
         yield f"Steps that reach past the edges of {listed(edged)} are masked."
 

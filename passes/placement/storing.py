@@ -8,18 +8,22 @@ A contraction inside another reduction can have no tile: `for i: max_j sum_k a[i
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import cache, partial
 
+from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import function_of
+from lanewise.ir.index import LARGEST, Var
 from lanewise.passes.core.analysis import (
     constant_arrays,
     dependence,
     enclosing_axes,
     extent_of,
+    follows_data,
     guarded_term,
     is_contraction,
     rigid_axes,
@@ -27,7 +31,7 @@ from lanewise.passes.core.analysis import (
     stride,
     volume,
 )
-from lanewise.passes.core.operands import is_windowed
+from lanewise.passes.core.operands import Dependence, is_windowed
 from lanewise.passes.core.rebuild import walk
 from lanewise.passes.core.staging import Staging, can_stage, statement_of
 
@@ -42,7 +46,8 @@ class Storable:
         contractions = [op for op in sums if is_contraction(op, self.axes_of)]
         self._rigid = rigid_axes(kernel) if contractions else set()
         self.products = self._named("product", (op.result for op in contractions if self._is_nested(op)))
-        self.factors = self._named("factor", (each for op in contractions for each in _factors(op) if _reads(each)[1:]))
+        factors = dict.fromkeys(each for op in contractions for each in _factors(op) if _reads(each)[1:])
+        self.factors = self._named("factor", _first_of_each(factors, self.axes_of))
 
     def _named(self, stem: str, values: Iterable[SSAValue]) -> dict[str, SSAValue]:
         axes_of = self.axes_of
@@ -98,6 +103,46 @@ def _reads(value: SSAValue) -> list[ops.ReadOp]:
     return [] if any(op.regions for op in sources) else list(reads.values())
 
 
+def _stored_axes(value: SSAValue, axes_of: Dependence) -> list[Var]:
+    """A factor keeps the order of its largest array."""
+    assert isinstance(value.owner, Operation)
+    axes = [axis for axis in enclosing_axes(value.owner) if axis in axes_of[value]]
+    if model := max(_reads(value), key=lambda read: volume(read.array.type.shape), default=None):
+        axes.sort(key=lambda axis: -abs(stride(model.offset, axis)))
+    return axes
+
+
+@cache
+def _place(number: int) -> Var:
+    return Var(f"d{number}", 0, LARGEST)
+
+
+def _formula(value: SSAValue, axes_of: Dependence) -> Hashable:
+    """Equal for two factors of one statement that differ only in their axes, as those of sibling contractions do."""
+    assert isinstance(value.owner, Operation)
+    statement, axes = statement_of(value.owner), _stored_axes(value, axes_of)
+    numbers: dict[SSAValue, int] = {}
+    renamed = {axis: _place(number).index for number, axis in enumerate(axes)}
+    steps: list[Hashable] = [statement, *map(extent_of, axes)]
+    for op in slice_of(value, statement):
+        if isinstance(op, ops.ReadOp) and not follows_data(op):
+            steps.append((op.buffer, *(index.substitute(renamed) for index in (*op.position, *op.guards))))
+        elif function_of(op) or isinstance(op, arith.ConstantOp):
+            steps.append((op.name, *op.properties.items(), *(numbers.get(each, each) for each in op.operands)))
+        else:
+            return value
+        numbers[op.results[0]] = len(numbers)
+        steps.append(op.results[0].type)
+    return tuple(steps)
+
+
+def _first_of_each(factors: Iterable[SSAValue], axes_of: Dependence) -> Iterable[SSAValue]:
+    first: dict[Hashable, SSAValue] = {}
+    for factor in factors:
+        first.setdefault(_formula(factor, axes_of), factor)
+    return first.values()
+
+
 class _Storer(Staging):
     def __init__(self, kernel: ops.KernelOp, values: Mapping[str, SSAValue]) -> None:
         super().__init__(kernel)
@@ -111,12 +156,16 @@ class _Storer(Staging):
             self._store(op)
 
     def _store(self, op: Operation) -> None:
-        """A factor keeps the order of its largest array."""
-        if op.results and (value := op.results[0]) in self.names:
-            axes = [axis for axis in enclosing_axes(op) if axis in self.axes_of[value]]
-            if model := max(_reads(value), key=lambda read: volume(read.array.type.shape), default=None):
-                axes.sort(key=lambda axis: -abs(stride(model.offset, axis)))
-            self.stage(self.names[value], value, axes, by_index=True)
+        if not op.results or (value := op.results[0]) not in self.names:
+            return
+        scratch = self.stage(self.names[value], value, _stored_axes(value, self.axes_of), by_index=True)
+        formula, sums = _formula(value, self.axes_of), walk(statement_of(op), ops.ReduceOp)
+        for twin in (each for other in sums if is_contraction(other, self.axes_of) for each in _factors(other)):
+            if twin is not value and _reads(twin) and _formula(twin, self.axes_of) == formula:
+                self.replaced[twin] = partial(self._fetch, scratch, _stored_axes(twin, self.axes_of))
+
+    def _fetch(self, scratch: SSAValue, axes: list[Var]) -> SSAValue:
+        return self.b.read(scratch, [self.indices[axis] for axis in axes])
 
 
 def stored(kernel: ops.KernelOp, values: Mapping[str, SSAValue]) -> Builder:

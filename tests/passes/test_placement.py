@@ -147,6 +147,15 @@ def test_a_factor_of_several_arrays_is_computed_once():
     np.testing.assert_allclose(centred(x, mean, w), (x - mean) @ w, atol=1e-4)
 
 
+def test_sibling_contractions_share_a_factor_only_if_it_is_the_same():
+    def gated(x, mean, other, w, v):
+        return ((x - mean) @ w) * ((x - mean) @ v) + (x - other) @ v + (mean - x) @ w
+
+    arguments = sample(50, 40), sample(40), sample(40, seed=1), sample(40, 70), sample(40, 70, seed=1)
+    assert sum(step.kind == "store" for step in lw.kernel(gated).compile(*arguments).schedule) == 3
+    np.testing.assert_allclose(lw.kernel(gated)(*arguments), gated(*arguments), atol=1e-3)
+
+
 def test_a_cheap_stage_that_fits_no_strips_is_inlined():
     def symmetric(a, b):
         table = np.minimum(a[:, None] * b + a[:, None], 3) * 2 + np.maximum(a[:, None], b) - 1
