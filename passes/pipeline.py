@@ -45,6 +45,7 @@ from lanewise.passes.stages.phases.split_phases import SplitPhases
 from lanewise.passes.stages.precompute import Precompute
 from lanewise.passes.stages.sink_ranges import SinkRanges
 from lanewise.passes.stages.skip_borders import SkipBorders
+from lanewise.passes.stages.skip_masked import SkipMasked
 from lanewise.passes.stages.split_reductions import SplitReductions
 from lanewise.passes.stages.spread_groups import SpreadGroups
 from lanewise.passes.tiling.block import Block
@@ -60,6 +61,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     LowerFolds,  # First, so that no other pass need know a second region.
     Canonicalize,  # Early, so that no other pass need know a second spelling.
     SpreadGroups,  # Before `fuse` can hide the shared values in a row of scratch.
+    SkipMasked,  # Each stage is still a loop of its own, with one formula.
     Fuse,  # This and those up to `place` reason about logical indices, which the layouts then erase.
     SplitChecks,  # It leaves independent steps to the next.
     ParallelizeRanges,  # A range around the new loops may then sink into them.
@@ -154,7 +156,7 @@ def _fits_only_without(kind: type[KernelPass], module: ModuleOp, schedule: Sched
 
 _SKIPPED_FOR_A_SCHEDULE: dict[type[KernelPass], Callable[[ModuleOp, Schedule], bool]] = {
     Canonicalize: _is_for_the_spelling,
-    **{kind: partial(_fits_only_without, kind) for kind in (SplitPhases, SpreadGroups, LiftTotals)},
+    **{kind: partial(_fits_only_without, kind) for kind in (SplitPhases, SpreadGroups, SkipMasked, LiftTotals)},
 }
 
 

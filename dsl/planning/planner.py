@@ -182,8 +182,9 @@ class Planner:
             context = self._context(scope, bindings, write.value)
             self.wanted[write.value][context] = None
             loop.outputs.append((target, write.value, context, write.line))
-            is_result = write.buffer.role == "result" or (write.buffer.role == "out" and not self.graph.overlapping)
-            if is_result and not self.timeline.loops_around(time):
+            role = write.buffer.role
+            is_own = role in ("result", "scratch") or (role == "out" and not self.graph.overlapping)
+            if is_own and not self.timeline.loops_around(time):
                 self._offer_home(write, loop)
 
     def _open_step(self, time: float, step: Step) -> None:
@@ -197,7 +198,7 @@ class Planner:
             self.wanted[node][context] = None
 
     def _offer_home(self, write: Write, loop: Loop) -> None:
-        """A value that is both returned and stored needs no scratch: its users read the result."""
+        """A stored value that also fills an array, such as a result, needs no scratch: its users read that array."""
         node, axes = write.value, write.axes
         if node.kind == "substitute" and node.detail.indices == tuple(axis.place for axis in axes):
             node, axes = node.operands[0], node.detail.axes

@@ -114,6 +114,12 @@ class RewritingThresholds:
     tall_rows: int = 512
     shortest_block_rows: int = 128
 
+    # `skip-masked`. All estimates.
+    #: The least share of a stage that its mask must rule out.
+    least_masked_share: float = 1 / 4
+    #: The uses of each element of a factor that repay a pass to see whether it is finite.
+    reuse_to_check: int = 48
+
     # `narrow-loops`. All estimates.
     #: A guard that fails by up to this many elements is a window's border, which `mask-tails` peels.
     widest_border: int = 16

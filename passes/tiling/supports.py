@@ -48,7 +48,7 @@ def support_of(loop: ops.ForOp, lockstep: set[Var], model: MachineModel) -> Supp
         moving = (guard for guard in guards if axis in guard.variables and guard.lo < -model.widest_border)
         loosest = (greatest(guard, varies) for guard in moving)
         bounds = tuple(bound for bound in loosest if (step := bound.step(axis)) is not None and step.static)
-        if bounds and (share := _failing_share(bounds, model.widest_border)) > most:
+        if bounds and (share := failing_share(bounds, model.widest_border)) > most:
             best, most = Support(condition, bounds), share
     return best
 
@@ -101,13 +101,19 @@ def _limit(value: SSAValue, indices: Sequence[Index]) -> Index | None:
     return Var.ranging("limit", first, last + 1, value).index if max(-first.lo, last.hi) < 3 << 61 else None
 
 
-def _failing_share(guards: Sequence[Index], margin: int) -> float:
+def failing_share(guards: Sequence[Index], margin: int) -> float:
     """Of a fixed sample of iterations, those that miss a guard by more than the margin."""
     draw, failures = random.Random(0), 0
     for _ in range(budgets.SAMPLED_ITERATIONS):
         value_of = partial(_sample, point={}, draw=draw)
         failures += any(guard.evaluate(value_of) < -margin for guard in guards)
     return failures / budgets.SAMPLED_ITERATIONS
+
+
+def _usual_value(value: SSAValue) -> int | None:
+    """A choice between two numbers is taken to give the first."""
+    numbers = [constant_of(each) for each in operands_if(value, "select")[1:]]
+    return int(numbers[0] or 0) if numbers and None not in numbers else None
 
 
 def _sample(variable: Var, point: dict[Var, int], draw: random.Random) -> int:
@@ -120,6 +126,8 @@ def _sample(variable: Var, point: dict[Var, int], draw: random.Random) -> int:
             first, last = (end.evaluate(lambda v: _sample(v, point, draw)) for end in (variable.first, variable.last))
             if isinstance(owner, Block) and isinstance(owner.parent_op(), ops.ParallelOp):
                 point[variable] = last if variable.value.index else first  # As for one thread.
+            elif isinstance(owner, ops.ClampOp) and (usual := _usual_value(owner.value)) is not None:
+                point[variable] = max(min(usual, last), first)
             else:
                 point[variable] = first + int(draw.random() * max(last + 1 - first, 0))
     return point[variable]

@@ -7,7 +7,21 @@ from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
-from fuzz import aliases, decoding, folds, gradients, histories, lookups, loops, phases, pipelines, reuse, steps, views
+from fuzz import (
+    aliases,
+    decoding,
+    folds,
+    gradients,
+    histories,
+    lookups,
+    loops,
+    masks,
+    phases,
+    pipelines,
+    reuse,
+    steps,
+    views,
+)
 from fuzz.kernels import modes
 from fuzz.kernels.cases import Case
 from fuzz.library_calls import LibraryCall
@@ -73,6 +87,7 @@ GENERATORS = {
     "decoding": Generator(20, 6, decoding.check, decoding.Decoding),
     "tiny-caches-decoding": Generator(10, 2, tiny_caches()(decoding.check), decoding.Decoding),
     "phases": Generator(10, 8, phases.check, phases.Phases),
+    "masks": Generator(10, 3, masks.check, masks.Masks),
     "placements": Generator(30, 6, pipelines.check, pipelines.Pipeline),
     "tiny-caches-placements": Generator(20, 4, tiny_caches()(pipelines.check_automatic), pipelines.Pipeline),
     "gradients": Generator(15, 1, gradients.check_statements, gradients.Statements),

@@ -61,9 +61,10 @@ def loads(parent, known):
 
     def body(*values):
         inner = known | dict(zip(parent.variables, values))
+        inner |= {op.variables[0]: 0 for op in parent.body.ops if isinstance(op, ops.ClampOp)}  # No slack.
         return sum(loads(op, inner) for op in parent.body.ops)
 
-    if isinstance(parent, ops.ForOp):
+    if isinstance(parent, ops.ForOp | ops.RangeOp):
         steps = range(*(bound.evaluate(known) for bound in parent.bounds))
         return (
             sum(map(body, steps))
@@ -185,6 +186,41 @@ def test_a_zero_of_tril_still_meets_an_infinity():
     a, b = np.ones((2, 100, 100), np.float32)
     b[-1] = np.inf
     assert np.isnan(lw.kernel(lambda a, b: np.tril(a) @ b)(a, b)[:-1]).all()
+
+
+def masked_attention(seen):
+    def attend(q, k, v):
+        scores = np.where(seen(*places(q @ k.T)), q @ k.T, -np.inf) / 8
+        weights = np.exp(scores - scores.max(1, keepdims=True))
+        return weights / weights.sum(1, keepdims=True) @ v
+
+    return attend
+
+
+MASKS = {
+    "causal": (lambda i, j: j <= i, 0.65),
+    "not above": (lambda i, j: ~(j > i), 0.65),
+    "band": (lambda i, j: abs(i - j) <= 16, 0.3),
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_a_mask_reaches_through_a_softmax(name):
+    seen, most = MASKS[name]
+    spec = lw.spec((384, 64), np.float32)
+    assert share_of_loads(masked_attention(seen), spec, spec, spec) < most
+
+
+@pytest.mark.parametrize("fault", ["none", "a value", "a query", "a row that sees nothing"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_terms_that_are_skipped_lose_no_nan(fault, dynamic, rng):
+    attend = masked_attention(lambda i, j: j <= i - 3 * (fault == "a row that sees nothing"))
+    q, k, v = (whole_numbers(rng, (131, 16)) for _ in range(3))
+    v[100, 5], q[7, 2] = np.inf if fault == "a value" else 1, np.nan if fault == "a query" else 1
+    kernel = lw.kernel(attend).options(dynamic=dynamic)
+    assert '"finite' in kernel.compile(q, k, v).ir("schedule")
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(kernel(q, k, v), attend(q, k, v), atol=1e-4)
 
 
 @pytest.mark.parametrize("dynamic", [False, "h w"])

@@ -156,6 +156,18 @@ def test_sibling_contractions_share_a_factor_only_if_it_is_the_same():
     np.testing.assert_allclose(lw.kernel(gated)(*arguments), gated(*arguments), atol=1e-3)
 
 
+def test_a_stage_that_is_also_looked_up_is_kept_once():
+    def loss(x, w, labels):
+        logits = x @ w.T
+        return np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(x)), labels]
+
+    x, w, labels = sample(60, 8), sample(500, 8, seed=1), np.arange(60) * 7
+    assert scratch_bytes(lw.kernel(loss), x, w, labels) < 1.5 * 60 * 500 * 4
+    np.testing.assert_allclose(lw.kernel(loss)(x, w, labels), loss(x, w, labels), atol=1e-4)
+    x, w, labels = lw.spec((50_000, 64), np.float32), lw.spec((30_000, 64), np.float32), lw.spec((50_000,), np.int64)
+    assert scratch_bytes(lw.kernel(loss), x, w, labels) < 2**26
+
+
 def test_a_cheap_stage_that_fits_no_strips_is_inlined():
     def symmetric(a, b):
         table = np.minimum(a[:, None] * b + a[:, None], 3) * 2 + np.maximum(a[:, None], b) - 1

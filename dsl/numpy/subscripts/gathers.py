@@ -40,7 +40,7 @@ def gather(array: Tensor, indices: Sequence[Index | Node], guards: Sequence[Inde
     located = dict[Var, Index](zip(dimensions, array.locate(places)))
     found = _Gatherer(values, guards).through(node, located)
     if found is None:
-        buffer = lay_out(Buffer("table", "scratch", node.dtype), whole.extents, ())
+        buffer = lay_out(Buffer("table", "scratch", node.dtype, variable=storage.variable), whole.extents, ())
         graph.write(buffer, dimensions, whole.names, whole.places, node)
         found = _Gatherer(values, guards).through(graph.read(buffer, whole.places), located)
     assert found is not None
