@@ -81,7 +81,8 @@ def _constant(interface: Interface, number: int, given: Mapping[str, Any]) -> Ca
     value = given.get(name)
     if value is None or isinstance(value, Spec):
         raise MissingConstant(name)
-    return operand_of(value if isinstance(value, Constant) else Constant(value), name)
+    operand = operand_of(value, name)  # This names it, if it is no array.
+    return operand if isinstance(value, Constant) else operand_of(Constant(value), name)
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 
 from lanewise.build import Build
+from lanewise.dsl.dtypes import NARROW_FLOATS
 from lanewise.explain.words import counted, listed
 from lanewise.export.constants import Data
 from lanewise.export.platforms import platform_of
 from lanewise.export.prototype import Parameter, Prototype
 from lanewise.export.status import MEANINGS, Status, failures
-from lanewise.ir.arrays import ITEMSIZE
+from lanewise.ir.arrays import ITEMSIZE, NIBBLES
 from lanewise.ir.index import Index
 from lanewise.ir.signature import Array, Scalar, Size
 from lanewise.ir.verify.safety import is_dense
@@ -111,12 +112,15 @@ def _declared(parameter: Parameter) -> str:
 
 
 def _c_type(dtype: str) -> str:
-    """A narrow float is an unsigned integer that holds its bits."""
-    return _C_TYPES.get(dtype, f"uint{8 * ITEMSIZE[dtype]}_t" if "float" in dtype else f"{dtype}_t")
+    """A type that C lacks is an unsigned integer that holds its bits."""
+    holds_bits = dtype in NARROW_FLOATS or dtype in NIBBLES
+    return _C_TYPES.get(dtype, f"uint{8 * ITEMSIZE[dtype]}_t" if holds_bits else f"{dtype}_t")
 
 
 def _element(dtype: str) -> str:
-    return f"{dtype} (its bits)" if "float" in dtype and dtype not in _C_TYPES else dtype
+    if dtype in NIBBLES:
+        return f"{dtype} (the low bits of a byte)"
+    return f"{dtype} (its bits)" if dtype in NARROW_FLOATS else dtype
 
 
 def _parameters(prototype: Prototype) -> list[str]:

@@ -20,7 +20,9 @@ return short signed sizeof static static_assert static_cast struct switch templa
 typedef typeid typename typeof typeof_unqual union unsigned using virtual void volatile while xor xor_eq
 """
 # What compilers and the standard headers define, the functions aside.
-_MACROS = "EOF I INFINITY NAN NULL assert complex errno imaginary linux noreturn offsetof stderr stdin stdout unix"
+_MACROS = """
+BUFSIZ EOF FILE I INFINITY NAN NULL assert complex errno imaginary linux noreturn offsetof stderr stdin stdout unix
+"""
 _TAKEN = frozenset((*_KEYWORDS.split(), *_MACROS.split()))
 _RESERVED = re.compile(r"_.*|.*__.*|.*_t|(?i:lanewise).*|(U?INT|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)\w*_(M..|C|WIDTH)")
 # These are linked in statically, or belong to C++, so the shared C library does not list them.

@@ -211,6 +211,9 @@ def _check_kind(slot: Array, operand: CallOperand) -> None:
 def check_layout(declared: ArrayType, operand: CallOperand, sizes: dict[Var, int]) -> None:
     given, name = operand.array, operand.name
     shape = tuple(extent.evaluate(sizes) for extent in declared.shape)
+    if given.shape != shape and given.pairs:
+        own, wanted_shape = map(given.pairs.shape, (given.shape, shape))
+        raise InvalidValue(f"{name!r} has the shape {own}, but the code was compiled for {wanted_shape}")
     if given.shape != shape:
         where = f", here {shape}" if shape != declared.shape else ""
         raise InvalidValue(

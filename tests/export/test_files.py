@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -85,6 +86,21 @@ def test_the_header_documents_the_call(tmp_path):
 def test_a_kernel_with_no_parameter(tmp_path):
     lw.kernel(lambda: None).compile().export(tmp_path, "nothing")
     assert run([build(tmp_path, "int main(void) { return nothing(); }", ["nothing"])], tmp_path) == ""
+
+
+def test_four_bit_elements_are_bytes(tmp_path):
+    codes, widened = np.arange(-8, 8).astype(ml_dtypes.int4), np.zeros(16, np.int8)
+    lw.kernel(lambda codes: codes.astype(np.int8)).compile(codes).export(tmp_path, "widen")
+    assert Program(tmp_path, [("widen", codes, widened)])() == [0]
+    assert widened.tolist() == list(range(-8, 8))
+
+
+def test_a_bad_constant_is_described_as_it_was_given(tmp_path):
+    codes = np.zeros((3, 8), ml_dtypes.int4)
+    compiled = lw.kernel(lambda w: w.astype(np.int8)).compile(lw.constant(codes))
+    for value, message in ((codes[:2], r"'w' has the shape \(2, 8\).* \(3, 8\)"), ("text", "'w' is a str")):
+        with pytest.raises(lw.Error, match=message):
+            compiled.export(tmp_path, "widen", constants={"w": value})
 
 
 def test_an_object_defines_only_its_function_and_the_shared_runtime(tmp_path):
