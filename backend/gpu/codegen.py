@@ -70,7 +70,8 @@ class HostEmitter(Emitter):
         declared = (ops.SizeOp, ops.ScalarOp, ops.ArgumentOp, ops.ResultOp)
         slots = (op.result for op in self.kernel.body.ops if isinstance(op, declared))
         self._cell_of: dict[SSAValue, int] = {value: cell for cell, value in enumerate(slots)}
-        self.cells = len(self._cell_of)
+        self._culprit = len(self._cell_of)
+        self.cells = self._culprit + 1
         self.emit_body(self.kernel.body)
         self.function.do("ret i32 0")
         self.function.finish(f"i32 @{PREPARE}({_CELLS}) nounwind")
@@ -103,12 +104,20 @@ class HostEmitter(Emitter):
         self.scratch.append(self._cell_of[op.result])
 
     def emit_require(self, op: ops.RequireOp) -> None:
-        function = self.function
         self._checks += 1
+        self._return_unless(op.condition, self._checks)
+
+    def emit_check(self, op: ops.CheckOp) -> None:
+        if op.culprit is not None:
+            self.function.do(f"store {self.values[op.culprit]}, {self._address(self._culprit)}")
+        self._return_unless(op.condition, op.failure.status)
+
+    def _return_unless(self, condition: SSAValue, status: int) -> None:
+        function = self.function
         passed, failed = function.new_label("passed"), function.new_label("failed")
-        function.do(f"br {self.values[op.condition]}, label %{passed}, label %{failed}")
+        function.do(f"br {self.values[condition]}, label %{passed}, label %{failed}")
         function.start_block(failed)
-        function.do(f"ret i32 {self._checks}")
+        function.do(f"ret i32 {status}")
         function.start_block(passed)
 
     def emit_launch(self, op: ops.LaunchOp) -> None:

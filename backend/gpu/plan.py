@@ -1,7 +1,7 @@
 """All that a launcher needs of a compiled GPU kernel, in a form that the disk cache can keep.
 
-A call works on a row of 8-byte cells. The first are the slots of the signature. The host's function,
-`i32 prepare(ptr cells)`, runs the kernel's checks and fills in the rest.
+A call works on a row of 8-byte cells. The first are the slots of the signature, and the next takes the culprit of a
+check. The host's function, `i32 prepare(ptr cells)`, runs the kernel's checks and fills in the rest.
 """
 
 from __future__ import annotations

@@ -15,6 +15,7 @@ from lanewise.ir.index import ONE, ZERO, Index
 from lanewise.ir.plan import AxisPlan
 from lanewise.passes.core.analysis import is_private
 from lanewise.passes.core.rebuild import KernelPass, Rebuilder, walk
+from lanewise.passes.gpu.host_steps import needs_the_device
 from lanewise.passes.gpu.statements import Scratch, storable, used_by
 
 _PLACED = ops.AccessOp | ops.IndexOp | ops.TestOp
@@ -33,7 +34,7 @@ class Isolator(Rebuilder):
                 self._wrap(bare)
                 bare = []
                 self._statement(op)
-            elif op.regions or isinstance(op, ops.AccessOp) or not on_device.isdisjoint(op.operands):
+            elif needs_the_device(op, on_device):
                 if isinstance(op, ops.RequireOp):
                     raise self._refusal(op, "a lw.require that reads an array")
                 if isinstance(op, ops.ClampOp) and not all(isinstance(u.operation, _PLACED) for u in op.result.uses):

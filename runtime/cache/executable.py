@@ -49,12 +49,12 @@ class Executable:
         self._signature, self._header, self._code = signature, header, code
         self.lower: Callable[[], ModuleOp] | None = None  # Kept for a GPU, whose driver may ask for smaller groups.
         self._linked: Linked | None = None
-        self._launcher: Callable[[list[Any]], int] | None = None
+        self._launcher: Callable[[list[Any]], tuple[int, int]] | None = None
 
     def run(self, binding: Binding, values: list[Any], threads: int) -> tuple[int, int]:
         """Launches the code on filled slots. Returns its status, and the culprit of a check that failed."""
         if self.target.is_gpu:
-            return self._run_on_device(values), 0
+            return self._run_on_device(values)
         slots = ctypes.create_string_buffer(b"".join(map(_cell, values)).ljust(8))
         return self._run_on_host(binding, values, threads, slots), struct.unpack_from("q", slots)[0]
 
@@ -76,7 +76,7 @@ class Executable:
         constants = address_of(table.addresses) if table else 0
         return library.Launch(self._linked.address(self._header["symbol"]), threads, constants, fill)
 
-    def _run_on_device(self, values: list[Any]) -> int:
+    def _run_on_device(self, values: list[Any]) -> tuple[int, int]:
         while True:
             try:
                 return self.device_launcher()(values)
@@ -90,7 +90,7 @@ class Executable:
                         raise
                     self.target, self._code, self._launcher = target, code, launcher
 
-    def device_launcher(self) -> Callable[[list[Any]], int]:
+    def device_launcher(self) -> Callable[[list[Any]], tuple[int, int]]:
         if self._launcher is None:
             with COMPILING:
                 self._launcher = self._launcher or devices.load(self._code, self.target, self._signature)

@@ -62,11 +62,11 @@ class Launcher:
         """A queue on the device that holds these arrays, given by their slots."""
         raise NotImplementedError
 
-    def __call__(self, values: list[Any]) -> int:
-        """Returns 0, or k if the k-th check fails. Each result that is None in `values` becomes a device array."""
+    def __call__(self, values: list[Any]) -> tuple[int, int]:
+        """Returns the status and a failed check's culprit. A result that is None in `values` becomes a device array."""
         cells = self.cells_of(values)
         if status := self.prepare(cells):
-            return status
+            return status, ctypes.c_int64(cells[len(self.slots)]).value
         on_host = {cell: values[cell] for cell in self._arrays if isinstance(values[cell], np.ndarray)}
         on_device = {cell: values[cell] for cell in self._arrays if cell not in on_host and values[cell] is not None}
         with self.open(on_device) as queue:
@@ -90,7 +90,7 @@ class Launcher:
                 if span.is_written:
                     queue.download(span.data, memory)
                     span.scatter()
-        return 0
+        return 0, 0
 
     def cells_of(self, values: Sequence[Any]) -> Any:
         """New cells with the sizes and scalars in them, ready for `prepare`."""

@@ -40,3 +40,21 @@ def test_an_integer_exponent_that_may_be_negative_is_refused(gpu):
             lw.kernel(function).options(target=gpu)(x)
     for function in (lambda x: x ** np.maximum(x, 0), lambda x: x ** np.arange(len(x))[::-1]):
         np.testing.assert_array_equal(lw.kernel(function).options(target=gpu, dynamic=True)(x), function(x))
+
+
+def append(cache, row, position):
+    cache[position] = row
+    for _ in lw.range(position):
+        row *= 2
+    return cache[position:].max(axis=0)
+
+
+def test_the_host_checks_run_time_scalars(gpu, rng):
+    kernel = lw.kernel(append).options(target=gpu)
+    for position in (3, -2):
+        cache, row = rng.standard_normal((5, 9), np.float32), rng.standard_normal(9, np.float32)
+        ours, theirs = (cache.copy(), row.copy()), (cache, row)
+        np.testing.assert_array_equal(kernel(*ours, position), append(*theirs, position))
+        np.testing.assert_array_equal(np.vstack(ours), np.vstack(theirs))
+    with pytest.raises(IndexError, match=r"index -6 .*`cache`"):
+        kernel(cache, row, -6)
