@@ -61,6 +61,9 @@ def overlaps(plan: Plan, buffers: Sequence[Buffer]) -> tuple[list[Buffer], list[
         for time, target in alike[first : first + _MOST_TWINS]:
             if time > last_read or indices == {target.indices}:
                 in_place.append((target.buffer, other))
+    twins = {other for _, other in in_place}
+    for buffer in used if placeable else ():
+        buffer.unaliased = not buffer.written and buffer not in twins
     return written, used, in_place
 
 

@@ -67,6 +67,21 @@ def test_attention_takes_scratch_in_proportion_to_its_length(kernel):
         assert scratch_bytes(kernel, q, q, q, out=q, target=target) < 4000 * length
 
 
+def test_so_does_attention_that_is_added_to_its_queries():
+    @lw.kernel
+    def residual(q, k, v):
+        q += typed(q, k, v)
+
+    q = lw.spec((HEADS, 4096, SIZE), np.float32)
+    assert scratch_bytes(residual, q, q, q) < 4000 * 4096
+    q, k = sample(2, 600, SIZE), sample(2, 600, SIZE, seed=1)
+    scores = np.exp(q.astype(np.float64) @ k.mT / 8)
+    for v in (k.copy(), (own := q.copy())):
+        expected, updated = q + scores / scores.sum(-1, keepdims=True) @ v, own if v is own else q.copy()
+        residual(updated, k, v)
+        np.testing.assert_allclose(updated, expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("kernel", [attention, typed], ids=lambda kernel: kernel.__name__)
 def test_so_does_its_gradient(kernel):
     for length in (1000, 16_384, 200_000):
