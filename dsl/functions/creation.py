@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from lanewise.dsl.functions.building import as_term, generated, joined, promoted
 from lanewise.dsl.graph.recording import active
 from lanewise.dsl.numpy import arithmetic, known, new_arrays, shapes
 from lanewise.dsl.numpy.registry import implements
+from lanewise.dsl.numpy.subscripts.positions import as_index
 from lanewise.dsl.tracing import extent_formulas
 from lanewise.dsl.tracing.operands import elementwise, integer, traced, whole
 from lanewise.dsl.tracing.strides import order_letter
@@ -57,7 +59,7 @@ def _extent(number: Any, name: str) -> Index:
 
 def _band(name: str, rows: Any, columns: Any, k: Any, dtype: Any, guards: Callable[[Index], list[Index]]) -> Tensor:
     """Ones where the guards hold of an element's distance above diagonal `k`."""
-    extents, offset = [_extent(rows, name), _extent(rows if columns is None else columns, name)], integer(k, "`k`")
+    extents, offset = [_extent(rows, name), _extent(rows if columns is None else columns, name)], as_index(k, "`k`")
     mask = generated(extents, lambda i, j: Term(active().test(guards(j - i - offset)), "bool"))
     return mask.astype(float if dtype is None else dtype)
 
@@ -193,6 +195,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: Any = None) -> Any:
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Any:
+    if isinstance(copy, Enum):  # SciPy passes NumPy's own names for the three choices.
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     if isinstance(object, list | tuple) and not isinstance(object, Operand):
         if copy is False:
             raise InvalidValue("np.array cannot avoid a copy of a list")

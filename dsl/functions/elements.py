@@ -157,7 +157,8 @@ class _Reinterpreted(Storage):
 
     def __init__(self, source: Tensor, dtype: str) -> None:
         self.source = source
-        super().__init__(dtype, _reinterpreted(source, dtype).dimensions)
+        refusal = "cannot assign through a view of another type; write x[...] = value.view(x.dtype)"
+        super().__init__(dtype, _reinterpreted(source, dtype).dimensions, refusal=refusal)
 
     @property
     def formula(self) -> Node | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise.dsl import limits
 from lanewise.dsl.dtypes import name_of
+from lanewise.dsl.functions import creation
 from lanewise.dsl.functions.building import check_cast, dimension, joined, promoted, static, window, with_rank
 from lanewise.dsl.numpy import shapes
 from lanewise.dsl.numpy.registry import implements
@@ -93,6 +94,23 @@ def dstack(tup: Any) -> Tensor:
 def column_stack(tup: Any) -> Tensor:
     pieces = _pieces(tup, "np.column_stack")
     return concatenate([with_rank(piece, 2).T if piece.ndim < 2 else piece for piece in pieces], 1)
+
+
+class Joiner:
+    """Stands for `np.r_`, or for `np.c_`."""
+
+    def __init__(self, as_columns: bool) -> None:
+        self.as_columns = as_columns
+
+    def __getitem__(self, key: Any) -> Tensor:
+        items = key if type(key) is tuple else (key,)
+        if any(isinstance(item, str | slice) for item in items):
+            raise InvalidType("np.r_ and np.c_ take only arrays and numbers in a kernel; write a slice as np.arange")
+        dtype = np.result_type(*map(traced, items))  # Python's numbers stay weak.
+        pieces = [with_rank(whole(creation.array(item, dtype, copy=None), "np.r_"), 1) for item in items]
+        if self.as_columns:
+            return concatenate([piece[:, None] if piece.ndim == 1 else piece for piece in pieces], -1)
+        return concatenate(pieces)
 
 
 @implements(np.append)

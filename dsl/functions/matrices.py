@@ -11,9 +11,11 @@ from lanewise.dsl.functions.creation import tri
 from lanewise.dsl.numpy import arithmetic, shapes
 from lanewise.dsl.numpy.registry import implements
 from lanewise.dsl.numpy.subscripts.assignment import assign
+from lanewise.dsl.numpy.subscripts.positions import as_index
 from lanewise.dsl.tracing.operands import integer, whole
 from lanewise.dsl.tracing.tensors import Tensor
 from lanewise.dsl.tracing.terms import Term, literal
+from lanewise.dsl.tracing.values import as_extent
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import ZERO, Index
 
@@ -33,7 +35,7 @@ def tril(m: Any, k: Any = 0) -> Any:
 
 @implements(np.triu)
 def triu(m: Any, k: Any = 0) -> Any:
-    below, array, zero = _triangle(m, k - 1, "np.triu")
+    below, array, zero = _triangle(m, as_extent(as_index(k, "`k`") - 1), "np.triu")
     return np.where(below, zero, array)
 
 

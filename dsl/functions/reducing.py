@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from lanewise.dsl.dtypes import kind, name_of
+from lanewise.dsl.functions.building import require
 from lanewise.dsl.numpy import reductions
 from lanewise.dsl.numpy.arithmetic import COMBINING
 from lanewise.dsl.numpy.registry import FUNCTIONS, implements
+from lanewise.dsl.numpy.shapes import dimension_numbers, scalar_if_empty
 from lanewise.dsl.tracing.operands import traced, whole
 from lanewise.dsl.tracing.values import Axis, LoneAxis, Value
 from lanewise.ir.errors import InvalidType, InvalidValue
@@ -201,8 +204,28 @@ def reduce(
         peak = np.where(np.isfinite(peak), peak, 0)
         total = np.log(np.sum(np.exp(value - peak), axis, keepdims=True)) + peak
     else:
-        raise InvalidType(f"np.{ufunc.__name__}.reduce is not supported in a kernel; write it with lw.fold or lw.range")
+        return _in_order(ufunc, whole(value, f"np.{ufunc.__name__}.reduce"), axis, keepdims, initial, where)
     return np.max(total, axis, keepdims=keepdims)
+
+
+def _in_order(ufunc: Any, array: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+    """The last of the running totals."""
+    name = f"np.{ufunc.__name__}.reduce"
+    reduced = dimension_numbers(array, range(array.ndim) if axis is None else axis)
+    if ufunc.identity is None and (len(reduced) > 1 or where is not True):
+        raise InvalidValue(f"{name} has no identity, so it takes one axis and no `where=`")
+    if isinstance(ufunc.identity, float):
+        array = array.astype(np.fabs(array).dtype)
+    if where is not True:
+        array = np.where(np.broadcast_to(whole(where, "`where=`"), array.shape), array, ufunc.identity)
+    kept = [d for d in range(array.ndim) if d not in reduced]
+    shape = [array.shape[d] for d in kept]
+    rows = array.transpose(*kept, *reduced).reshape(*shape, math.prod(array.shape[d] for d in reduced))
+    if (first := ufunc.identity if initial is None else initial) is not None:
+        rows = np.concatenate([np.full_like(rows, first, shape=(*shape, 1)), rows], -1)
+    require(traced(rows.shape[-1] > 0), f"{name} of an empty axis needs `initial=`", InvalidValue)
+    totals = ufunc.accumulate(rows, -1)[..., -1]
+    return np.expand_dims(totals, reduced).copy() if keepdims else scalar_if_empty(totals.copy())
 
 
 @implements("outer")

@@ -20,7 +20,8 @@ def _is_plumbing(frame: FrameType) -> bool:
 
 @lru_cache(1024)
 def _is_plumbing_module(module: str) -> bool:
-    return module.partition(".")[0] in ("lanewise", "numpy") and not module.startswith("lanewise.primitives")
+    package = module.partition(".")[0]
+    return package in ("lanewise", "numpy", "contextlib") and not module.startswith("lanewise.primitives")
 
 
 def current_line(boundary: FrameType | None) -> Line | None:

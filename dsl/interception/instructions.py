@@ -16,6 +16,7 @@ import numpy as np
 
 from lanewise.dsl.captures.bytecode import Step
 from lanewise.dsl.captures.libraries import is_installed, is_library
+from lanewise.dsl.functions.joining import Joiner
 from lanewise.dsl.graph.recording import ACTIVE, active, runs_differently
 from lanewise.dsl.interception.builtins import REPLACEMENTS
 from lanewise.dsl.interception.stack import NULL, Operands
@@ -61,6 +62,8 @@ class Interceptor:
                 operands = Operands(frame, step.depth, count)
                 if type(operands[0]) is np.ndarray and _varies([operands[n] for n in range(1, count)]):
                     operands[0] = traced(operands[0])
+                elif (operands[0] is np.r_ or operands[0] is np.c_) and count == 2 and _varies(operands[1]):
+                    operands[0] = Joiner(as_columns=operands[0] is np.c_)
             case ("store_item", count) | ("escape", 4 as count) if step.argument is None:  # And STORE_SLICE.
                 operands = Operands(frame, step.depth, count)
                 if type(operands[1]) is np.ndarray and (repeats or _varies([operands[n] for n in range(count)])):

@@ -50,6 +50,11 @@ class Range:
     def __reversed__(self) -> Range:
         return Range(self.first, self.count, self.step, not self.backwards)
 
+    def __getitem__(self, key: Any) -> Range:
+        if not (type(key) is slice and key.start is key.stop is None and type(key.step) is int and key.step == -1):
+            raise InvalidType("a lw.range can be reversed, but not sliced or indexed; give it other bounds or a step")
+        return self.__reversed__()
+
     def __len__(self) -> int:
         return max(active().sizes.value(self.count), 0)
 

@@ -120,7 +120,7 @@ def round_scalar(scalar: Value, digits: int | None) -> Any:
 def ufunc(function: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     if ACTIVE.get() is None:
         return _outside(getattr(function, method), inputs, options)
-    name = f"np.{function.__name__}"
+    name = "np." * (vars(np).get(function.__name__) is function) + function.__name__
     if _any_masked(inputs):
         if method == "reduce":
             return masks.reduce(function, inputs[0], options)

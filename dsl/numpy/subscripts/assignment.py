@@ -117,8 +117,8 @@ def prepare_write(storage: Storage, writable: bool = True) -> None:
         raise InvalidValue(storage.refusal)
     if not writable:
         raise InvalidValue(
-            "cannot assign to a broadcast view, a read-only view or a NumPy array from outside the kernel; "
-            "pass the array as an argument, or assign to a copy made by np.array"
+            "cannot assign to a broadcast view, a read-only view, or a NumPy array from outside the kernel or from a "
+            "function that it does not trace; pass the array as an argument, or assign to a copy made by np.array"
         )
     while storage.undecided:
         storage.undecided.pop().commit()

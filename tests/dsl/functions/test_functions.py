@@ -265,7 +265,7 @@ REFUSALS = [
     (lambda x: np.linalg.norm(x, 2), ValueError, "matrix norms"),
     (lambda x: x[x > 9].max(), ValueError, "empty selection"),
     (lambda x: np.average(x, weights=x * 0), ZeroDivisionError, "sum to zero"),
-    (lambda x: np.subtract.reduce(x), TypeError, "lw.fold"),
+    (lambda x: np.subtract.reduce(x, None), ValueError, "no identity"),
 ]
 
 

@@ -81,3 +81,34 @@ def _scatter(x, index, n):
 def test_a_gpu_target_names_what_it_cannot_run_and_its_line(function, words):
     with pytest.raises(lw.Error, match=f"{words}.*\n.*test_numpy_corners.py"):
         lw.kernel(function).options(target="cuda").compile(BASES, EXPONENTS, 3)
+
+
+X = np.linspace(0.5, 3, 35, dtype=np.float32).reshape(5, 7)
+K = (np.arange(35, dtype=np.int32).reshape(5, 7) - 9) * 6
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k, n: (np.subtract.reduce(x[n:]), np.divide.reduce(k[2:], 1, keepdims=True, initial=n)),
+        lambda x, k, n: (np.gcd.reduce(k, None, where=x > 1), np.gcd.reduce(k[:1]), np.logaddexp2.reduce(x[:0])),
+        lambda x, k, n: (np.r_[x[0], 0, n], np.c_[np.ones(5), x], np.c_[x[None], k[None]]),
+        lambda x, k, n: (np.tril(x, n), np.triu(x, -n), np.eye(4, k=k[1, 2])),
+    ],
+    ids=["reduce in order", "reduce from an identity", "r_ and c_", "a run-time diagonal"],
+)
+def test_less_usual_spellings(function):
+    assert_same_as_numpy(function, X, K, 2)
+
+
+def test_scipys_softmax():
+    special = pytest.importorskip("scipy.special")
+    assert_same_as_numpy(lambda x: special.softmax(x, 1), X)
+
+
+def test_assigning_through_a_view_of_another_type_says_how():
+    def clear_signs(x):
+        x.view(np.uint32)[...] &= 2**31 - 1
+
+    with pytest.raises(lw.Error, match=r"value\.view\(x\.dtype\)"):
+        lw.kernel(clear_signs)(X.copy())

@@ -513,7 +513,13 @@ def none_at_first(x, n):
         y = x[i] if y is None else x[0]
 
 
-@refused("`break`, `return`")
+@refused("reversed, but not sliced")
+def a_slice_of_the_range(x, n):
+    for i in lw.range(n)[::2]:
+        x[i] = 0
+
+
+@refused(r'`break`, `return`.*\n  File ".*test_loops.py", line \d+\n    (for i in lw.range\(n\):|x\[i\] = 0)$')
 def a_break(x, n):
     for i in lw.range(n):
         x[i] = 0
