@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.dsl.dtypes import kind, name_of
 from lanewise.dsl.functions.building import require
+from lanewise.dsl.graph.recording import active
 from lanewise.dsl.numpy import reductions
 from lanewise.dsl.numpy.arithmetic import COMBINING
 from lanewise.dsl.numpy.registry import FUNCTIONS, implements
@@ -82,9 +83,16 @@ def var(
     return reductions.variance(a, axis, dtype, keepdims, ddof if correction is None else correction, where, mean)
 
 
+def root_of_squares(total: Any) -> Any:
+    """As in PyTorch, a norm of zeros has no gradient, where that of its root is infinite."""
+    if not active().is_differentiating:
+        return np.sqrt(total)
+    return np.sqrt(total + (total == 0)) - (total == 0)
+
+
 @implements(np.std)
 def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return np.sqrt(np.var(traced(a), axis, dtype, **options))
+    return root_of_squares(np.var(traced(a), axis, dtype, **options))
 
 
 @implements(np.ptp)
@@ -138,7 +146,7 @@ def nanvar(
 
 @implements(np.nanstd)
 def nanstd(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return np.sqrt(np.nanvar(traced(a), axis, dtype, **options))
+    return root_of_squares(np.nanvar(traced(a), axis, dtype, **options))
 
 
 def _extreme_number(name: str, worst: float) -> Callable[..., Any]:

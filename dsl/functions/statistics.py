@@ -9,6 +9,7 @@ import numpy as np
 
 from lanewise.dsl.dtypes import kind
 from lanewise.dsl.functions.building import inexact, require, with_rank
+from lanewise.dsl.functions.reducing import root_of_squares
 from lanewise.dsl.numpy import shapes
 from lanewise.dsl.numpy.registry import implements
 from lanewise.dsl.tracing.operands import whole
@@ -111,7 +112,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     if isinstance(_order(ord), str):
         raise InvalidValue(f"a vector has no norm of order {ord!r}")
     if ord is None or ord == 2:
-        return np.sqrt((array * array).sum(**options))
+        return root_of_squares((array * array).sum(**options))
     if ord == 0:
         return (array != 0).sum(dtype=array.dtype, **options)
     if math.isinf(ord):

@@ -44,6 +44,7 @@ class Activity:
         for user in _closure(results, inputs):
             for each in inputs.get(user, ()):
                 users[each].append(user)
+        self._users, self._variables = users, variables
         active = _closure((each for each in variables if each in users or each in results), users)
         self.times: dict[Node, int] = {}
         for node in filter(active.__contains__, nodes):
@@ -57,6 +58,15 @@ class Activity:
     @property
     def has_branches(self) -> bool:
         return any(map(_is_branch, self.times))
+
+    def is_only_use(self, node: Node) -> bool:
+        """Whether it is a view of a variable that has no other."""
+        owner: Owner = node
+        while isinstance(owner, Node) and owner.kind in ("read", "substitute"):
+            owner = self.sources.get(owner) or owner.operands[0]
+            if len(self._users[owner]) > 1:
+                return False
+        return owner in self._variables
 
     def used_in(self, body: Body, writes: Sequence[Write]) -> dict[Owner, None]:
         """The active arrays that a loop's writes read, and the active nodes that they take from outside it."""

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lanewise.dsl.gradients.cotangents import Cotangent, in_order, substituted, total, value_of
+from lanewise.dsl.gradients.cotangents import Cotangent, held, in_order, substituted, total, value_of
 from lanewise.dsl.gradients.inversion import invert, loop_name
 from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import active, range_guards
@@ -23,6 +23,7 @@ from lanewise.ir.index.bounds import larger, smaller
 _SCATTER_COST, _AFFINE_SCATTER_COST = 4, 64
 _MOST_COMPARED = 16  # Regions, in pairs.
 _FEW_PIECES = 2  # More small slices than this are added into memory, so that no element tests for each of them.
+_EXPANSION, _LEAST_SETTLED = 8, 10**6  # A factor is far larger at this ratio, and from this many points.
 
 
 class Use(NamedTuple):
@@ -74,6 +75,26 @@ class Adjoint:
             self.add(cotangent)
         return [*found, self.stored(self.places)] if self.memory else found
 
+    def settled(self, cotangent: Cotangent, layout: Sequence[Index]) -> Cotangent:
+        """A product that shrinks a far larger computed factor is written to memory now, in a statement of its own.
+
+        All that read the factor then run one after another, and can share its strips. The axes go in the order in
+        which the `layout` mentions them.
+        """
+        if not cotangent.summed or self.graph.body or stepped_in(axis.extent for axis in self.axes):
+            return cotangent
+        *others, large = sorted(cotangent.factors, key=lambda factor: points(factor.free))
+        rest = max(points(self.axes), *(points(each.free) for each in others), _LEAST_SETTLED // _EXPANSION)
+        is_passed = large.kind == "read" and large.detail.buffer.role != "scratch"
+        if is_passed or large.free.issuperset(self.axes) or points(large.free) < _EXPANSION * rest:
+            return cotangent
+        axes = tuple(dict.fromkeys([*(axis for index in layout for axis in in_order(axes_in(index))), *self.axes]))
+        axes = tuple(axis for axis in axes if axis in self.axes)
+        formed, places = total([cotangent]), [axis.place for axis in axes]
+        buffer = lay_out(Buffer("gradient", "scratch", self.dtype), [axis.extent for axis in axes], ())
+        self.graph.write(buffer, axes, list(map(loop_name, axes)), places, value_of(formed))
+        return formed._replace(factors=(self.graph.read(buffer, places),))
+
     def at(self, indices: Sequence[Index]) -> Cotangent | None:
         """That of the elements which a write reaches."""
         if not (cotangents := self.cotangents()):
@@ -94,8 +115,7 @@ class Adjoint:
 
     def stored(self, indices: Sequence[Index]) -> Cotangent:
         assert self.memory is not None
-        node = self.graph.read(self.memory, indices)
-        return Cotangent((node,), support=(op("cmpf.une", node, 0),) if self.has_branches else ())
+        return held(self.graph.read(self.memory, indices), self.has_branches)
 
     def allocate(self, cleared: Region) -> None:
         """New memory. The next flush gives the region its first values."""

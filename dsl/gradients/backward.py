@@ -14,6 +14,7 @@ from lanewise.dsl.gradients import rules
 from lanewise.dsl.gradients.activity import Activity, differentiable_operands
 from lanewise.dsl.gradients.adjoints import Adjoint, Region, Use
 from lanewise.dsl.gradients.cotangents import Cotangent, in_order, negated, total, value_of
+from lanewise.dsl.gradients.custom_results import as_cotangents
 from lanewise.dsl.gradients.folds import in_sequence
 from lanewise.dsl.gradients.forward_values import ForwardValues
 from lanewise.dsl.gradients.loop_sums import LoopSum
@@ -27,7 +28,7 @@ from lanewise.dsl.tracing.operands import indexed
 from lanewise.dsl.tracing.terms import Term, operand
 
 # A node, and its cotangent for each point of some axes, which include its own.
-Seed = tuple[Node, Sequence[AxisVar], Node]
+Seed = tuple[Node, Sequence[AxisVar], Cotangent]
 _MOST_COMPARED_WRITES = 16
 _MOST_SEPARATE_SUMS = 4
 
@@ -60,15 +61,15 @@ class ForwardPass:
             self.graph.tapes.starts.pop()
 
     def pull(self, seeds: Sequence[Seed]) -> dict[Node | Buffer, Adjoint]:
-        backward = _Backward(self, [node for node, _, _ in seeds])
+        backward = _Backward(self, [node for node, _, _ in seeds], any(each.is_partial for _, _, each in seeds))
         for node, axes, cotangent in seeds:
-            backward.send(node, Cotangent((cotangent,)), axes)
+            backward.send(node, cotangent, axes)
         backward.walk(self.start, backward.stop, None)
         return {variable: backward.adjoint(variable) for variable in self.variables}
 
 
 class _Backward:
-    def __init__(self, forward: ForwardPass, results: Sequence[Node]) -> None:
+    def __init__(self, forward: ForwardPass, results: Sequence[Node], in_a_branch: bool) -> None:
         self.graph = graph = forward.graph
         self.start, self.stop, self.variables = forward.start, len(graph.steps), set(forward.variables)
         self.values = ForwardValues(graph, self.start, graph.tapes.entries)
@@ -76,11 +77,12 @@ class _Backward:
         self.times, self.sources = self.active.times, self.active.sources
         self.updated: set[Buffer] = set()  # Those whose cotangents change in the loop that is being reversed.
         # In the gradient of a gradient, a cotangent that happens to be zero still has a derivative.
-        self.has_branches = not graph.is_differentiating and self.active.has_branches
+        self.has_branches = not graph.is_differentiating and (in_a_branch or self.active.has_branches)
         self.adjoints: dict[Node | Buffer, Adjoint] = {}
-        self.parts: defaultdict[Node, dict[int, Node]] = defaultdict(dict)  # The cotangents of a node's results.
+        self.parts: defaultdict[Node, dict[int, Cotangent]] = defaultdict(dict)  # Of a node's results.
         self.queues: defaultdict[Body | None, list[tuple[int, int, Node]]] = defaultdict(list)
         self.queued: set[Node] = set()
+        self.selections: dict[Node, Node] = {}  # Of a node, against a constant.
 
     def adjoint(self, owner: Node | Buffer) -> Adjoint:
         if owner not in self.adjoints:
@@ -195,6 +197,9 @@ class _Backward:
         adjoint = self.adjoints.pop(node)
         if not (cotangents := adjoint.cotangents()):
             return
+        if len(cotangents) > 1 or not self.active.is_only_use(node):  # Otherwise the gradient is that statement.
+            layout = node.detail.indices if node.kind in ("read", "substitute") else ()
+            cotangents = [adjoint.settled(each, layout) for each in cotangents]
         axes, operands = adjoint.axes, node.operands
         live = [each for each in differentiable_operands(node) if each in self.times]
         is_cast = node.kind == "apply" and node.detail in ("extf", "truncf")
@@ -204,13 +209,15 @@ class _Backward:
         if node.kind in ("read", "substitute"):
             self._access(node, cotangent, axes)
         elif node.kind == "part" or (node.kind == "mark" and len(operands) > 1):
-            self.parts[operands[-1]][node.detail if node.kind == "part" else node.detail.role] = value_of(cotangent)
+            self.parts[operands[-1]][node.detail if node.kind == "part" else node.detail.role] = total([cotangent])
             self._enqueue(operands[-1])
         elif node.kind == "reduce":
             axes += self.values.axes(node.detail.axes)
             self.send(operands[0], self._apply(rules.REDUCTIONS[node.detail.combiner], node, cotangent), axes)
         elif node.detail == "select":
             condition = self.values.node(operands[0])
+            if operands[2].kind == "constant" and (node.free, node.body) == (operands[1].free, operands[1].body):
+                self.selections[operands[1]] = node
             self.send(operands[1], cotangent.where(condition), axes)
             self.send(operands[2], cotangent.where(negated(condition)), axes)
         elif only_passes:
@@ -233,6 +240,8 @@ class _Backward:
 
     def _apply(self, rule: rules.Rule, node: Node, cotangent: Cotangent) -> Cotangent:
         known, names = {"y": node, **dict(zip("abc", node.operands))}, rules.parameters(rule)
+        if (selection := self.selections.get(node)) and self.values.node(selection.operands[0]) in cotangent.taken:
+            known["y"] = selection  # The same wherever it counts, so only one of the two need be kept.
         taken = {name: rules.as_value(self.values.node(known[name])) for name in names if name in known}
         over = {"over": rules.reducer(self.values.axes(node.detail.axes))} if "over" in names else {}
         given = rule(rules.as_value(cotangent.factors[0]), **taken, **over)
@@ -261,7 +270,7 @@ class _Backward:
             operands.append(forward.variable(value, self._axes(each)) if each in self.times else value)
         with forward.recording():
             results = in_sequence(detail, operands, axes)
-        adjoints = forward.pull([(results[part], axes, cotangent) for part, cotangent in self.parts[node].items()])
+        adjoints = forward.pull([(results[part], axes, each) for part, each in self.parts[node].items()])
         for each, variable in zip(node.operands, operands):
             for cotangent in adjoints[variable].cotangents() if variable in adjoints else ():
                 self.send(each, cotangent, ())
@@ -269,9 +278,11 @@ class _Backward:
     def _custom(self, node: Node) -> None:
         rule: CustomRule = node.detail.role
         needed = [each in self.times for each in node.operands]
-        found = rule.pull(self.values.axes, list(map(self.values.node, node.operands)), needed, self.parts[node])
-        for each, axes, cotangent in zip(node.operands, rule.axes, found):
-            self.send(each, Cotangent((cotangent,)) if cotangent else None, self.values.axes(axes))
+        given = {at: value_of(cotangent) for at, cotangent in self.parts[node].items()}
+        results = rule.pull(self.values.axes, list(map(self.values.node, node.operands)), needed, given)
+        found = as_cotangents(list(filter(None, results)), self.parts[node].values(), self.has_branches)
+        for each, axes, result in zip(node.operands, rule.axes, results):
+            self.send(each, found[result] if result else None, self.values.axes(axes))
 
 
 def _own_steps(steps: Sequence[Step]) -> list[Step]:

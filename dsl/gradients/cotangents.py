@@ -36,6 +36,11 @@ class Cotangent(NamedTuple):
     def dtype(self) -> str:
         return self.factors[0].dtype
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether a branch makes it absent somewhere."""
+        return bool(self.taken or self.support)
+
     def over(self, axes: Iterable[AxisVar]) -> Cotangent:
         """Summed over these axes too."""
         return self._replace(summed=(*self.summed, *in_order(axis for axis in axes if axis.extent != 1)))
@@ -93,6 +98,11 @@ class Cotangent(NamedTuple):
                 places[axis] = Index.of(low)
         rest = tuple(axis for axis in self.summed if axis not in places)
         return self._replace(summed=rest).moved(places) if places else self
+
+
+def held(node: Node, has_branches: bool) -> Cotangent:
+    """A value that has lost its conditions. If there were any, a zero counts as absent."""
+    return Cotangent((node,), support=(op("cmpf.une", node, 0),) if has_branches else ())
 
 
 def in_order(axes: Iterable[AxisVar]) -> tuple[AxisVar, ...]:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from lanewise.dsl import trees
 from lanewise.dsl.gradients.adjoints import Adjoint
 from lanewise.dsl.gradients.backward import ForwardPass, Seed
-from lanewise.dsl.gradients.cotangents import total, value_of
+from lanewise.dsl.gradients.cotangents import Cotangent, total, value_of
 from lanewise.dsl.gradients.derived import Derived, bound_with_defaults
 from lanewise.dsl.gradients.leaves import Leaf, matched
 from lanewise.dsl.graph.nodes import Buffer, Node
@@ -82,7 +82,7 @@ class Gradient(Derived):
         pairs = matched(tree, cotangent, "the cotangent", "the result")
         for leaf, own_name, (name, thing) in zip(leaves, tree.names("the result"), pairs):
             if thing is not None:
-                seeds.append((leaf.term.node, leaf.axes, leaf.cotangent(thing, name, own_name)))
+                seeds.append((leaf.term.node, leaf.axes, Cotangent((leaf.cotangent(thing, name, own_name),))))
         return seeds
 
 

@@ -53,6 +53,11 @@ def _larger(g: Any, own: Any, other: Any) -> Any:
     return where(own < other, 0, where(own == other, 0.5 * g, g))
 
 
+def _over_radius_squared(side: Any, other: Any) -> Any:
+    radius = np.hypot(side, other)
+    return where(radius == 0, 0, side / radius / radius)
+
+
 _POWER = (_power_of_base, lambda g, a, b, y: (g, where((a == 0) & (b >= 0), 0, y * np.log(a))))
 
 RULES: dict[str, tuple[Rule | None, ...]] = {
@@ -88,8 +93,8 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "acos": (lambda g, a: (g, -rsqrt((1 - a) * (1 + a))),),
     "atan": (lambda g, a: g / (1 + a * a),),
     "atan2": (
-        lambda g, a, b: (g, b / np.hypot(a, b) / np.hypot(a, b)),
-        lambda g, a, b: (g, -a / np.hypot(a, b) / np.hypot(a, b)),
+        lambda g, a, b: (g, _over_radius_squared(b, a)),
+        lambda g, a, b: (g, _over_radius_squared(-a, b)),
     ),
     "sinh": (lambda g, a: (g, np.cosh(a)),),
     "cosh": (lambda g, a: (g, np.sinh(a)),),

@@ -17,7 +17,7 @@ from lanewise.dsl.graph.nodes import Buffer, Node
 from lanewise.dsl.graph.recording import Graph
 from lanewise.dsl.graph.steps import Enter, Step
 from lanewise.dsl.graph.variables import AxisVar, Body, StepVar, axes_in, longest, stepped_in
-from lanewise.dsl.planning.costs import points
+from lanewise.dsl.planning.costs import points, typical
 from lanewise.ir.arrays import ITEMSIZE, ArrayType
 from lanewise.ir.index import ONE, Index, product
 from lanewise.ir.index.bounds import larger, smaller
@@ -113,8 +113,13 @@ def _lengths(counts: Sequence[Index], size: Index) -> list[Index]:
     """
     lengths = [larger(longest(count), ONE) for count in counts]
     unbounded = [at for at, count in enumerate(counts) if stepped_in([count]) and lengths[at].lo > limits.TAPE_STEPS]
+    inner = limits.INNER_TAPE_STEPS
     for at in unbounded:
-        lengths[at] = Index.of(limits.INNER_TAPE_STEPS)
+        lengths[at] = ONE
+    while inner > 1 and (size * product(lengths)).evaluate(typical) * inner ** len(unbounded) > limits.TAPE_BYTES:
+        inner -= 1  # Large steps leave the outer loop as many as the inner ones.
+    for at in unbounded:
+        lengths[at] = Index.of(inner)
     for at in unbounded[:1]:
         step = larger(size * product(lengths[:at] + lengths[at + 1 :]), ONE)
         lengths[at] = smaller(larger(Index.of(limits.TAPE_BYTES) // step, ONE), Index.of(limits.TAPE_STEPS))

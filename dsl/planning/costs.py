@@ -67,7 +67,7 @@ def decodes(node: Node) -> bool:
         steps += [operand for operand in step.operands if operand not in steps and operand.kind != "constant"]
         if len(steps) > _MOST_DECODING_STEPS:
             return False
-    sizes = {buffer: buffer.type.nbytes.evaluate(_typical) for buffer in buffers}
+    sizes = {buffer: buffer.type.nbytes.evaluate(typical) for buffer in buffers}
     if not sizes or any(buffer.written for buffer in buffers) or not max(sizes, key=sizes.__getitem__).constant:
         return False
     return 1.5 * sum(sizes.values()) <= points(node.free) * ITEMSIZE[node.dtype]
@@ -101,11 +101,11 @@ def _extents(node: Node) -> Counter[Index]:
 
 def points(axes: Iterable[AxisVar]) -> int:
     """About how many points the axes have."""
-    return math.prod(max(axis.extent.evaluate(_typical), 1) for axis in axes)
+    return math.prod(max(axis.extent.evaluate(typical), 1) for axis in axes)
 
 
-def _typical(variable: Var) -> int:
+def typical(variable: Var) -> int:
     if not is_stepped(variable):
         return _TYPICAL_SIZE
-    first, last = (end.evaluate(_typical) for end in (variable.first, variable.last))
+    first, last = (end.evaluate(typical) for end in (variable.first, variable.last))
     return (first + last) // 2 if first >= 0 else min(last, _TYPICAL_SIZE)

@@ -221,6 +221,56 @@ def test_a_branch_that_is_not_taken_adds_no_nan(function, expected):
     assert_close(found[keep], np.array(expected, float)[keep])
 
 
+product = lw.kernel(lambda x, w: x @ w).with_vjp(lambda dy, x, w: (dy @ w.T, x.T @ dy))
+root = lw.kernel(lambda x: np.sqrt(x)).with_vjp(lambda dy, x: np.clip(dy, -9, 9) / (2 * np.sqrt(x)))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x, w: x @ w,
+        lambda x, w: np.tanh(np.tanh(x @ w) @ w),
+        lambda x, w: primitives.relu(x @ w),
+        lambda x, w: primitives.max_pool2d(np.tanh(x @ w).reshape(3, 1, 2, 2), size=2).reshape(3, 1),
+        lambda x, w: product(np.tanh(product(x, w)), w),
+        lambda x, w: root(np.exp(x @ w)),
+    ],
+)
+def test_the_rows_that_a_mask_drops_from_a_product_may_hold_anything(layer):
+    x, w = normals((3, 4), (4, 4))
+    gradient = lw.grad(lambda x, w, mask: np.where(mask[:, None], layer(x, w), 0).sum(), "x w").reference
+    dx, dw = gradient(np.insert(x[1:], 1, [np.nan, np.inf, 0, 1], axis=0), w, np.array([True, False, True]))
+    expected = lw.grad(lambda x, w: layer(x, w)[1:].sum(), "x w").reference(x, w)
+    assert_close(dx, expected[0][[1, 0, 2]])
+    assert_close(dw, expected[1])
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [
+        (lambda x: np.linalg.norm(x, axis=1), [0.6, 0.8]),
+        (lambda x: x.std(axis=1), [-0.5, 0.5]),
+        (lambda x: np.arctan2(x[:, 0], x[:, 1]), [0.16, -0.12]),
+    ],
+)
+def test_a_vector_of_zeros_has_no_gradient(function, slope):
+    x = np.array([[0.0, 0.0], [3.0, 4.0]])
+    value, found = lw.value_and_grad(lambda x: function(x).sum()).reference(x)
+    assert_close(value, function(x).sum())
+    assert_close(found, np.array([[0, 0], slope]))
+
+
+def test_loops_of_run_time_length_share_the_tape_of_a_large_state():
+    def nested(x, steps):
+        for t in lw.range(steps):
+            for _ in lw.range(t):
+                x = np.sin(x)
+        return x.sum()
+
+    x = np.linspace(0, 1, 200_000)
+    assert_close(lw.grad(nested)(x, 3), np.cos(x) * np.cos(np.sin(x)) * np.cos(np.sin(np.sin(x))))
+
+
 def writes(x, w):
     w[0] += 1
     return (x * w).sum()
