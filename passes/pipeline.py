@@ -30,6 +30,7 @@ from lanewise.passes.memory.prefetch_strips import PrefetchStrips
 from lanewise.passes.memory.stream import Stream
 from lanewise.passes.placement.fuse import Fuse
 from lanewise.passes.placement.place import Place, place
+from lanewise.passes.placement.recompute import RecomputeStages
 from lanewise.passes.ranges.parallelize_ranges import ParallelizeRanges
 from lanewise.passes.ranges.split_checks import SplitChecks
 from lanewise.passes.schedule.apply_schedule import ApplySchedule, steps_of
@@ -70,6 +71,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     SplitPhases,  # After `fuse`, which would join the phases again. It leaves plain windows for the next two.
     SkipBorders,
     PadOperands,  # For the borders that were not worth skipping.
+    RecomputeStages,  # It leaves stages that the next can keep in strips.
     Place,  # A padded copy is a stage like any other.
     ApplyLayouts,
     MergeAxes,  # Before the dot products, which want long rows.
@@ -156,7 +158,10 @@ def _fits_only_without(kind: type[KernelPass], module: ModuleOp, schedule: Sched
 
 _SKIPPED_FOR_A_SCHEDULE: dict[type[KernelPass], Callable[[ModuleOp, Schedule], bool]] = {
     Canonicalize: _is_for_the_spelling,
-    **{kind: partial(_fits_only_without, kind) for kind in (SplitPhases, SpreadGroups, SkipMasked, LiftTotals)},
+    **{
+        kind: partial(_fits_only_without, kind)
+        for kind in (SplitPhases, SpreadGroups, SkipMasked, RecomputeStages, LiftTotals)
+    },
 }
 
 

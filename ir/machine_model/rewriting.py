@@ -23,6 +23,10 @@ class RewritingThresholds:
     #: An operand with fewer uses of each element costs more to copy than to read where it is. Tuned.
     reuse_to_copy: int = 8
 
+    # `recompute-stages` and `place`.
+    #: A stage that is this many times larger than the arrays around it comes first, even if made twice. Estimate.
+    dwarfing_ratio: int = 8
+
     # `place`.
     #: In multiples of L2: the scratch that a kernel may keep whole, and the smallest stage worth moving. Estimate.
     unplaced_l2s: float = 1

@@ -28,7 +28,15 @@ from lanewise.passes.core.analysis import (
 )
 from lanewise.passes.core.rebuild import walk
 from lanewise.passes.core.staging import statement_of
-from lanewise.passes.placement.costs import Estimate, bytes_of, cycles_of, shared_operands, traffic_cycles
+from lanewise.passes.placement.costs import (
+    Estimate,
+    bytes_of,
+    cycles_of,
+    dwarfs,
+    room_of,
+    shared_operands,
+    traffic_cycles,
+)
 from lanewise.passes.placement.groups import Group, Misplaced, Statements, group_for
 from lanewise.passes.placement.inlining import definition_of, obstacle_to_inlining, reads_of
 from lanewise.passes.placement.regions import Tiling
@@ -120,7 +128,9 @@ class _Search:
         members: Sequence[Operation] = [self.consumer]
         while len(tried) < budgets.MOST_PLACED_STAGES and (stage := self._next_stage(members, tried)):
             tried.add(stage)
-            if (chain and stage in chain.tiling.group.local) or not (longer := self._grown(chain, stage)):
+            if (chain and stage in chain.tiling.group.local) or self._shrinks_another(stage, members):
+                continue
+            if not (longer := self._grown(chain, stage)):
                 continue
             most = best.gain if best else 0
             if longer.gain + traffic_cycles(2 * bytes_of(stage), bytes_of(stage), self.target) > most:
@@ -128,6 +138,14 @@ class _Search:
                 best = longer if longer.gain > most else best
         again = self._at_best_axis(best.stages) if best and len(best.stages) > 1 else None
         return again if again and best and again.gain > best.gain else best
+
+    def _shrinks_another(self, stage: SSAValue, members: Sequence[Operation]) -> bool:
+        """Whether a far larger stage is read on the way to it. That one's own readers should choose its strips."""
+        statements, model = self.statements, self.model
+        between = statements.ops[statements.number[statements.writers(stage)[0]] : statements.number[members[0]]]
+        read = {read.buffer for op in between for read in statements.reads(op) if read.buffer in self.stakes}
+        large = (each for each in read if room_of(each, model.dynamic_growth) > model.l3_share_bytes)
+        return any(dwarfs(each, stage, model) for each in large)
 
     def _next_stage(self, members: Sequence[Operation], tried: set[SSAValue]) -> SSAValue | None:
         """The one that is made last, of the large ones that the members read."""

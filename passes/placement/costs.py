@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops
 from lanewise.ir.index import Index
-from lanewise.ir.machine_model import PAGE
+from lanewise.ir.machine_model import PAGE, MachineModel
 from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import extent_of, nominal_extent, volume
 from lanewise.passes.core.costs import arithmetic_cycles
@@ -41,6 +41,19 @@ def cycles_of(op: Operation, target: Target) -> float:
 def bytes_of(buffer: SSAValue) -> int:
     layout = ops.array_of(buffer).type
     return volume(layout.shape) * layout.itemsize
+
+
+def _dynamic_extents(buffer: SSAValue) -> int:
+    return sum(bool(extent.terms) for extent in ops.array_of(buffer).type.shape)
+
+
+def room_of(buffer: SSAValue, growth: int) -> int:
+    return bytes_of(buffer) * (growth if _dynamic_extents(buffer) > 1 else 1)
+
+
+def dwarfs(stage: SSAValue, other: SSAValue, model: MachineModel) -> bool:
+    growth = model.dynamic_growth if _dynamic_extents(stage) > _dynamic_extents(other) else 1
+    return room_of(stage, growth) >= model.dwarfing_ratio * bytes_of(other)
 
 
 def shared_operands(statements: Statements, members: Iterable[Operation]) -> dict[SSAValue, int]:

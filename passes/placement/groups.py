@@ -56,6 +56,16 @@ class Statements:
                 self.users.setdefault(access.buffer, {})[op] = None
                 self._counts[access.buffer] = self._counts.get(access.buffer, 0) + 1
 
+    @cached_property
+    def _twins(self) -> set[Hashable]:
+        inputs = (each for each in self.users if not self.writers(each) and not ops.array_of(each).unaliased)
+        return set(map(memory_of, inputs))
+
+    def memory(self, buffer: SSAValue) -> Hashable:
+        """As `memory_of`. Two written arguments are never one, so they are alike only through an input."""
+        is_own = ops.array_of(buffer).unaliased or memory_of(buffer) not in self._twins
+        return buffer if is_own else memory_of(buffer)
+
     def extremes(self, op: Operation) -> list[ops.AccessOp]:
         """Of accesses that differ only by constants, as a stencil's do, just those that reach farthest."""
         if op not in self._extremes:
@@ -138,10 +148,6 @@ def statement_of_axis(axis: Var) -> ops.BandOp:
 
 def reductions_of(op: ops.BandOp) -> list[ops.ReduceOp]:
     return [op] if isinstance(op, ops.ReduceOp) else [each for each in op.body.ops if isinstance(each, ops.ReduceOp)]
-
-
-def _memory(buffer: SSAValue) -> Hashable:
-    return buffer if ops.array_of(buffer).unaliased else memory_of(buffer)
 
 
 def _any_argument(buffer: SSAValue) -> Hashable:
@@ -288,7 +294,7 @@ def _check_sums(group: Group, member: ops.BandOp) -> None:
         raise Misplaced("a reduction along that axis cannot be summed in parts")
     late = [access for op in _after(member, reductions) for access in within(op, ops.AccessOp)]
     others = [access for op in group.members if op is not member for access in statements.accesses[op]]
-    if clash := _clash((access for access in late if not is_private(access.buffer)), others, _memory):
+    if clash := _clash((access for access in late if not is_private(access.buffer)), others, statements.memory):
         raise Misplaced(f"{quoted(clash.buffer)} would be used before a sum over all the tiles is complete")
 
 
@@ -309,7 +315,7 @@ def _shared_memory(group: Group) -> list[list[ops.AccessOp]]:
     for op in group.members:
         for access in group.statements.reads(op) if op in group.summed else group.statements.accesses[op]:
             if access.buffer not in group.local:
-                found.setdefault(_memory(access.buffer), []).append((op, access))
+                found.setdefault(group.statements.memory(access.buffer), []).append((op, access))
     return [
         [access for _, access in pairs]
         for pairs in found.values()

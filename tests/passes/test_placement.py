@@ -89,6 +89,33 @@ def test_so_does_its_gradient(kernel):
         assert scratch_bytes(lw.vjp(kernel, "q k v"), q, q, q, q) < 24_000 * length
 
 
+def two_layers(q, k, v):
+    y = attention(q, k, v, causal=True)
+    return np.square(typed(y, y, y)).mean()
+
+
+def test_so_does_the_gradient_that_is_written_to_arguments():
+    q = lw.spec((HEADS, 16_384, SIZE), np.float32)
+    assert scratch_bytes(lw.vjp(attention, "q k v"), q, q, q, q, out=(q, q, q)) < 24_000 * 16_384
+
+
+def test_so_does_the_gradient_of_an_earlier_layer():
+    q = lw.spec((HEADS, 16_384, SIZE), np.float32)
+    assert scratch_bytes(lw.value_and_grad(two_layers, "q k v"), q, q, q) < 2 * 32_000 * 16_384
+
+
+@pytest.mark.heavy
+def test_scores_that_are_computed_again_give_pytorchs_gradients():
+    torch = pytest.importorskip("torch")
+    arrays, kernel = [sample(2, 2200, 8, seed=seed) for seed in range(3)], lw.grad(two_layers, "q k v")
+    assert kernel.compile(*arrays).ir(after="recompute-stages").count("math.exp") == 3
+    tensors = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in arrays]
+    y = torch.nn.functional.scaled_dot_product_attention(*(each[None] for each in tensors), is_causal=True)
+    loss = torch.nn.functional.scaled_dot_product_attention(y, y, y, scale=1 / 8).square().mean()
+    for found, expected in zip(kernel(*arrays), torch.autograd.grad(loss, tensors)):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * float(expected.abs().max()))
+
+
 @pytest.mark.parametrize("kernel", SPELLINGS[1:], ids=lambda kernel: kernel.__name__)
 def test_each_spelling_is_right_in_strips(kernel):
     q, k, v = (sample(3, 333, SIZE, seed=seed) for seed in range(3))
