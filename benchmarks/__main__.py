@@ -76,8 +76,13 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def run_worker(chosen: list[Suite], threads: int, options: argparse.Namespace) -> tuple[int, Mapping[str, Any]]:
-    """Libraries read their thread counts and instruction sets once, so each setting gets a process."""
+def run_worker(
+    chosen: list[Suite], threads: int, options: argparse.Namespace, shared: str
+) -> tuple[int, Mapping[str, Any]]:
+    """Libraries read their thread counts and instruction sets once, so each setting gets a process.
+
+    In the folder `shared`, a case may leave work for the next process.
+    """
     environment = os.environ | {f"{pool}_NUM_THREADS": str(threads) for pool in POOLS} | dict(chosen[0].environment)
     if root := os.environ.get("ONEDNN_ROOT"):
         # On the loader's path, since oneDNN needs the C++ library that came with it.
@@ -87,7 +92,7 @@ def run_worker(chosen: list[Suite], threads: int, options: argparse.Namespace) -
         report = Path(folder, "report.json")
         job = {name: getattr(options, name) for name in ("match", "peers", "quick", "show")}
         job |= {"suites": [suite.name for suite in chosen], "report": str(report)}
-        environment["BENCHMARK_JOB"] = json.dumps(job)
+        environment |= {"BENCHMARK_JOB": json.dumps(job), "BENCHMARK_SHARED": shared}
         command = [sys.executable, "-m", "benchmarks.harness.worker"]
         # JAX has no setting for its threads, but counts the cores that it may use.
         status = subprocess.run(command, env=environment, preexec_fn=lambda: pin(cores()[-threads:])).returncode
@@ -133,16 +138,17 @@ def main() -> int:
             options.json.write_text(json.dumps(record, indent=1) + "\n")
 
     crashed, warnings = False, []
-    for (threads, _), chosen in sorted(groups.items()):
-        status, report = run_worker(chosen, threads, options)
-        if status:
-            crashed = True
-            print(f"The process for {', '.join(suite.name for suite in chosen)} ended with status {status}.")
-        record["results"] += report.get("results", [])
-        for key in ("versions", "skipped"):
-            record[key] |= report.get(key, {})
-        warnings = flag_stalled_peers(record["results"])
-        save()
+    with tempfile.TemporaryDirectory() as shared:
+        for (threads, _), chosen in sorted(groups.items()):
+            status, report = run_worker(chosen, threads, options, shared)
+            if status:
+                crashed = True
+                print(f"The process for {', '.join(suite.name for suite in chosen)} ended with status {status}.")
+            record["results"] += report.get("results", [])
+            for key in ("versions", "skipped"):
+                record[key] |= report.get(key, {})
+            warnings = flag_stalled_peers(record["results"])
+            save()
     for revision, chosen in revisions.items():
         for result in against.run(revision, chosen, options.threads, options.match, options.quick):
             record["results"].append(result)

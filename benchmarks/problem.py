@@ -68,6 +68,7 @@ class Problem:
 
     `peers` maps a name to a function from that peer's module to its `Run`. `ours` replaces running `calls`,
     `judged` picks the part of a result that must be right, and `facts` measures what else the table should say.
+    `missed` names a goal other than the ratio that the case is over, if there is one.
     """
 
     calls: Sequence[Call]
@@ -80,6 +81,7 @@ class Problem:
     ours: Run | None = None
     judged: Callable[[np.ndarray], np.ndarray] = np.asarray
     facts: Callable[[], dict[str, str]] = dict
+    missed: Callable[[], str | None] = lambda: None
 
     def our_run(self) -> Run:
         return self.ours or Run(in_turn([call.bound() for call in self.calls]))

@@ -84,7 +84,7 @@ def measure(
             notes[name] = note
 
     row = tables.row(race(OURS, contestants, QUICK_ROUNDS if quick else rounds, ours.on_openmp), notes)
-    row["facts"] = {} if quick or runs.threads() > 1 else problem.facts()
+    row |= {"facts": {}} if quick or runs.threads() > 1 else {"facts": problem.facts(), "missed": problem.missed()}
     if problem.work:
         row |= {"limit": problem.work.kind, "share": _limit_seconds(problem.work) / row["ours"]}
     return row

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections import Counter
 from typing import Any
 
 Row = dict[str, Any]
@@ -81,8 +82,8 @@ def verdict(result: Row) -> str:
     parts = [f"mean {statistics.geometric_mean(found):.2f}", f"least {min(found):.2f}"] if found else ["no ratio"]
     if under := sum(ratio < (result["least"] or 0) for ratio in found):
         parts.append(f"{under} of {len(found)} under")
-    if missed := sum(row.get("missed", False) for row in result["rows"]):
-        parts.append(f"{missed} over in memory")
+    missed = Counter(row["missed"] for row in result["rows"] if row.get("missed"))
+    parts += (f"{count} over in {what}" for what, count in missed.items())
     if failures:
         parts.append(f"{failures} FAILED")
     outcome = "reached" if reached(result) else "not reached" if found or failures else "no peer"

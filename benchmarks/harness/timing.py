@@ -14,6 +14,7 @@ from typing import Any
 from benchmarks.peers import openmp
 
 ROUND_SECONDS = 0.004
+LONG_CALL_SECONDS = 10 * ROUND_SECONDS
 QUICK_ROUNDS = 3
 TASKS = Path("/proc/self/task")
 # A peer this many times slower than another after so many rounds cannot be the fastest, and stops there.
@@ -57,7 +58,7 @@ def prepare_for(name: str, on_openmp: bool = False) -> None:
 
 
 class Rounds:
-    """One contestant's rounds, each of about ROUND_SECONDS."""
+    """One contestant's rounds, each of about ROUND_SECONDS. It has run before, when its result was checked."""
 
     def __init__(self, call: Callable[[], Any]) -> None:
         self._timer, self._calls, self._last = Timer(call), 0, 0.0
@@ -69,8 +70,11 @@ class Rounds:
             while (seconds := self._timer.timeit(calls)) < ROUND_SECONDS / 4:
                 calls *= 4
             self._calls = max(round(calls * ROUND_SECONDS / seconds), 1)
+            if seconds >= LONG_CALL_SECONDS and calls == 1:
+                self._last = seconds
+                return seconds
         # Wake its threads and bring its data into the caches, unless one call is long enough to hide that.
-        if self._last < 10 * ROUND_SECONDS:
+        if self._last < LONG_CALL_SECONDS:
             self._timer.timeit(-(-self._calls // 3))
         self._last = self._timer.timeit(self._calls) / self._calls
         return self._last

@@ -40,8 +40,9 @@ class Published(torch.nn.Module):
             shape = (80, 3000) if self.name == "whisper" else (3, 224, 224)
             return (torch.randn(batch, *shape, generator=generator),)
         tokens = torch.randint(1000, 30000, (batch, TOKENS), generator=generator)
-        lengths = TOKENS - 5 * torch.arange(batch)
-        return (tokens,) if self.name == "gpt2" else (tokens, (torch.arange(TOKENS) < lengths[:, None]).long())
+        # GPT-2's rows are full. With no mask it would look for packed sequences, which ONNX's exporter cannot follow.
+        lengths = TOKENS - (5 if self.name == "minilm" else 0) * torch.arange(batch)
+        return tokens, (torch.arange(TOKENS) < lengths[:, None]).long()
 
     def loss(self, tokens: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
         """GPT-2 predicts each next token. MiniLM picks a class, the first token's, by its mean state."""

@@ -136,7 +136,7 @@ class Generation(SelfTimed):
             row["facts"]["cold start"] = f"{used['seconds']:.1f} s"
             if used["peak"]:
                 row["facts"]["peak memory"] = f"{used['peak']} MB of {used['allowed']} allowed"
-                row["missed"] = used["peak"] > used["allowed"]
+                row["missed"] = "memory" if used["peak"] > used["allowed"] else None
         return row
 
     def seconds(self, round_number: int) -> float:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import gc
+import math
 import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,22 +25,34 @@ from benchmarks.peers.published_models import Published
 from benchmarks.problem import Problem, Run
 
 TOLERANCE = 1e-3
+FIRST_CALL_SHARE = 0.5  # Of Inductor's time.
+
+
+@contextmanager
+def _folder(case: str) -> Iterator[Path]:
+    """It is empty for the first thread count, and then holds that one's kernels and ONNX file, which fit any count."""
+    with tempfile.TemporaryDirectory() as own:
+        folder = Path(os.environ.get("BENCHMARK_SHARED", own), case)
+        folder.mkdir(exist_ok=True)
+        yield folder
 
 
 class Compilers:
-    """Compiles a function with each back end from empty caches, and keeps the time of each first call."""
+    """Compiles a function with each back end, and times each first call. On one thread, all caches are empty."""
 
-    def __init__(self, function: Callable[..., Any], step: Callable[[Any], Any], freeze: bool) -> None:
+    def __init__(self, case: str, function: Callable[..., Any], step: Callable[[Any], Any], freeze: bool) -> None:
         runs.load("torch")
         torch.compiler.reset()
-        self._function, self._step, self._freeze = function, step, freeze
+        gc.collect()  # The last case's kernels would otherwise be found in memory.
+        self._case, self._function, self._step, self._freeze = case, function, step, freeze
         self._seconds: dict[str, float] = {}
 
     def ours(self) -> Run:
-        with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, LANEWISE_CACHE_DIR=folder):
+        with _folder(self._case) as folder, patch.dict(os.environ, LANEWISE_CACHE_DIR=str(folder / "kernels")):
             return self._started("lanewise", {"freeze": self._freeze, "strict": True})._replace(on_openmp=True)
 
     def inductor(self, _: Any) -> Run:
+        """Its code depends on the thread count, so each count compiles afresh."""
         with fresh_cache(), inductor.patch(freezing=self._freeze):
             return self._started("inductor", None)
 
@@ -51,7 +66,13 @@ class Compilers:
     def problem(self, **peers: Callable[[Any], Run]) -> Problem:
         eager = partial(self._step, self._function)
         peers = {"torch": lambda _: Run(eager, allocates=True), "torch.compile": self.inductor, **peers}
-        return Problem([], [], lambda: [*eager()], peers, tolerance=TOLERANCE, ours=self.ours(), facts=self._facts)
+        expected = [*eager()]  # This also reads the weights from their file, which the first back end would pay for.
+        judges = {"tolerance": TOLERANCE, "facts": self._facts, "missed": self._missed}
+        return Problem([], [], lambda: expected, peers, ours=self.ours(), **judges)
+
+    def _missed(self) -> str | None:
+        allowed = FIRST_CALL_SHARE * self._seconds.get("inductor", math.inf)
+        return "the first call" if self._seconds["lanewise"] > allowed else None
 
     def _facts(self) -> dict[str, str]:
         return {"first call": ", ".join(f"{name} {seconds:.1f} s" for name, seconds in self._seconds.items())}
@@ -65,7 +86,8 @@ def inference(name: str, batch: int) -> Problem:
     def step(function: Any) -> tuple[np.ndarray]:
         return (function(*inputs).numpy(),)
 
-    return Compilers(model, step, freeze=True).problem(onnxruntime=partial(_in_onnxruntime, model, inputs))
+    case = f"{name}-{batch}"
+    return Compilers(case, model, step, freeze=True).problem(onnxruntime=partial(_in_onnxruntime, case, model, inputs))
 
 
 def training_step(name: str, batch: int) -> Problem:
@@ -80,15 +102,15 @@ def training_step(name: str, batch: int) -> Problem:
         loss.backward()
         return loss.detach().numpy()[None], positions.grad[: inputs[0].shape[1]].numpy()
 
-    return Compilers(model.loss, step, freeze=False).problem()
+    return Compilers(f"{name}-training-{batch}", model.loss, step, freeze=False).problem()
 
 
-def _in_onnxruntime(model: Published, inputs: tuple[torch.Tensor, ...], onnxruntime: Any) -> Run:
+def _in_onnxruntime(case: str, model: Published, inputs: tuple[torch.Tensor, ...], onnxruntime: Any) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = runs.threads()
     feed = {f"x{number}": x.numpy() for number, x in enumerate(inputs)}
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        path = Path(folder, "model.onnx")
-        torch.onnx.export(model, inputs, path, input_names=list(feed), dynamo=False)
+    with _folder(case) as folder, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        if not (path := folder / "model.onnx").exists():
+            torch.onnx.export(model, inputs, path, input_names=list(feed), dynamo=False)
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return Run(lambda: session.run(None, feed)[0], allocates=True)
