@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as aot_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
@@ -13,6 +14,7 @@ from torch.fx import GraphModule
 import lanewise as lw
 from lanewise.ir.errors import InvalidType, InvalidValue
 from lanewise.torch import rewrites
+from lanewise.torch.decompositions import decompositions
 from lanewise.torch.frames import RECORDER
 from lanewise.torch.program import Program
 from lanewise.torch.updates import update_in_place
@@ -42,14 +44,16 @@ def backend(
     return aot_autograd(
         fw_compiler=compile_graph,
         inference_compiler=compile_inference,
-        decompositions=rewrites.decompositions(),
+        decompositions=decompositions(),
         partition_fn=_forward_and_backward,
     )(module, inputs)
 
 
 def _forward_and_backward(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
     rewrites.drop_copies(joint.graph)
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+    rewrites.merge_repeats(joint.graph)
+    with aot_config.patch(cse=False):  # PyTorch's own would also merge two draws, such as those of `randn_like`.
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 def _checked(options: Mapping[str, Any], mode: str | None) -> tuple[bool, bool]:

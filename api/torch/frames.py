@@ -213,7 +213,7 @@ class _Launch:
 def _constant(values: Values, key: tuple[Node, Geometry]) -> lw.Constant:
     constants, (root, geometry) = values[CONSTANTS], key
     if key not in constants:
-        constants[key] = lw.constant(geometry.array_in(values[root].data_ptr()))
+        constants[key] = lw.Constant._borrowing(geometry.array_in(values[root].data_ptr()))
     return constants[key]
 
 

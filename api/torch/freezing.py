@@ -66,7 +66,9 @@ class Frozen:
         if found is None or found[0] != state:
             forget = weakref.WeakMethod(self._forget)
             watchers = [weakref.ref(each, lambda _: (call := forget()) and call(key)) for each in parameters]
-            found = self._sets[key] = state, self._fold(values), watchers
+            # While a storage lives, no other can take its address and pass for it.
+            storages = [each.untyped_storage() for each in parameters]
+            found = self._sets[key] = state, self._fold(values), [watchers, storages]
         values.update(found[1])
 
     def _forget(self, key: tuple[int, ...]) -> None:

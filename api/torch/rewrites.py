@@ -1,14 +1,11 @@
-"""What changes in a graph before it is cut: the decompositions, and forms that fuse better."""
+"""What changes in a graph before it is cut: less work, and forms that fuse better."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node, map_arg
@@ -17,6 +14,7 @@ from lanewise.torch.nodes import (
     base_of,
     is_part,
     is_static,
+    is_tensor,
     shape_of,
     size_of,
     source_of,
@@ -24,42 +22,10 @@ from lanewise.torch.nodes import (
     tensors_of,
     value_of,
 )
-from lanewise.torch.operators import TABLE, attention
+from lanewise.torch.operators import TABLE
 from lanewise.torch.operators.table import aten
 
 _LEAST_WINOGRAD_CHANNELS, _LEAST_WINOGRAD_SIDE = 64, 14
-_ALSO_DECOMPOSED = (
-    aten._native_batch_norm_legit,
-    aten.addmv,
-    aten.native_batch_norm,
-    aten.upsample_bicubic2d,
-    aten.upsample_bilinear2d,
-    aten.upsample_nearest1d,
-    aten.upsample_nearest2d,
-    aten.upsample_nearest3d,
-)
-
-
-@cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """Random operators stay whole, so that they draw the numbers that they would in eager mode."""
-    table = {
-        **core_aten_decompositions(),
-        **get_decompositions(_ALSO_DECOMPOSED),
-        aten.split_with_sizes.default: _split,
-        attention.BACKWARD: attention.backward_from_inputs,
-    }
-    del table[aten.max_unpool2d.default], table[aten.max_unpool3d.default]  # They would lose channels-last strides.
-    return {
-        target: function
-        for target, function in table.items()
-        if target not in TABLE and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ())
-    }
-
-
-def _split(x: torch.Tensor, lengths: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
-    ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return [aten.slice(x, dim, start, end) for start, end in ends]
 
 
 def emit(graph: Graph, target: Any, *args: Any) -> Node:
@@ -90,8 +56,22 @@ def _layout(node: Node) -> Any:
     )
 
 
+def merge_repeats(graph: Graph) -> None:
+    """Computes equal calls once. Only operators with rules are known to be pure, and results must stay apart."""
+    returned = set(map(base_of, graph.output_node().all_input_nodes))
+    first: dict[tuple[Any, str], Node] = {}
+    for node in list(graph.nodes):
+        if node.target in TABLE and is_tensor(node) and base_of(node) not in returned:
+            # As text, 1 differs from 1.0, and 0.0 from -0.0.
+            twin = first.setdefault((node.target, repr((node.args, node.kwargs))), node)
+            if twin is not node:
+                node.replace_all_uses_with(twin)
+                graph.erase_node(node)
+
+
 def simplify(graph: Graph) -> None:
     drop_copies(graph)
+    merge_repeats(graph)
     for node in list(graph.nodes):
         if node.target is aten._assert_tensor_metadata.default:  # Tracing has checked it.
             graph.erase_node(node)

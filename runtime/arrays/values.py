@@ -45,7 +45,18 @@ class Constant(Capturable):
         data: Any = nibbles.paired(array, pairs, empty) if pairs else memory.copy_of(array, empty)
         data = self._pages.sealed(data) if self._pages else data
         data.flags.writeable = data.base.flags.writeable = False
-        self._value = Blocked(data, value.layout, value.shape) if isinstance(value, Blocked) else data
+        self._hold(Blocked(data, value.layout, value.shape) if isinstance(value, Blocked) else data, pairs)
+
+    @classmethod
+    def _borrowing(cls, array: np.ndarray) -> Constant:
+        """Makes no copy. The caller sees to it that the array stays as it is while the constant is in use."""
+        constant, view = cls.__new__(cls), array.view()
+        constant._pages, view.flags.writeable = None, False
+        constant._hold(view, None)
+        return constant
+
+    def _hold(self, value: Any, pairs: Any) -> None:
+        self._value = value
         contents = operand_of(self._value, "value")
         small = False
         if contents.data.dtype == np.int8:  # Padding lanes count too, as a kernel may read them.

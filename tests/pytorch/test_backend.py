@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 import threading
+import weakref
 
 import pytest
 
@@ -114,6 +115,18 @@ def test_a_frozen_result_is_new_memory_and_a_written_buffer_is_not_frozen():
         doubled.zero_()
 
 
+@torch.no_grad()
+def test_freezing_copies_no_weight_and_holds_its_memory_until_the_next_call(monkeypatch):
+    monkeypatch.setattr(lw.Constant, "__init__", None)
+    model, x = nn.Linear(8, 8), torch.randn(4, 8)
+    fast, old = compiled(model, freeze=True), weakref.ref(model.weight.untyped_storage())
+    fast(x)
+    model.weight.data = torch.randn(8, 8)
+    assert old() is not None, "new data could take its address, and pass for it"
+    assert_close(fast(x), model(x))
+    assert old() is None
+
+
 @pytest.mark.heavy
 @torch.no_grad()
 def test_freezing_takes_winograd_for_large_convolutions():
@@ -146,6 +159,32 @@ def assert_trains_alike(model, x, tolerance, **options):
 def test_training_with_dropout_follows_eager_mode():
     model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.3), nn.Tanh())
     assert_trains_alike(model, torch.randn(6, 8), 1e-5)
+
+
+def test_equal_calls_are_merged_unless_they_draw_or_are_returned():
+    def repeats(x):
+        noise = torch.randn_like(x) - torch.randn_like(x)
+        return x.exp() * x.exp() * noise, x + 1, x + 1, (x * 0.0).signbit() == (x * -0.0).signbit()
+
+    x, fast, results = torch.randn(5, requires_grad=True), compiled(repeats), []
+    for function in (fast, repeats):
+        torch.manual_seed(0)
+        results.append(function(x))
+    assert_close(*results)
+    assert results[0][1].data_ptr() != results[0][2].data_ptr()
+    assert sum(inspect.getsource(kernel.build.function).count("aten.exp") for kernel in kernels(fast, x)) == 1
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_an_encoder_layer_runs_in_kernels(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(8, 2, 8, activation=activation, batch_first=True, norm_first=norm_first).eval()
+    for parameter in layer.parameters():
+        parameter.normal_(0, 0.4)
+    causal = torch.ones(3, 3, dtype=torch.bool).triu(1) if norm_first else None
+    assert_same(layer, torch.randn(2, 3, 8), causal, torch.arange(3) >= torch.tensor([[2], [3]]))
 
 
 @pytest.mark.heavy
@@ -182,6 +221,14 @@ def test_results_have_the_strides_and_the_aliases_of_eager_mode():
     assert_close(results, views(x, image), check_stride=True)
     assert (rows.data_ptr(), row.data_ptr()) == (y[1:].data_ptr(), x.data_ptr())
     assert clone.data_ptr() != y.data_ptr()
+
+
+def test_strides_are_eager_modes_where_pytorch_traces_others():
+    def odd(x, y, mean):
+        resized = functional.interpolate(x, 6, mode="nearest-exact")
+        return x.copysign(y), x.logical_or(y), x // 2, functional.batch_norm(x, mean, mean.abs()), resized
+
+    assert_same(odd, torch.randn(4, 3, 2).permute(2, 1, 0), torch.randn(4, 3).T, torch.randn(3))
 
 
 def test_inputs_change_in_place():

@@ -10,7 +10,6 @@ import re
 import warnings
 
 import torch
-from torch._subclasses import FakeTensorMode
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -26,7 +25,11 @@ UNRELATED = re.compile(
     r"^masked\.|as_strided_scatter|^item|^to$|unpool"
 )
 OPERATORS = {op.full_name: op for op in op_db if not UNRELATED.search(op.full_name)}
-NEED_VIEWS = ("view", "view_as", "view_copy", "as_strided", "as_strided.partial_views", "view_as_complex")
+# PyTorch itself cannot run or trace these on every layout.
+NEED_VIEWS = (
+    *("view", "view_as", "view_copy", "view_as_complex", "as_strided", "as_strided.partial_views"),
+    *("native_group_norm", "take_along_dim"),
+)
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
@@ -35,6 +38,8 @@ def samples_of(name, dtype, count, seed=0, gradients=False):
     if dtype not in (op.supported_backward_dtypes("cpu") if gradients else op.supported_dtypes("cpu")):
         return []
     if dtype == torch.uint8 and "bilinear" in name:  # PyTorch decomposes it, and may then round the other way.
+        return []
+    if dtype == torch.float64 and gradients and "hardsigmoid" in name:  # Eager mode takes its 1/6 in float32.
         return []
     if gradients and not op.supports_autograd:
         return []
@@ -71,10 +76,7 @@ def check(name, sample, dynamic=False):
     expected = tree_leaves(function(*tensors))
     for ours, theirs in zip(actual, expected, strict=True):
         assert_same(ours, theirs)
-    if _steps(actual) != _steps(expected):  # For a few layouts, PyTorch traces other strides than it gives.
-        with FakeTensorMode() as mode:
-            traced = tree_leaves(function(*map(mode.from_tensor, tensors)))
-        assert _steps(actual) == _steps(traced), f"the strides are {_steps(actual)}, not {_steps(expected)}"
+    assert _steps(actual) == _steps(expected), f"the strides are {_steps(actual)}, not {_steps(expected)}"
     pairs = [(a, b) for a, b in zip(actual, expected) if isinstance(b, torch.Tensor) and b.requires_grad]
     if pairs and (inputs := [tensor for tensor in tensors if tensor.requires_grad]):
         cotangents = [torch.randn_like(theirs) for _, theirs in pairs]
