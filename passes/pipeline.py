@@ -13,6 +13,7 @@ from lanewise.ir.dialect.ops import BandOp, kernel_of
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.target import Target
 from lanewise.passes.canonical.canonicalize import Canonicalize, canonicalize
+from lanewise.passes.canonical.mark_windows import MarkWindows
 from lanewise.passes.core.rebuild import KernelPass, walk
 from lanewise.passes.math.expand_math import ExpandMath
 from lanewise.passes.math.expand_narrow import ExpandNarrow
@@ -61,6 +62,7 @@ from lanewise.passes.tiling.vectorize import Vectorize
 CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     LowerFolds,  # First, so that no other pass need know a second region.
     Canonicalize,  # Early, so that no other pass need know a second spelling.
+    MarkWindows,  # Before any estimate.
     SpreadGroups,  # Before `fuse` can hide the shared values in a row of scratch.
     SkipMasked,  # Each stage is still a loop of its own, with one formula.
     Fuse,  # This and those up to `place` reason about logical indices, which the layouts then erase.
@@ -160,7 +162,7 @@ _SKIPPED_FOR_A_SCHEDULE: dict[type[KernelPass], Callable[[ModuleOp, Schedule], b
     Canonicalize: _is_for_the_spelling,
     **{
         kind: partial(_fits_only_without, kind)
-        for kind in (SplitPhases, SpreadGroups, SkipMasked, RecomputeStages, LiftTotals)
+        for kind in (MarkWindows, SplitPhases, SpreadGroups, SkipMasked, RecomputeStages, LiftTotals)
     },
 }
 

@@ -19,7 +19,7 @@ from lanewise.ir.instructions import WIDE
 from lanewise.passes.core.rebuild import walk
 
 # What estimates assume of a value that only the call will give.
-_NOMINAL_EXTENT, _NOMINAL_STRIDE = 1024, 65600
+_NOMINAL_EXTENT, _NOMINAL_STRIDE, NOMINAL_TAPS = 1024, 65600, 3
 NOMINAL_SLICE = 24  # Between two bounds from data, as a row of a sparse matrix is.
 
 
@@ -38,7 +38,7 @@ def _nominal_value(variable: Var) -> int:
         return 0
     if not isinstance(variable.value.owner, ops.SizeOp):
         return _middle(variable)
-    return _NOMINAL_STRIDE if variable.lo < 0 else _NOMINAL_EXTENT
+    return _NOMINAL_STRIDE if variable.lo < 0 else NOMINAL_TAPS if variable.value.owner.short else _NOMINAL_EXTENT
 
 
 def nominal(index: Index) -> int:

@@ -7,6 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import lanewise as lw
+from lanewise.primitives import conv2d
 
 
 @lw.kernel
@@ -54,3 +55,12 @@ def test_a_long_window_keeps_its_loops():
         lw.spec((40, 2**21), np.float32), lw.spec((3, 2**20), np.float32)
     )
     assert unrolled(compiled) <= {"i", "j"}
+
+
+def test_a_window_of_a_dynamic_size_is_not_cut_like_a_long_axis():
+    x, w = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in ((2, 5, 9, 11), (7, 5, 3, 2)))
+    compiled = conv2d.options(dynamic=True).compile(x, w, padding=1)
+    assert '"partials"' not in compiled.ir(after="pack")
+    assert "reorder('r', 's', 'ic')" in str(compiled.schedule)
+    windows = sliding_window_view(np.pad(x, ((0, 0), (0, 0), (1, 1), (1, 1))), (3, 2), (2, 3))
+    np.testing.assert_allclose(compiled(x, w), np.einsum("nchwrs,ocrs->nohw", windows, w), atol=1e-4)

@@ -52,26 +52,27 @@ def _parse_label(parser: Parser) -> str | None:
 
 @definition
 class SizeOp(Op):
-    """A run-time extent or, if `signed`, a stride."""
+    """A run-time extent or, if `signed`, a stride. A `short` one is likely to be a few elements."""
 
     name = "lw.size"
     result = result_def(IndexType)
     label: str = text_def()
     signed = flag_def()
+    short = flag_def()
     traits = traits_def(InKernel())
 
-    def __init__(self, label: str | None, signed: bool = False) -> None:
-        self._build((), (types.INDEX,), label=label, signed=signed)
+    def __init__(self, label: str | None, signed: bool = False, short: bool = False) -> None:
+        self._build((), (types.INDEX,), label=label, signed=signed, short=short)
 
     def new_variables(self) -> Sequence[Var]:
         return [Var(self.label, -LARGEST * self.signed, LARGEST, value=self.result)]
 
     def print(self, printer: Printer) -> None:
-        emit(printer, f" {quoted(self.label)}", " signed" * self.signed)
+        emit(printer, f" {quoted(self.label)}", " signed" * self.signed, " short" * self.short)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return cls(_parse_label(parser), accept(parser, "signed"))
+        return cls(_parse_label(parser), accept(parser, "signed"), accept(parser, "short"))
 
 
 @definition

@@ -6,7 +6,7 @@ import math
 
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.index import Var
-from lanewise.passes.core.analysis import follows_steps, nominal, read_in, within
+from lanewise.passes.core.analysis import NOMINAL_TAPS, follows_steps, nominal, read_in, within
 from lanewise.passes.core.operands import steps_sharing
 from lanewise.passes.schedule.automatic.nest import AccessPattern, Nest, ceil, extent, is_static
 
@@ -28,7 +28,11 @@ def order_by_strides(nest: Nest) -> None:
         total = sum(weight for weight, _ in seen)
         return sum(weight * math.log2(abs(step)) for weight, step in seen) / total if total else math.inf
 
-    nest.reorder(sorted(nest.axes, key=lambda axis: -distance(axis)))
+    def is_long(axis: Var) -> bool:
+        """A few taps cannot be unrolled if their number is dynamic, and would make a poor inner loop."""
+        return not nest.reduces or is_static(axis) or extent(axis) > NOMINAL_TAPS
+
+    nest.reorder(sorted(nest.axes, key=lambda axis: (is_long(axis), -distance(axis))))
 
 
 def _bytes_in_all_tasks(access: AccessPattern) -> int:
