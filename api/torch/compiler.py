@@ -9,6 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as aot_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
+from torch._inductor import config as inductor_config
 from torch.fx import GraphModule
 
 import lanewise as lw
@@ -41,12 +42,13 @@ def backend(
         parameters = [at + len(metadata.tokens) for at in metadata.static_input_indices if at not in changed]
         return Program(graph, strict, parameters if freeze else None)
 
-    return aot_autograd(
-        fw_compiler=compile_graph,
-        inference_compiler=compile_inference,
-        decompositions=decompositions(),
-        partition_fn=_forward_and_backward,
-    )(module, inputs)
+    with inductor_config.patch(fallback_random=True):  # FX would otherwise take an unused draw for dead code.
+        return aot_autograd(
+            fw_compiler=compile_graph,
+            inference_compiler=compile_inference,
+            decompositions=decompositions(),
+            partition_fn=_forward_and_backward,
+        )(module, inputs)
 
 
 def _forward_and_backward(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
