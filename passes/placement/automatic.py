@@ -23,7 +23,6 @@ from lanewise.passes.core.analysis import (
     is_private,
     nominal_extent,
     read_in,
-    stride,
     volume,
 )
 from lanewise.passes.core.rebuild import walk
@@ -37,7 +36,7 @@ from lanewise.passes.placement.costs import (
     shared_operands,
     traffic_cycles,
 )
-from lanewise.passes.placement.groups import Group, Misplaced, Statements, group_for
+from lanewise.passes.placement.groups import Group, Misplaced, Statements, group_for, nesting_step
 from lanewise.passes.placement.inlining import definition_of, obstacle_to_inlining, reads_of
 from lanewise.passes.placement.regions import Tiling
 
@@ -118,7 +117,7 @@ class _Search:
         bands = [consumer, *(op for op in consumer.body.ops if isinstance(op, ops.ReduceOp))]
         offsets = [write.offset for write in statements.writes(consumer)[:1]]
         self.axes = [axis for band in bands for axis in band.variables if axis.hi > 0]
-        self.axes.sort(key=lambda axis: -sum(abs(stride(offset, axis)) for offset in offsets))
+        self.axes.sort(key=lambda axis: -sum(nesting_step(consumer, offset, axis) for offset in offsets))
 
     def best(self) -> Placement | None:
         """A stage may lose by itself and gain with those before it, so the chain goes on past a small loss."""

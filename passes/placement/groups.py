@@ -16,7 +16,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from lanewise.ir.caching import cached_property
 from lanewise.ir.dialect import ops
 from lanewise.ir.errors import InvalidValue
-from lanewise.ir.index import Var
+from lanewise.ir.index import Index, Var
+from lanewise.ir.machine_model import LINE
 from lanewise.passes.core.analysis import (
     extent_of,
     is_private,
@@ -230,6 +231,21 @@ def _followers(exact: Iterable[ops.BandOp], aligned: set[Var]) -> tuple[Var, ...
     return None if any(varying_in(extent_of(axis)) for axis in found) else tuple(found)
 
 
+def nesting_step(consumer: ops.BandOp, offset: Index, axis: Var) -> int:
+    """The larger it is, the farther out the axis is tiled. As a rule it is the stride in `offset`.
+
+    The batch axis of a product shares no operand, so it stays outside the later axes even where it is inside in memory.
+    """
+    step = abs(stride(offset, axis))
+    if not isinstance(consumer, ops.LoopOp) or axis not in consumer.variables or step < LINE:
+        return step
+    later = [each for each in consumer.variables[consumer.variables.index(axis) + 1 :] if each.hi > 0]
+    factors = [read.offset.variables for each in reductions_of(consumer) for read in within(each, ops.ReadOp)]
+    if any(axis not in each for each in factors) or all(each.issuperset(later) for each in factors):
+        return step
+    return max([step, *(nesting_step(consumer, offset, each) + 1 for each in later)])
+
+
 def _axes_outside(statements: Statements, axis: Var, stages: Sequence[SSAValue]) -> list[Var]:
     """The consumer's axes that stand outside this one in memory, and along which what it takes of each stage moves."""
     consumer = statement_of_axis(axis)
@@ -239,7 +255,7 @@ def _axes_outside(statements: Statements, axis: Var, stages: Sequence[SSAValue])
     if model is None:
         return []
     candidates = [each for each in (*consumer.variables, *axis.value.owner.parent_op().variables) if each.hi > 0]
-    steps = {each: abs(stride(model.offset, each)) for each in candidates}
+    steps = {each: nesting_step(consumer, model.offset, each) for each in candidates}
     outside = [each for each in steps if steps[each] > steps.get(axis, 0) and nominal(extent_of(each)) > 0]
     if not is_looped:  # Any other than a batch axis is one along which the reduction reuses an operand.
         reads = [read for read in statements.reads(consumer) if axis in read.offset.variables]

@@ -104,6 +104,13 @@ def test_so_does_the_gradient_of_an_earlier_layer():
     assert scratch_bytes(lw.value_and_grad(two_layers, "q k v"), q, q, q) < 2 * 32_000 * 16_384
 
 
+def test_heads_that_lie_side_by_side_in_memory_are_taken_one_at_a_time():
+    shape = HEADS, 1000, SIZE
+    apart, beside = (lw.spec(shape, np.float32, strides=steps) for steps in (None, (4 * SIZE, 4 * SIZE * HEADS, 4)))
+    sizes = [scratch_bytes(attention, q, q, q, out=q) for q in (apart, beside)]
+    assert sizes[0] == sizes[1]
+
+
 @pytest.mark.heavy
 def test_scores_that_are_computed_again_give_pytorchs_gradients():
     torch = pytest.importorskip("torch")
