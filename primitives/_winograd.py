@@ -50,9 +50,9 @@ def _interpolated(m: _Line) -> _Line:
     )
 
 
-def _along_both_sides(transform: Callable[[_Line], _Line], side: int, element: Callable[[int, int], Any]) -> Any:
+def _along_both_sides(transform: Callable[[_Line], _Line], element: Callable[[int, int], Any]) -> Any:
     """The transformed square, flattened into the second axis from the end."""
-    columns = [transform([element(row, column) for row in range(side)]) for column in range(side)]
+    columns = [transform([element(row, column) for row in range(_PATCH)]) for column in range(_PATCH)]
     return np.stack([value for row in zip(*columns) for value in transform(row)], axis=-2)
 
 
@@ -67,12 +67,14 @@ def convolve(x: Any, w: Any, border: Sequence[tuple[Any, Any]]) -> Any:
     def pixel(row: int, column: int) -> Any:
         return lw.array(x.padded(0)[n, c, _TILE * down + row - top, _TILE * across + column - left], n, down, across, c)
 
-    patches = _along_both_sides(_evaluated_pixels, _PATCH, pixel)
-    weights = _along_both_sides(_evaluated_weights, 3, lambda row, column: w[None, None, :, :, row, column].mT)
+    patches = _along_both_sides(_evaluated_pixels, pixel)
+    weights = w.transpose(1, 2, 3, 0)
+    for side in (1, 2):  # A side at a time takes a fraction of the code, and constant weights pay the extra pass once.
+        weights = np.stack(_evaluated_weights([weights[(slice(None),) * side + (tap,)] for tap in range(3)]), axis=side)
     point = lw.axis("point", _PATCH**2)
-    terms = patches[n, down, across, point, c] * weights[0, 0, c, point, oc]
+    terms = patches[n, down, across, point, c] * weights.reshape(w.shape[1], _PATCH**2, w.shape[0])[c, point, oc]
     products = terms.sum(c)
     products = lw.array(products, n, down, across, point, oc)
-    tiles = _along_both_sides(_interpolated, _PATCH, lambda row, column: products[..., _PATCH * row + column, :])
+    tiles = _along_both_sides(_interpolated, lambda row, column: products[..., _PATCH * row + column, :])
     h, v = lw.axis("h", height), lw.axis("w", width)
     return lw.array(tiles[n, h // _TILE, v // _TILE, h % _TILE * _TILE + v % _TILE, oc], n, oc, h, v)

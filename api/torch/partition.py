@@ -155,7 +155,7 @@ class Partition:
             if not group.is_read or all(other.level < group.level for other in sources - {group})
         )
         host = next(fitting, None) or Group([], kind)
-        if kind is Kind.ANCHOR:
+        if kind is Kind.ANCHOR and not node.meta.get("alone"):
             host.epilogue = _epilogue(node, self._position)
         for other in candidates:
             if other is not host and host in open_to and _may_absorb(host, other, node):

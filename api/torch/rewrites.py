@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -147,7 +148,11 @@ def fold_batch_norms(graph: Graph, is_frozen: Callable[[Node], bool]) -> None:
 
 
 def choose_winograd(graph: Graph, is_frozen: Callable[[Node], bool]) -> None:
-    """Its weights are worth transforming only once, and its tiles pay only for a large image with many channels."""
+    """Its weights are worth transforming only once, and its tiles pay only for a large image with many channels.
+
+    It is slow to compile, so equal convolutions with different epilogues take none, and share one kernel.
+    """
+    twins: defaultdict[Any, list[Node]] = defaultdict(list)
     for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
         x, w, _, stride, _, dilation, transposed, _, groups = node.args
         weights, sides = shape_of(value_of(w)), shape_of(value_of(node))[2:]
@@ -161,3 +166,8 @@ def choose_winograd(graph: Graph, is_frozen: Callable[[Node], bool]) -> None:
             and min(sides) >= _LEAST_WINOGRAD_SIDE
         ):
             node.meta["choices"] = {"algorithm": "winograd"}
+            twins[shape_of(value_of(x)), weights].append(node)
+    for alike in twins.values():
+        differ = len({tuple(user.target for user in node.users) for node in alike}) > 1
+        for node in alike:
+            node.meta["alone"] = differ

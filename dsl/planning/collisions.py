@@ -11,6 +11,8 @@ from lanewise.ir.index.bounds import always, never_zero
 
 def may_meet(first: Sequence[Index], second: Sequence[Index]) -> bool:
     """Whether the two may index the same element, in one iteration or in different ones."""
+    if any(not one.terms and not other.terms and one.constant != other.constant for one, other in zip(first, second)):
+        return False  # The pieces of a stack, which are compared in pairs.
     elsewhere: dict[Var, Index] = {axis: AxisVar(axis.name, axis.extent).index for axis in axes_in(*second)}
     return not any(never_zero(one - other.substitute(elsewhere)) for one, other in zip(first, second))
 

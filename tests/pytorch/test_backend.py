@@ -130,9 +130,11 @@ def test_freezing_copies_no_weight_and_holds_its_memory_until_the_next_call(monk
 @pytest.mark.heavy
 @torch.no_grad()
 def test_freezing_takes_winograd_for_large_convolutions():
-    model, x = nn.Conv2d(64, 64, 3, padding=1), torch.randn(1, 64, 15, 14)
-    fast = compiled(model, freeze=True)
-    assert "winograd" in inspect.getsource(kernels(fast, x)[0].build.function)
+    layers = [nn.Conv2d(64, 64, 3, padding=1) for _ in range(2)]
+    model = nn.Sequential(nn.ReLU(), layers[0], nn.ReLU(), layers[1], nn.Tanh(), nn.MaxPool2d(2))
+    fast, x = compiled(model, freeze=True), torch.randn(1, 64, 15, 14)
+    found = sum("winograd" in inspect.getsource(kernel.build.function) for kernel in kernels(fast, x))
+    assert found == 1, "the two share a kernel, though their epilogues differ"
     assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
 
 
