@@ -69,6 +69,8 @@ def before_round_trip(value: SSAValue, dtype: str) -> SSAValue:
 
 
 def _is_masked_twice(condition: SSAValue, value: SSAValue, otherwise: SSAValue) -> bool:
+    if operands_if(value, "select")[::2] == (condition, otherwise):
+        return True
     return _is_zero_unless(condition, value) and repr(constant_of(otherwise)) in ("0", "0.0")
 
 

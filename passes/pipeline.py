@@ -41,6 +41,7 @@ from lanewise.passes.stages.forward_writes import ForwardWrites
 from lanewise.passes.stages.hoist_statements import HoistStatements
 from lanewise.passes.stages.lift_reductions import LiftReductions, LiftTotals
 from lanewise.passes.stages.lower_folds import LowerFolds
+from lanewise.passes.stages.mirror_products import MirrorProducts
 from lanewise.passes.stages.pack import Pack
 from lanewise.passes.stages.pad_operands import PadOperands
 from lanewise.passes.stages.phases.split_phases import SplitPhases
@@ -64,6 +65,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     Canonicalize,  # Early, so that no other pass need know a second spelling.
     MarkWindows,  # Before any estimate.
     SpreadGroups,  # Before `fuse` can hide the shared values in a row of scratch.
+    MirrorProducts,
     SkipMasked,  # Each stage is still a loop of its own, with one formula.
     Fuse,  # This and those up to `place` reason about logical indices, which the layouts then erase.
     SplitChecks,  # It leaves independent steps to the next.
@@ -162,7 +164,7 @@ _SKIPPED_FOR_A_SCHEDULE: dict[type[KernelPass], Callable[[ModuleOp, Schedule], b
     Canonicalize: _is_for_the_spelling,
     **{
         kind: partial(_fits_only_without, kind)
-        for kind in (MarkWindows, SplitPhases, SpreadGroups, SkipMasked, RecomputeStages, LiftTotals)
+        for kind in (MarkWindows, SplitPhases, SpreadGroups, MirrorProducts, SkipMasked, RecomputeStages, LiftTotals)
     },
 }
 

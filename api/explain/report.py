@@ -25,7 +25,7 @@ from lanewise.passes.core.rebuild import walk
 
 _WIDTH, _WIDEST_COLUMN = 110, 55
 _NOTABLE_SHARE = 0.05
-_LONGEST_BOUNDS, _MOST_SUMMARIZED_STEPS = 32, 2**20  # The ragged end of a strip takes a long formula.
+_LONGEST_BOUNDS = 32  # The ragged end of a strip takes a long formula.
 _LIMITS = {
     CALL: "The work is so small that the cost of a Python call is most of the time.",
     MEMORY: "Memory is the likely limit: moving the data takes longer than the arithmetic.",
@@ -167,7 +167,7 @@ def _bounds(axis: Axis, start: Index | None, names: dict[Var, str]) -> str:
     exact = f"< {shown(axis.extent)}"
     if start is not None and start != 0:
         exact = f"from {shown(start)} to {shown(axis.extent + start)}"
-    if len(exact) > _LONGEST_BOUNDS and axis.extent.hi < _MOST_SUMMARIZED_STEPS:
+    if len(exact) > _LONGEST_BOUNDS and axis.extent.hi <= 2 * axis.size:
         return f"{axis.name}, up to {counted(axis.extent.hi, 'step')}"
     return f"{axis.name} {exact}"
 

@@ -24,6 +24,9 @@ def placements(facts: CodeFacts) -> Iterator[str]:
         names, sizes = [str(each[0]) for each in placed], max((each[2:] for each in placed), key=len) or (1,)
         room = sum(kept.get(name.partition("#")[0], 0) for name in names)
         task = f" A thread runs {sizes[0]} in order, and computes shared rows once." * (sizes[0] != sizes[-1])
+        if not room:
+            yield f"`{axis}` runs in strips of {sizes[-1]}, so that what each reads stays in cache."
+            continue
         yield (
             f"{listed(names)}: computed for {sizes[-1]} of `{axis}` at a time, just before use, in {size(room)} "
             f"for each thread.{task}"

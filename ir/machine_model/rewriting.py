@@ -35,6 +35,14 @@ class RewritingThresholds:
     largest_strip_l3s: float = 1.5
     #: The bytes of a stage from which each weighs more than its page faults. Estimate.
     scarce_scratch_bytes: int = 2**28
+    #: The terms from which a contraction's sum is cut into strips, and those of one strip. Tuned.
+    long_sum_terms: int = 4096
+    strip_terms: int = 256
+    #: For a sum of run-time length: the most results that it may have, and the terms of one task. Estimate.
+    most_dynamic_sum_results: int = 2**14
+    dynamic_task_terms: int = 1024
+    #: The least elements of its operands for each partial result that the tasks of such a sum keep. Estimate.
+    terms_per_partial: int = 2
     #: The lengths of strip to try. Most are whole register tiles and whole vectors. Estimate.
     strip_sizes: tuple[int, ...] = (1, 2, 4, 8, 16, 32, 48, 96, 192, 384, 1024, 4096, 16384)
     #: The bytes from which a row of a strip's scratch is padded to whole cache lines. Estimate.
@@ -117,6 +125,11 @@ class RewritingThresholds:
     #: The rows of a large array that are enough for several parts, and those of the shortest cache block. Tuned.
     tall_rows: int = 512
     shortest_block_rows: int = 128
+
+    # `mirror-products`.
+    #: The least side of a symmetric product, and terms of its sums, for which half the work repays a copy. Tuned.
+    mirrored_side: int = 96
+    mirrored_terms: int = 96
 
     # `skip-masked`. All estimates.
     #: The least share of a stage that its mask must rule out.

@@ -48,11 +48,6 @@ class Placement(NamedTuple):
     steps_per_task: int
     gain: float
 
-    @property
-    def sizes(self) -> list[int]:
-        step, steps = self.tiling.step, self.steps_per_task
-        return [step] if steps == 1 else [step * steps, step]
-
 
 def left_whole(kernel: ops.KernelOp, chosen: Sequence[Placement]) -> list[ops.AllocOp]:
     local = {buffer for each in chosen for buffer in each.tiling.group.local}

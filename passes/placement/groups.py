@@ -249,7 +249,7 @@ def nesting_step(consumer: ops.BandOp, offset: Index, axis: Var) -> int:
 def _axes_outside(statements: Statements, axis: Var, stages: Sequence[SSAValue]) -> list[Var]:
     """The consumer's axes that stand outside this one in memory, and along which what it takes of each stage moves."""
     consumer = statement_of_axis(axis)
-    reads = [read for read in statements.reads(consumer) if read.buffer in stages]
+    reads = [read for read in statements.reads(consumer) if read.buffer in stages or not stages]
     is_looped = isinstance(consumer, ops.LoopOp) and axis in consumer.variables
     model = next(iter(statements.writes(consumer) if is_looped else reads), None)
     if model is None:

@@ -25,6 +25,7 @@ from lanewise.passes.core.staging import statement_of
 from lanewise.passes.placement.automatic import chosen_placements, left_whole, worth_inlining
 from lanewise.passes.placement.groups import Misplaced, Statements, group_for, statement_of_axis
 from lanewise.passes.placement.inlining import inlined, obstacle_to_inlining, reads_of
+from lanewise.passes.placement.long_sums import copies_at, long_sums
 from lanewise.passes.placement.regions import Tiling
 from lanewise.passes.placement.storing import Storable, stored
 from lanewise.passes.placement.strips import placed
@@ -46,6 +47,11 @@ class _Steps:
             raise unknown("stage", "stages", name, self.stages)
         return self.stages[name]
 
+    def _is_a_copy(self, step: Step) -> bool:
+        """Whether it names an operand's packed copy, which `pack` will make inside the strips."""
+        name, axis = map(str, step.arguments[:2])
+        return name not in self.stages and axis in self.axes and name in copies_at(self.axes[axis])
+
     def inlinable(self, step: Step) -> SSAValue:
         stage = self.stage(step)
         if obstacle := obstacle_to_inlining(stage, self.constants):
@@ -58,10 +64,11 @@ class _Steps:
         for number, step in enumerate(steps):
             stage, axis, *sizes = step.arguments
             with following(self.kernel, step):
-                self.stage(step)
+                if not self._is_a_copy(step):
+                    self.stage(step)
                 if axis not in self.axes:
                     raise unknown("axis", "axes", str(axis), self.axes)
-                if any(other.arguments[0] == stage for other in steps[:number]):
+                if not self._is_a_copy(step) and any(other.arguments[0] == stage for other in steps[:number]):
                     raise InvalidValue(f"an earlier step already places {stage!r}")
                 if sizes and any(other.arguments[2:] not in ((), tuple(sizes)) for other in by_axis.get(str(axis), ())):
                     raise InvalidValue(f"an earlier step cuts {axis!r} into other sizes")
@@ -79,7 +86,7 @@ class _Steps:
         return tilings
 
     def _explained(self, steps: Sequence[Step], axis: Var) -> Tiling:
-        stages = [self.stage(step) for step in steps]
+        stages = [self.stage(step) for step in steps if not self._is_a_copy(step)]
         sizes = [int(size) for size in max((step.arguments[2:] for step in steps), key=len)] or [1]
         try:
             return _tiling(stages, axis, sizes, self.constants)
@@ -153,11 +160,14 @@ def _choosing(traced: ops.KernelOp) -> tuple[ops.KernelOp, list[Step]]:
         steps.append(make.inline(stage_names(kernel)[stage]))
         kernel = _rebuilt(kernel, inlined(kernel, stage))
         chosen = chosen_placements(kernel)
-    if not chosen:
+    sums = list(long_sums(kernel, {op for each in chosen for op in _between(each.tiling)}))
+    if not chosen and not sums:
         return kernel, steps
     axes, stages = axis_names(kernel), stage_names(kernel)
-    steps += [make.compute_at(stages[stage], axes[each.axis], *each.sizes) for each in chosen for stage in each.stages]
-    return _rebuilt(kernel, placed(kernel, [each.tiling for each in chosen])), steps
+    places = [(stages[stage], each.axis, each.tiling) for each in chosen for stage in each.stages]
+    places += [each for each in sums if each.copy not in stages.values()]
+    steps += [make.compute_at(name, axes[axis], *tiling.sizes) for name, axis, tiling in places]
+    return _rebuilt(kernel, placed(kernel, list(dict.fromkeys(tiling for *_, tiling in places)))), steps
 
 
 def place(module: ModuleOp, schedule: Sequence[Step] | None) -> list[Step]:

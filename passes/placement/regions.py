@@ -101,6 +101,11 @@ class Tiling:
         """How many there are along each axis."""
         return [*self.counts[:-1], ceil_divide(self.counts[-1], self.steps_per_task)]
 
+    @property
+    def sizes(self) -> list[int]:
+        """As `compute_at` takes them."""
+        return [self.step] if self.steps_per_task == 1 else [self.step * self.steps_per_task, self.step]
+
     def follows_strips(self, span: Span) -> bool:
         return not self.tile[-1].variables.isdisjoint(span.variables)
 

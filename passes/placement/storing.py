@@ -9,21 +9,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 
-from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
 from lanewise.ir.dialect.functions import function_of
-from lanewise.ir.index import LARGEST, Var
+from lanewise.ir.index import Var
 from lanewise.passes.core.analysis import (
     constant_arrays,
     dependence,
     enclosing_axes,
     extent_of,
-    follows_data,
     guarded_term,
     is_contraction,
     rigid_axes,
@@ -31,6 +29,7 @@ from lanewise.passes.core.analysis import (
     stride,
     volume,
 )
+from lanewise.passes.core.formulas import formula
 from lanewise.passes.core.operands import Dependence, is_windowed
 from lanewise.passes.core.rebuild import walk
 from lanewise.passes.core.staging import Staging, can_stage, statement_of
@@ -112,28 +111,9 @@ def _stored_axes(value: SSAValue, axes_of: Dependence) -> list[Var]:
     return axes
 
 
-@cache
-def _place(number: int) -> Var:
-    return Var(f"d{number}", 0, LARGEST)
-
-
 def _formula(value: SSAValue, axes_of: Dependence) -> Hashable:
     """Equal for two factors of one statement that differ only in their axes, as those of sibling contractions do."""
-    assert isinstance(value.owner, Operation)
-    statement, axes = statement_of(value.owner), _stored_axes(value, axes_of)
-    numbers: dict[SSAValue, int] = {}
-    renamed = {axis: _place(number).index for number, axis in enumerate(axes)}
-    steps: list[Hashable] = [statement, *map(extent_of, axes)]
-    for op in slice_of(value, statement):
-        if isinstance(op, ops.ReadOp) and not follows_data(op):
-            steps.append((op.buffer, *(index.substitute(renamed) for index in (*op.position, *op.guards))))
-        elif function_of(op) or isinstance(op, arith.ConstantOp):
-            steps.append((op.name, *op.properties.items(), *(numbers.get(each, each) for each in op.operands)))
-        else:
-            return value
-        numbers[op.results[0]] = len(numbers)
-        steps.append(op.results[0].type)
-    return tuple(steps)
+    return formula(value, _stored_axes(value, axes_of))
 
 
 def _first_of_each(factors: Iterable[SSAValue], axes_of: Dependence) -> Iterable[SSAValue]:
@@ -159,9 +139,9 @@ class _Storer(Staging):
         if not op.results or (value := op.results[0]) not in self.names:
             return
         scratch = self.stage(self.names[value], value, _stored_axes(value, self.axes_of), by_index=True)
-        formula, sums = _formula(value, self.axes_of), walk(statement_of(op), ops.ReduceOp)
+        own, sums = _formula(value, self.axes_of), walk(statement_of(op), ops.ReduceOp)
         for twin in (each for other in sums if is_contraction(other, self.axes_of) for each in _factors(other)):
-            if twin is not value and _reads(twin) and _formula(twin, self.axes_of) == formula:
+            if twin is not value and _reads(twin) and _formula(twin, self.axes_of) == own:
                 self.replaced[twin] = partial(self._fetch, scratch, _stored_axes(twin, self.axes_of))
 
     def _fetch(self, scratch: SSAValue, axes: list[Var]) -> SSAValue:

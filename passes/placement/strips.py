@@ -16,6 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from lanewise.ir.arrays import ArrayType
 from lanewise.ir.builder import Builder, Values
 from lanewise.ir.dialect import ops, types
+from lanewise.ir.dialect.functions import function_of
 from lanewise.ir.index import ZERO, Index, Var, ceil_divide, minimum, product
 from lanewise.ir.index.bounds import larger, smaller
 from lanewise.ir.machine_model import LINE, MachineModel
@@ -209,6 +210,8 @@ class _Placer(Rebuilder):
         part = self.b.reduce(
             op.combiner, op.plans, lengths, lambda at: self.enter(op, [a + b for a, b in zip(starts, at)])[0]
         )
+        if mask := _mask_of(op):
+            part = self.b.apply("select", self.b.test(self.guards(mask)), part, self.b.identity(op.combiner, part.type))
         if not self._accumulates(tiling, [op]):
             return part
         return self.b.apply(op.combiner, self.b.read(self.partials[op].buffer, self._own_position(op)), part)
@@ -222,6 +225,18 @@ class _Placer(Rebuilder):
         return self.b.reduce(
             op.combiner, plans, extents, lambda at: self.b.read(buffer, self._partial_position(op, at))
         )
+
+
+def _mask_of(op: ops.ReduceOp) -> ops.TestOp | None:
+    """A condition on the axes around it, outside which its result is not used."""
+    use = op.result.first_use
+    if use is None or not op.result.has_one_use() or function_of(use.operation) != "select" or use.index != 1:
+        return None
+    condition = use.operation.operands[0]
+    if not isinstance(condition.owner, ops.TestOp) or condition.owner.parent is not op.parent:
+        return None
+    has_data = any(isinstance(symbol.owner, ops.ClampOp) for symbol in condition.owner.symbols)
+    return None if has_data else condition.owner
 
 
 def _pitch(length: Index, itemsize: int, model: MachineModel) -> Index:

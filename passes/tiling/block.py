@@ -159,6 +159,8 @@ class _Blocker(EdgeGuarding):
         corner = [step * plan.tile for step, plan in zip(steps, op.plans)]
         # The copies along the vector axis come last, so that neighbours in the code are neighbours in memory.
         axes.sort(key=lambda axis: axis[1][0].lanes > 1)
+        if all(plan.lanes == 1 for plan in op.plans):  # The operands of the innermost copies all stay in registers.
+            axes.sort(key=lambda axis: -axis[1][0].unroll)
         tiles = [(at, live_copies(plan.unroll, plan.lanes, extent), plan.lanes, False) for at, (plan, extent) in axes]
         tiles += [(at, plan.lanes, 1, True) for at, (plan, _) in axes]
 

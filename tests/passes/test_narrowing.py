@@ -223,6 +223,38 @@ def test_the_terms_that_are_skipped_lose_no_nan(fault, dynamic, rng):
         np.testing.assert_allclose(kernel(q, k, v), attend(q, k, v), atol=1e-4)
 
 
+SYMMETRIC = {
+    "columns": lambda a: a.T @ a,
+    "rows": lambda a: np.maximum(a @ a.T, 3) + a[:, :1],
+    "centred": lambda a: (a - a[0]).T @ (a - a[0]),
+    "batched": lambda a: np.einsum("bki,bkj->bij", *[a.reshape(2, -1, a.shape[1])] * 2),
+}
+NEARLY_SYMMETRIC = {
+    "shifted": lambda a: a[1:].T @ a[:-1],
+    "reversed": lambda a: a.T @ a[:, ::-1],
+    "cut": lambda a: a.T @ a[:, 1:],
+    "weighted on one side": lambda a: (a * a[0]).T @ a,
+}
+
+
+@pytest.mark.parametrize("name", SYMMETRIC)
+def test_a_symmetric_product_computes_one_triangle(name):
+    assert share_of_loads(SYMMETRIC[name], lw.spec((400, 400), np.float32)) < 0.65
+
+
+@pytest.mark.parametrize("name", SYMMETRIC | NEARLY_SYMMETRIC)
+def test_products_of_an_array_with_itself(name, rng):
+    function, a = (SYMMETRIC | NEARLY_SYMMETRIC)[name], whole_numbers(rng, (202, 131))
+    kernel = lw.kernel(function).options(dynamic=name == "columns")
+    assert ('"triangle"' in kernel.compile(a).ir("mirror-products")) == (name in SYMMETRIC)
+    np.testing.assert_array_equal(kernel(guarded(a, "end")), function(a))
+
+
+def test_a_long_symmetric_sum_in_strips(rng):
+    a = whole_numbers(rng, (5003, 101))
+    np.testing.assert_array_equal(lw.kernel(SYMMETRIC["columns"])(a), a.T @ a)
+
+
 @pytest.mark.parametrize("dynamic", [False, "h w"])
 def test_borders_are_left_alone(dynamic):
     x, w = lw.spec((1, 32, 7, 7), np.float32), lw.spec((32, 32, 7, 7), np.float32)

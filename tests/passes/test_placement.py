@@ -217,6 +217,18 @@ def test_a_stage_that_is_also_looked_up_is_kept_once():
     assert scratch_bytes(lw.kernel(loss), x, w, labels) < 2**26
 
 
+@pytest.mark.parametrize("spelling", ["ki,kj->ij", "ik,jk->ij", "bki,bkj->bij", "ik,ki->"])
+def test_a_long_sum_is_packed_in_strips(spelling):
+    sizes = {"b": 3, "i": 33, "j": 50, "k": 5003}
+    a, b = (sample(*map(sizes.get, term), seed=seed) for seed, term in enumerate(spelling.partition("-")[0].split(",")))
+    kernel = lw.kernel(lambda a, b: np.einsum(spelling, a, b))
+    schedule = kernel.compile(a, b).schedule
+    assert (schedule[0].kind == "compute_at") == (spelling != "ik,ki->")
+    assert scratch_bytes(kernel, a, b) < a.nbytes / 2
+    np.testing.assert_allclose(kernel(a, b), np.einsum(spelling, a, b, dtype=np.float64), atol=2e-3)
+    np.testing.assert_array_equal(kernel.options(schedule=schedule, threads=3)(a, b), kernel(a, b))
+
+
 def test_a_cheap_stage_that_fits_no_strips_is_inlined():
     def symmetric(a, b):
         table = np.minimum(a[:, None] * b + a[:, None], 3) * 2 + np.maximum(a[:, None], b) - 1
