@@ -42,6 +42,8 @@ def fold(function: str, operands: Sequence[SSAValue], result_type: Attribute) ->
     if function == "select":
         if known[0] is not None:
             return operands[1] if known[0] else operands[2]
+        if result_type == operands[0].type and known[1] and known[2] == 0:
+            return operands[0]
         is_needless = operands[1] is operands[2] or _is_masked_twice(*operands) or _adds_zero_outside(*operands)
         return operands[1] if is_needless else None
     if function == "bitcast":

@@ -31,6 +31,8 @@ def contradictory(facts: Sequence[Index]) -> bool:
     choices: list[tuple[Index, Index]] = []
     for atom in atoms:
         linked += [atom.index - atom.lo, atom.hi - atom.index]
+        if isinstance(atom, Compound) and atom.kind == "%" and atom.left.lo >= 0:
+            linked.append(_difference(atom.left, atom.index))
         if isinstance(atom, Compound) and atom.kind in ("min", "max"):
             gaps = [(atom.index - side) * (1 if atom.kind == "max" else -1) for side in (atom.left, atom.right)]
             linked += gaps
@@ -40,6 +42,8 @@ def contradictory(facts: Sequence[Index]) -> bool:
             linked += [rest_of_division, divisor - 1 - rest_of_division]
             if atom.kind == "%":
                 linked += [_difference(atom.index, rest_of_division), _difference(rest_of_division, atom.index)]
+        elif isinstance(atom, Compound) and atom.kind == "%":  # It is zero if its run-time divisor is.
+            choices.append((atom.right - 1 - atom.index, -atom.index))
     return _refuted(linked, choices[:MAX_CHOICES])
 
 

@@ -43,6 +43,8 @@ class RewritingThresholds:
     dynamic_task_terms: int = 1024
     #: The least elements of its operands for each partial result that the tasks of such a sum keep. Estimate.
     terms_per_partial: int = 2
+    #: The share of its time that a contraction loses inside another reduction, with no register tile. Estimate.
+    untiled_slowdown: float = 0.5
     #: The lengths of strip to try. Most are whole register tiles and whole vectors. Estimate.
     strip_sizes: tuple[int, ...] = (1, 2, 4, 8, 16, 32, 48, 96, 192, 384, 1024, 4096, 16384)
     #: The bytes from which a row of a strip's scratch is padded to whole cache lines. Estimate.

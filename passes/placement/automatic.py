@@ -6,7 +6,7 @@ Each consumer, from the last to the first, draws in its large stages for as long
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -77,10 +77,13 @@ def _bytes_at_stake(statements: Statements) -> dict[SSAValue, int]:
     return {each: sum(map(bytes_of, {each, *shared_operands(statements, users)})) for each, users in stages.items()}
 
 
-def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
+def chosen_placements(kernel: ops.KernelOp, products: Container[str]) -> list[Placement]:
+    """Those of the `products` that may outgrow the cache keep their register tiles only in strips."""
     target = kernel.target
     stages, least = left_whole(kernel, ()), target.model.unplaced_l2s * target.l2
-    if not stages or sum(bytes_of(op.result) for op in (*stages, *walk(kernel, ops.ArgumentOp))) <= least:
+    needed = {op.result for op in stages if op.label in products and op.array.type.nbytes.hi > target.cached_bytes}
+    arrays = (*stages, *walk(kernel, ops.ArgumentOp))
+    if not stages or (not needed and sum(bytes_of(op.result) for op in arrays) <= least):
         return []
     constants = constant_arrays(kernel)
     chosen: list[Placement] = []
@@ -88,13 +91,13 @@ def chosen_placements(kernel: ops.KernelOp) -> list[Placement]:
         if body.first_op is None or ops.RangeOp.shares(body.first_op):
             continue
         statements = Statements(body, constants)
-        stakes = _bytes_at_stake(statements)
+        stakes = _bytes_at_stake(statements) | dict.fromkeys(needed, 2 * int(least))
         if sum(stakes.values()) <= least:
             continue
         end = len(statements.ops)
         for number, op in reversed(list(enumerate(statements.ops))):
             is_free = number < end and isinstance(op, ops.LoopOp | ops.ReduceOp)
-            if is_free and (found := _Search(statements, stakes, op, end, target).best()):
+            if is_free and (found := _Search(statements, stakes, needed, op, end, target).best()):
                 tiling = Tiling(found.tiling.group, found.tiling.step, found.steps_per_task)
                 chosen.insert(0, found._replace(tiling=tiling))
                 end = statements.number[tiling.group.members[0]]
@@ -105,10 +108,17 @@ class _Search:
     """For one consumer. The statements from number `end` on are taken."""
 
     def __init__(
-        self, statements: Statements, stakes: dict[SSAValue, int], consumer: Any, end: int, target: Target
+        self,
+        statements: Statements,
+        stakes: dict[SSAValue, int],
+        needed: set[SSAValue],
+        consumer: Any,
+        end: int,
+        target: Target,
     ) -> None:
         self.statements, self.consumer, self.end, self.target = statements, consumer, end, target
         self.stakes, self.model, self.cycles = stakes, target.model, cache(partial(cycles_of, target=target))
+        self.needed = needed
         bands = [consumer, *(op for op in consumer.body.ops if isinstance(op, ops.ReduceOp))]
         offsets = [write.offset for write in statements.writes(consumer)[:1]]
         self.axes = [axis for band in bands for axis in band.variables if axis.hi > 0]
@@ -193,6 +203,9 @@ class _Search:
     def _at_best_step(self, stages: list[SSAValue], axis: Var, group: Group, steps: Iterable[int]) -> Placement | None:
         best: Placement | None = None
         losses = 0
+        saved = sum(
+            self.cycles(op) for each in self.needed.intersection(group.local) for op in self.statements.writers(each)
+        )
         for step in steps:
             try:
                 estimate = Estimate(Tiling(group, step, 2), self.target, self.cycles)
@@ -201,7 +214,7 @@ class _Search:
             steps_per_task = estimate.steps_per_task()
             if steps_per_task is None:
                 break
-            gain = estimate.gain(steps_per_task)
+            gain = estimate.gain(steps_per_task) + saved * self.model.untiled_slowdown
             if best is None or gain > best.gain:
                 best = Placement(stages, axis, estimate.tiling, steps_per_task, gain)
                 losses = 0

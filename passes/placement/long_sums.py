@@ -78,13 +78,9 @@ def _may_be_long(op: ops.ReduceOp, model: MachineModel) -> bool:
 def _axis_to_cut(op: ops.ReduceOp, axes_of: Dependence, kernel: ops.KernelOp) -> Var | None:
     """The outermost in memory, if both factors are used often and the tasks' partial results are small beside them."""
     model, reads = kernel.target.model, list(walk(op, ops.ReadOp))
-    if (
-        op.combiner != "addf"
-        or not is_contraction(op, axes_of)
-        or not reads
-        or not volume(op.extents)
-        or any(walk(op, ops.ReduceOp))
-    ):
+    if op.combiner != "addf" or not is_contraction(op, axes_of):
+        return None
+    if not reads or not volume(op.extents) or any(walk(op, ops.ReduceOp)):
         return None
     factors = guarded_term(op)[1].owner.operands  # type: ignore[union-attr]
     fewer = min(volume(map(extent_of, axes_of[op.result] - axes_of[factor])) for factor in factors)

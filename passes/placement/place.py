@@ -150,7 +150,7 @@ def _choosing(traced: ops.KernelOp) -> tuple[ops.KernelOp, list[Step]]:
     values = dict(storable.worth_storing())
     while True:
         kernel = _rebuilt(traced, stored(traced, values)) if values else traced
-        chosen = chosen_placements(kernel)
+        chosen = chosen_placements(kernel, storable.products)
         large = (op.label for op in left_whole(kernel, chosen) if op.array.type.nbytes.hi > kernel.target.cached_bytes)
         if not (refused := storable.products.keys() & large):
             break
@@ -159,7 +159,7 @@ def _choosing(traced: ops.KernelOp) -> tuple[ops.KernelOp, list[Step]]:
     while len(steps) < budgets.MOST_PLACED_STAGES and (stage := worth_inlining(kernel, chosen)):
         steps.append(make.inline(stage_names(kernel)[stage]))
         kernel = _rebuilt(kernel, inlined(kernel, stage))
-        chosen = chosen_placements(kernel)
+        chosen = chosen_placements(kernel, storable.products)
     sums = list(long_sums(kernel, {op for each in chosen for op in _between(each.tiling)}))
     if not chosen and not sums:
         return kernel, steps

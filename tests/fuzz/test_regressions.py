@@ -142,3 +142,15 @@ def test_the_upper_half_of_four_narrowed_lanes_can_be_cleared(target, source, dt
     assert first_half.options(target=target)(x).tolist() == [3, 4, 0, 0]
     shifted = lw.kernel(lambda x: (x + 3).astype(dtype)).options(target=target)
     assert shifted(lw.blocked(x[:2], "A4a")).data.ravel().tolist() == [3, 4, 0, 0]
+
+
+def test_a_loop_up_to_a_remainder_opens_again():
+    def fill(a, u):
+        for i in lw.range(len(a)):
+            a[i, i] = 7
+            for k in lw.range(i % len(u)):
+                a[i, k] = u[k]
+
+    a, u = np.zeros((9, 9)), np.arange(9.0)
+    lw.from_ir(lw.kernel(fill).options(dynamic=True).compile(a, u).ir())(a, u)
+    np.testing.assert_array_equal(a, np.tril(np.tile(u, (9, 1)), -1) + 7 * np.eye(9))
