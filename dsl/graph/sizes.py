@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from lanewise.dsl.graph.variables import StepVar, is_stepped, stepped_in
+from lanewise.dsl.graph.variables import DataVar, longest, StepVar, is_stepped, stepped_in
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import LARGEST, Atom, Index, Var
 from lanewise.ir.index.bounds import always, greatest, least
@@ -73,7 +73,13 @@ class Sizes:
 
     def hinted(self, shape: Iterable[Index]) -> tuple[Any, ...]:
         """An extent that changes from step to step stays an expression."""
-        return tuple(extent if stepped_in([extent]) else self.hint(extent) for extent in shape)
+
+        def shown(extent: Index) -> Any:
+            if any(isinstance(variable, DataVar) for variable in extent.variables):
+                return Var(f"at most {self.hint(longest(extent))}", 0, 1)
+            return extent if stepped_in([extent]) else self.hint(extent)
+
+        return tuple(map(shown, shape))
 
     def label(self, names: Sequence[str], extents: Sequence[Index]) -> None:
         """Notes the default names of whole-array axes, which `dynamic=` accepts too."""

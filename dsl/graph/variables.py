@@ -54,6 +54,12 @@ class StepVar(Var):
         self.since, self.body = since, body
 
 
+class DataVar(StepVar):
+    """One that is a scalar from data. It has no name that a user would know."""
+
+    __slots__ = ()
+
+
 class Position(Var):
     """Stands in a read for the value of one of its operands, clamped to `extent`."""
 

@@ -225,9 +225,10 @@ class Rotation:
     def finish(self, steps: Index) -> list[Tensor]:
         """The arrays get their contents back, and each variable the one that it ends with."""
         count = self.ring.count
-        if len(self.ring.buffer.writes) > count:
-            for position, array in enumerate(self.initial):
-                array.storage.doubts = dict(self.doubts[array.storage])
+        is_written = len(self.ring.buffer.writes) > count  # An assignment to an empty slice writes nothing.
+        for position, array in enumerate(self.initial):
+            array.storage.doubts = dict(self.doubts[array.storage])
+            if is_written:
                 assign(array, self.ring.view(self.storage, Index.of(position)))
         if steps.static is None:
             return self.take(steps, copies_back=False)

@@ -48,7 +48,9 @@ def transform(x, layer, keys, values, cos, sin, position, *, eps):
     x.axes("token channel")
     shared, capacity, size = keys.shape
     end = position + len(x)
-    lw.require((position >= 0) & (end <= capacity), f"position puts a token outside the cache, which holds {capacity}")
+    outside = f"position puts a token outside the cache, which holds {capacity}"
+    lw.require(len(x) <= capacity, outside)  # Tracing checks this one, before it meets slices that cannot fit.
+    lw.require((position >= 0) & (end <= capacity), outside)
 
     heads = layer.qkv(rms_norm(x, layer.attention_norm, eps=eps)).reshape(len(x), -1, size).swapaxes(0, 1)
     q, k, v = np.split(heads, [len(heads) - 2 * shared, len(heads) - shared])

@@ -239,3 +239,11 @@ def test_counting_reads_each_index_once_unless_a_write_comes_first():
             with pytest.raises(error):
                 kernel(guarded(np.int32([3] * 39 + [wild])), y)
         assert y.all()
+
+
+def test_a_slice_that_can_never_fit_is_described_by_its_greatest_length():
+    def append(cache, rows, position):
+        cache[position : position + len(rows)] = rows
+
+    with pytest.raises(ValueError, match=r"\(9, 2\) to a view of `cache` of shape \(at most 4, 2\)"):
+        lw.kernel(append)(np.zeros((4, 2)), np.zeros((9, 2)), 0)

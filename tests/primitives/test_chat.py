@@ -145,6 +145,13 @@ def test_a_position_outside_the_cache_is_refused_before_any_write(model, count, 
     np.testing.assert_array_equal(model.cache, cache)
 
 
+def test_more_tokens_than_the_cache_holds_are_refused_alike(model):
+    x = model.embed(np.array(TOKENS[:9]), model.table)
+    keys, values = (each[:, :8] for each in model.cache[0])
+    with pytest.raises(lw.Error, match=r"position .* the cache, which holds 8"):
+        model.many(x, model.layers[0], keys, values, *model.angles, 0, eps=model.eps)
+
+
 def test_sampling_follows_the_softmax_of_the_top_k(rng):
     logits, top = np.zeros(VOCABULARY, np.float32), [200, 3, 257]
     logits[top] = 2, 1.5, 1

@@ -67,3 +67,13 @@ def test_an_error_leaves_the_earlier_steps_in_an_argument():
         with pytest.raises(IndexError):
             function(u, 13)
     np.testing.assert_array_equal(actual, expected)
+
+
+def test_arrays_with_no_interior_trade_places():
+    def diffuse(old, new):
+        for _ in lw.range(3):
+            new[1:-1] = old[2:] + old[:-2]
+            old, new = new, old
+        return old
+
+    assert_same_as_numpy(diffuse, GRID[0, :2], GRID[1, :2])
