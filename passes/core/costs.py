@@ -34,11 +34,6 @@ def least_load_slots(target: Target) -> float:
     return target.model.wide_load_slots if target.vector_bytes >= LINE else 0
 
 
-def outgrows_l2(target: Target, size: int, times: int | None) -> bool:
-    """Whether `size` bytes reach one of the model's thresholds, of which None is never reached."""
-    return times is not None and size >= times * target.l2
-
-
 def work(op: ops.BandOp | ops.RangeOp, model: MachineModel) -> Index:
     """The cycles of a whole scheduled nest or range, in terms of the run-time sizes."""
     if isinstance(op, ops.BandOp):

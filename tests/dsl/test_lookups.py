@@ -247,3 +247,14 @@ def test_a_slice_that_can_never_fit_is_described_by_its_greatest_length():
 
     with pytest.raises(ValueError, match=r"\(9, 2\) to a view of `cache` of shape \(at most 4, 2\)"):
         lw.kernel(append)(np.zeros((4, 2)), np.zeros((9, 2)), 0)
+
+
+def test_a_0d_index_array_gives_a_copy_and_a_scalar_a_view():
+    def bump(x, at):
+        row = x[at]
+        row += 1
+        x[0] = 0
+        return row
+
+    for at in (np.array(2), np.int64(2), np.array(0)):
+        assert_same_as_numpy(bump, np.arange(12.0).reshape(4, 3), at)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from lanewise.dsl.graph.nodes import Node
 from lanewise.dsl.graph.variables import AxisVar, is_axis
 from lanewise.dsl.numpy.subscripts import assignment, indexing
@@ -108,7 +110,10 @@ def _has_arrays(entries: Sequence[Any]) -> bool:
 def get_item(array: Tensor, key: Any) -> Value | Tensor:
     entries = indexing.entries_of(key)
     if not _has_arrays(entries):
-        return indexing.get_item(array, entries)
+        item = indexing.get_item(array, entries)
+        # A 0-d array selects as an integer does, but gives a copy, like any index array.
+        is_copy = any(type(entry) is np.ndarray or isinstance(entry, Tensor) for entry in (key if isinstance(key, tuple) else (key,)))
+        return item.copy("K") if is_copy and isinstance(item, Tensor) else item
     selection = _Selection(array, entries)
     return Tensor.of_formula(gather(selection.view, selection.indices), selection.dimensions, selection.labels)
 
