@@ -130,6 +130,8 @@ def decode_by_blocks(nest: Nest) -> bool:
     batches, reuse = math.prod(map(nest.steps, batch)), math.prod(map(extent, rows))
     most_row_blocks = batches * max(reuse // model.decoded_block_reuse, 1)
     tiles = max(min(_block_bytes(nest) // panel, most_row_blocks * nest.steps(cut) // (2 * model.fewest_tasks)), 1)
+    if 2 * panel * nest.steps(cut) <= nest.facts.target.l1:  # Cutting so little would only shorten the rows.
+        tiles = nest.steps(cut)
     blocks = ceil(nest.steps(cut), tiles)
     uses = reuse * batches * blocks
     wanted = min(uses // (2 * model.fewest_tasks), max(uses // model.ample_tasks, model.ample_decoded_reuse))
