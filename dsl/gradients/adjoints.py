@@ -78,8 +78,8 @@ class Adjoint:
     def settled(self, cotangent: Cotangent, layout: Sequence[Index]) -> Cotangent:
         """A product that shrinks a far larger computed factor is written to memory now, in a statement of its own.
 
-        All that read the factor then run one after another, and can share its strips. The axes go in the order in
-        which the `layout` mentions them.
+        All that read the factor then run one after another, and can share its strips. After those of a batch, the
+        axes go in the order in which the `layout` mentions them.
         """
         if not cotangent.summed or self.graph.body or stepped_in(axis.extent for axis in self.axes):
             return cotangent
@@ -88,8 +88,9 @@ class Adjoint:
         is_passed = large.kind == "read" and large.detail.buffer.role != "scratch"
         if is_passed or large.free.issuperset(self.axes) or points(large.free) < _EXPANSION * rest:
             return cotangent
-        axes = tuple(dict.fromkeys([*(axis for index in layout for axis in in_order(axes_in(index))), *self.axes]))
-        axes = tuple(axis for axis in axes if axis in self.axes)
+        batch = [axis for axis in self.axes if all(axis in factor.free for factor in cotangent.factors)]
+        mentioned = (axis for index in layout for axis in in_order(axes_in(index)) if axis in self.axes)
+        axes = tuple(dict.fromkeys([*batch, *mentioned, *self.axes]))
         formed, places = total([cotangent]), [axis.place for axis in axes]
         buffer = lay_out(Buffer("gradient", "scratch", self.dtype), [axis.extent for axis in axes], ())
         self.graph.write(buffer, axes, list(map(loop_name, axes)), places, value_of(formed))
