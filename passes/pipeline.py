@@ -39,6 +39,7 @@ from lanewise.passes.schedule.names import is_for_other_nests
 from lanewise.passes.schedule.steps import Schedule
 from lanewise.passes.stages.forward_writes import ForwardWrites
 from lanewise.passes.stages.hoist_statements import HoistStatements
+from lanewise.passes.stages.join_statements import JoinStatements
 from lanewise.passes.stages.lift_reductions import LiftReductions, LiftTotals
 from lanewise.passes.stages.lower_folds import LowerFolds
 from lanewise.passes.stages.mirror_products import MirrorProducts
@@ -82,6 +83,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     SelectDots,
     LiftReductions,  # The dot products' corrections are the usual repeated sums.
     SplitReductions,
+    JoinStatements,  # Before the next puts totals between the parts.
     LiftTotals,  # Each part of a variance would otherwise add up the parts of the mean again.
     ApplySchedule,  # The nests are now final, so their axes can be named in a schedule.
     Pack,  # The packed order follows the tiles.
@@ -164,7 +166,16 @@ _SKIPPED_FOR_A_SCHEDULE: dict[type[KernelPass], Callable[[ModuleOp, Schedule], b
     Canonicalize: _is_for_the_spelling,
     **{
         kind: partial(_fits_only_without, kind)
-        for kind in (MarkWindows, SplitPhases, SpreadGroups, MirrorProducts, SkipMasked, RecomputeStages, LiftTotals)
+        for kind in (
+            MarkWindows,
+            SplitPhases,
+            SpreadGroups,
+            MirrorProducts,
+            SkipMasked,
+            RecomputeStages,
+            LiftTotals,
+            JoinStatements,
+        )
     },
 }
 

@@ -240,12 +240,12 @@ class Machine:
     def _once(self, op: ops.OnceOp) -> None:
         self.execute(op.body)
 
-    def _loop(self, op: ops.BandOp) -> np.ndarray | None:
+    def _loop(self, op: ops.BandOp) -> list[np.ndarray]:
         return self._independent(op, [self.index(extent) for extent in op.extents])
 
     _reduce = _loop
 
-    def _tile(self, op: ops.TileOp) -> np.ndarray | None:
+    def _tile(self, op: ops.TileOp) -> list[np.ndarray]:
         return self._independent(op, [op.size])
 
     def _launch(self, op: ops.SpreadOp) -> None:
@@ -258,14 +258,13 @@ class Machine:
     def _derive(self, op: ops.DeriveOp) -> None:
         self.indices[op.variables[0]] = self.index(op.index)
 
-    def _independent(self, op: ops.BandOp | ops.TileOp, extents: Sequence[Any]) -> np.ndarray | None:
-        total = _Total(op.combiner, op.result.type, len(self.shape)) if op.combiner else None
+    def _independent(self, op: ops.BandOp | ops.TileOp, extents: Sequence[Any]) -> list[np.ndarray]:
+        totals = [_Total(op.combiner or "", result.type, len(self.shape)) for result in op.results]
         for positions in self.batches(op, extents):
             self.indices.update(zip(op.variables, positions))
-            yielded = self.execute(op.body)
-            if total:
-                total.add(yielded[0], self.shape, self.active)
-        return total.result() if total else None
+            for total, value in zip(totals, self.execute(op.body)):
+                total.add(value, self.shape, self.active)
+        return [total.result() for total in totals]
 
     def _parallel(self, op: ops.ParallelOp) -> None:
         """Any cut is allowed. Ranges of two keep both the loop inside a range and the edges between them in play."""

@@ -7,6 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.backend import targets
+from support.stages import interpret
 from support.targets import require_target
 
 LARGE = 2**22 + 21
@@ -36,6 +37,34 @@ def test_column_statistics_load_each_element_once_and_spill_nothing(columns):
     assert compiled.ir("join-loops").count("lw.load %x") == 1
     # A sweep's totals lie on the stack too, but they are indexed.
     assert not re.search(r"\[rsp( [+-] \d+)?]", compiled.asm().partition("vfmadd")[2].partition("\tj")[0])
+
+
+@lw.kernel
+def centred_sums(x, y, *, axis):
+    centred = x - x.mean(axis, keepdims=True)
+    return (centred * centred).sum(axis) + (centred * y).sum(axis) + y.sum(axis)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((9, 1000), 1), ((3, 9001), 1), ((20_000, 24), 0)], ids=str)
+def test_sums_that_share_a_pass_are_right(shape, axis, target, rng):
+    x, y = rng.standard_normal((2, *shape), np.float32)
+    expected = centred_sums.__wrapped__(x.astype(np.float64), y.astype(np.float64), axis=axis)
+    np.testing.assert_allclose(centred_sums.options(target=target)(x, y, axis=axis), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((64, 1024), 1), ((32_768, 16), 0)], ids=str)
+def test_sums_that_wait_for_the_same_mean_share_one_pass(shape, axis):
+    x = lw.spec(shape, np.float32)
+    compiled = centred_sums.options(target="haswell").compile(x, x, axis=axis)
+    assert compiled.ir("join-loops").count("lw.load %x") == 2
+
+
+def test_joined_rows_run_in_the_interpreter(rng):
+    x, y = rng.standard_normal((2, 2, 300), np.float32)
+    text = centred_sums.options(target="haswell").compile(x, y, axis=1).ir("join-loops")
+    assert re.search(r"%\d+, %\d+ = lw.tile", text)
+    found = interpret(text, centred_sums, x, y, axis=1)
+    np.testing.assert_allclose(found, centred_sums.__wrapped__(x, y, axis=1), rtol=1e-5)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

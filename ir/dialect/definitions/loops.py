@@ -96,9 +96,10 @@ class RegionOp(IndexedOp):
 
     def verify_combiner(self, combiner: str | None) -> None:
         self.check(combiner in IDENTITIES, f"its combiner must be one of {', '.join(IDENTITIES)}")
-        self.check(len(self.results) == 1, "it has one result")
-        problem = type_error(combiner or "", [self.result.type] * 2, self.result.type)
-        self.check(not problem, problem or "")
+        self.check(len(self.results) == 1 or (bool(self.results) and isinstance(self, TileOp)), "it has one result")
+        for result in self.results:
+            problem = type_error(combiner or "", [result.type] * 2, result.type)
+            self.check(not problem, problem or "")
 
     def with_body(self, parser: Parser, *names: Name) -> Self:
         parse_body(parser, self, names)
@@ -323,7 +324,7 @@ def _segments(*sizes: int) -> Attribute:
 class TileOp(RegionOp):
     """Independent iterations in lockstep: the lanes of a `vector`, or else copies.
 
-    With a combiner, the body yields one value and the result combines those of all iterations.
+    With a combiner, each result combines what all iterations yield in its place.
     """
 
     name = "lw.tile"

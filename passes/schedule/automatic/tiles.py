@@ -12,6 +12,7 @@ from lanewise.passes.core import budgets
 from lanewise.passes.core.analysis import slice_of
 from lanewise.passes.core.operands import field_axes
 from lanewise.passes.core.rebuild import walk
+from lanewise.passes.core.sibling_reductions import most_accumulators, sibling_batches
 from lanewise.passes.schedule.automatic.nest import (
     Nest,
     copies_within,
@@ -31,6 +32,7 @@ def choose_tiles(root: Nest) -> None:
             sliding = (partial(slide, nest, looped) for looped in loop_depths(nest))
             nest.take_cheapest([partial(_tile, nest, vector), *sliding], window_cycles)
     for nest in root.walk():
+        _share_accumulators(nest)
         if nest.vector is None and not nest.reduces and not any(outer.vector for outer in nest.ancestors()):
             if nest.recurs and not nest.children:
                 _overlap_steps(nest)
@@ -123,9 +125,16 @@ def _unroll_plain(nest: Nest) -> None:
         nest.choose(axis, unroll=copies_within(budgets.PLAIN_CODE, size, min(nest.model.plain_copies, steps)))
 
 
+def _suits_a_tile_of_rows(rows: Nest, product: Nest) -> bool:
+    """Not if most of its long sums are plain: it would jam them too, and has not counted their accumulators."""
+    sums = (each for each in rows.children if each.reduces and each.vector and each.iterations >= product.iterations)
+    is_mostly_products = 2 * sum(each.contracts for each in rows.children) > len(list(sums))
+    return not rows.reduces and bool(rows.free_axes) and is_mostly_products
+
+
 def _interleave(nest: Nest, vector: Var) -> None:
     model, steps, size = nest.model, nest.steps(vector), nest.jammed_size
-    if nest.contracts and steps > 1 and nest.parent and not nest.parent.reduces and nest.parent.free_axes:
+    if nest.contracts and steps > 1 and nest.parent and _suits_a_tile_of_rows(nest.parent, nest):
         choose_register_tile(nest.parent, nest, vector)
         copies = math.prod(plan.unroll for plan in nest.parent.plans.values())
         nest.choose(vector, interleave=copies_within(model.chains, copies, max(steps // model.terms_per_chain, 1)))
@@ -138,6 +147,21 @@ def _interleave(nest: Nest, vector: Var) -> None:
         if not is_static(vector) and any(vector in access.lookups for access in nest.body.accesses):
             most = model.gathered_chains
         nest.choose(vector, interleave=copies_within(budgets.PLAIN_CODE, size, min(most, steps)))
+
+
+def _share_accumulators(nest: Nest) -> None:
+    """Sums along one long row get equally many, so that `join-loops` can give them one loop."""
+    rows = {each.op: each for each in nest.children if each.reduces and each.vector and not each.children}
+    most = most_accumulators(nest.facts.target)
+    if len(rows) < 2 or any(plan.tile > 1 for plan in nest.plans.values()):
+        return
+    for batch in sibling_batches(list(nest.op.body.ops), lambda op: (op.extents, op.combiner), most):
+        vectors = {rows[op]: vector for op in batch if op in rows and (vector := rows[op].vector)}
+        if len(vectors) == len(batch) and all(row.steps(vector) > 1 for row, vector in vectors.items()):
+            own = (row.plans[vector].interleave for row, vector in vectors.items())
+            copies = copies_within(most, len(batch), max(own))
+            for row, vector in vectors.items():
+                row.choose(vector, interleave=copies)
 
 
 def _overlap_steps(nest: Nest) -> None:
