@@ -12,7 +12,7 @@ from lanewise.dsl.graph.nodes import STOP, Buffer, Kind, Node, Read, Substitute,
 from lanewise.dsl.graph.sizes import Refusal, Sizes
 from lanewise.dsl.graph.source import Line, assigned_name, current_line
 from lanewise.dsl.graph.steps import Assertion, Check, Define, Enter, Leave, Step, Write
-from lanewise.dsl.graph.variables import DataVar, AxisVar, Body, StepVar, stepped_in
+from lanewise.dsl.graph.variables import AxisVar, Body, DataVar, StepVar, stepped_in
 from lanewise.ir.arrays import float_bits
 from lanewise.ir.errors import CHECKED, InvalidType, InvalidValue
 from lanewise.ir.index import ZERO, Compound, Index, Var

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from lanewise.dsl.graph.variables import DataVar, longest, StepVar, is_stepped, stepped_in
+from lanewise.dsl.graph.variables import DataVar, StepVar, is_stepped, longest, stepped_in
 from lanewise.ir.errors import InvalidValue
 from lanewise.ir.index import LARGEST, Atom, Index, Var
 from lanewise.ir.index.bounds import always, greatest, least
