@@ -17,18 +17,14 @@ from benchmarks.problems import (
     exported,
     fused,
     kinds,
-    lookups,
-    loops,
     overheads,
     pipelines,
     quantized,
-    scalar_math,
-    searches,
-    spellings,
     streaming,
     windows,
 )
 from benchmarks.problems.contractions import Layer
+from benchmarks.problems.everyday import lookups, loops, scalar_math, searches, spellings
 
 GATES = ("float32", "bfloat16")
 PEEPHOLE = [

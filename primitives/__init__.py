@@ -12,11 +12,13 @@ from lanewise.primitives._activations import (
     silu,
     softplus,
 )
-from lanewise.primitives._attention import attention
 from lanewise.primitives._contractions import conv1d, conv2d, conv3d, conv_transpose2d, matmul, qconv2d
 from lanewise.primitives._copy import copy
-from lanewise.primitives._linear import linear, quantize_weights, quantized_linear
-from lanewise.primitives._losses import cross_entropy
+from lanewise.primitives._language.attention import attention
+from lanewise.primitives._language.linear import linear, quantize_weights, quantized_linear
+from lanewise.primitives._language.losses import cross_entropy
+from lanewise.primitives._language.recurrent import gru, lstm, rnn
+from lanewise.primitives._language.tokens import embedding, rope
 from lanewise.primitives._lrn import lrn, lrn_backward, lrn_training
 from lanewise.primitives._norms import (
     batch_norm,
@@ -30,10 +32,8 @@ from lanewise.primitives._norms import (
 from lanewise.primitives._peephole import lstm_peephole_grad, peephole
 from lanewise.primitives._pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 from lanewise.primitives._quantization import dequantize, quantize
-from lanewise.primitives._recurrent import gru, lstm, rnn
 from lanewise.primitives._reduce import reduce
 from lanewise.primitives._resampling import channel_shuffle, interpolate
-from lanewise.primitives._tokens import embedding, rope
 
 __all__ = [
     "adaptive_avg_pool2d",

@@ -9,7 +9,7 @@ import pytest
 
 import lanewise as lw
 from benchmarks.arrays import random as random_array
-from benchmarks.problems.spellings import FORMULAS, spelled
+from benchmarks.problems.everyday.spellings import FORMULAS, spelled
 from lanewise.backend import targets
 from lanewise.ir.text import to_text
 from lanewise.passes import pipeline

@@ -1,0 +1,1 @@
+"""NumPy as people write it, outside the library: lookups, loops, searches and spellings."""

@@ -1,0 +1,1 @@
+"""The layers of language models and other models of sequences."""
