@@ -112,10 +112,8 @@ def get_item(array: Tensor, key: Any) -> Value | Tensor:
     if not _has_arrays(entries):
         item = indexing.get_item(array, entries)
         # A 0-d array selects as an integer does, but gives a copy, like any index array.
-        is_copy = any(
-            type(entry) is np.ndarray or isinstance(entry, Tensor)
-            for entry in (key if isinstance(key, tuple) else (key,))
-        )
+        given = key if isinstance(key, tuple) else (key,)
+        is_copy = any(isinstance(entry, Tensor | np.ndarray) for entry in given)
         return item.copy("K") if is_copy and isinstance(item, Tensor) else item
     selection = _Selection(array, entries)
     return Tensor.of_formula(gather(selection.view, selection.indices), selection.dimensions, selection.labels)
