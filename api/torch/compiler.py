@@ -18,7 +18,7 @@ from lanewise.torch import rewrites
 from lanewise.torch.decompositions import decompositions
 from lanewise.torch.frames import RECORDER
 from lanewise.torch.program import Program
-from lanewise.torch.updates import update_in_place
+from lanewise.torch.updates import unless_overlapping, update_in_place
 
 _OPTIONS = ("freeze", "strict")
 
@@ -43,12 +43,18 @@ def backend(
         return Program(graph, strict, parameters if freeze else None)
 
     with inductor_config.patch(fallback_random=True):  # FX would otherwise take an unused draw for dead code.
-        return aot_autograd(
+        compiled = aot_autograd(
             fw_compiler=compile_graph,
             inference_compiler=compile_inference,
             decompositions=decompositions(),
             partition_fn=_forward_and_backward,
         )(module, inputs)
+    metadata = TracingContext.get().fw_metadata
+    if not metadata.mutated_inp_runtime_indices:
+        return compiled
+    is_renumbered = len(metadata.input_info) != len(inputs)  # As when inputs that overlap have become one.
+    changed = range(len(inputs)) if is_renumbered else metadata.mutated_inp_runtime_indices
+    return unless_overlapping(compiled, module, changed, strict)
 
 
 def _forward_and_backward(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:

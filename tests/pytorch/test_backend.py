@@ -165,6 +165,7 @@ def test_training_with_dropout_follows_eager_mode():
 
 def test_equal_calls_are_merged_unless_they_draw_or_are_returned():
     def repeats(x):
+        torch.rand(3)  # It is unused, but moves the stream on.
         noise = torch.randn_like(x) - torch.randn_like(x)
         return x.exp() * x.exp() * noise, x + 1, x + 1, (x * 0.0).signbit() == (x * -0.0).signbit()
 
@@ -245,6 +246,17 @@ def test_inputs_change_in_place():
     twins, fast = copy.deepcopy(inputs), compiled(update, dynamic=True)
     for position in (2, 3, 4):
         assert_close((fast(*inputs, position), inputs), (update(*twins, position), twins))
+
+
+@pytest.mark.parametrize("starts", [(6, 2, 7), pytest.param((2, 6), marks=pytest.mark.heavy)])
+def test_a_write_shows_in_an_input_that_overlaps(starts):
+    def update(a, b):
+        return a.mul_(2) + b
+
+    fast = compiled(update, strict=False)
+    for start in starts:
+        x, twin = torch.arange(13.0), torch.arange(13.0)
+        assert_close((fast(x[:6], x[start:][:6]), x), (update(twin[:6], twin[start:][:6]), twin))
 
 
 def test_a_part_of_an_input_is_written_without_a_copy_of_the_rest():
