@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import math
 import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -30,7 +31,7 @@ FIRST_CALL_SHARE = 0.5  # Of Inductor's time.
 
 @contextmanager
 def _folder(case: str) -> Iterator[Path]:
-    """It is empty for the first thread count, and then holds that one's kernels and ONNX file, which fit any count."""
+    """It is empty for the first thread count, and for the next it holds that one's kernels, ONNX file and answers."""
     with tempfile.TemporaryDirectory() as own:
         folder = Path(os.environ.get("BENCHMARK_SHARED", own), case)
         folder.mkdir(exist_ok=True)
@@ -63,10 +64,9 @@ class Compilers:
         self._seconds[backend] = time.perf_counter() - start
         return Run(call, allocates=True)
 
-    def problem(self, **peers: Callable[[Any], Run]) -> Problem:
+    def problem(self, expected: Sequence[np.ndarray], **peers: Callable[[Any], Run]) -> Problem:
         eager = partial(self._step, self._function)
         peers = {"torch": lambda _: Run(eager, allocates=True), "torch.compile": self.inductor, **peers}
-        expected = [*eager()]  # This also reads the weights from their file, which the first back end would pay for.
         judges = {"tolerance": TOLERANCE, "facts": self._facts, "missed": self._missed}
         return Problem([], [], lambda: expected, peers, ours=self.ours(), **judges)
 
@@ -87,22 +87,33 @@ def inference(name: str, batch: int) -> Problem:
         return (function(*inputs).numpy(),)
 
     case = f"{name}-{batch}"
-    return Compilers(case, model, step, freeze=True).problem(onnxruntime=partial(_in_onnxruntime, case, model, inputs))
+    compilers = Compilers(case, model, step, freeze=True)
+    return compilers.problem(step(model), onnxruntime=partial(_in_onnxruntime, case, model, inputs))
 
 
 def training_step(name: str, batch: int) -> Problem:
-    """The forward and backward passes. It is judged by the loss, and by the gradient of the positions' embedding."""
-    model = Published(name)
-    inputs = model.inputs(batch)
-    positions = next(value for key, value in model.named_parameters() if "position" in key or "wpe" in key)
+    """The forward and backward passes. It is judged by the loss, and by the gradient of the positions' embedding.
 
-    def step(function: Any) -> tuple[np.ndarray, np.ndarray]:
+    The right answers are eager mode's in float64, since in float32 its own error takes up the whole tolerance.
+    """
+    model, case = Published(name), f"{name}-training-{batch}"
+    inputs = model.inputs(batch)
+
+    def step(model: Published, function: Any) -> tuple[np.ndarray, np.ndarray]:
         model.zero_grad()
         loss = function(*inputs)
         loss.backward()
+        positions = next(value for key, value in model.named_parameters() if "position" in key or "wpe" in key)
         return loss.detach().numpy()[None], positions.grad[: inputs[0].shape[1]].numpy()
 
-    return Compilers(f"{name}-training-{batch}", model.loss, step, freeze=False).problem()
+    compilers = Compilers(case, model.loss, partial(step, model), freeze=False)
+    with _folder(case) as folder:
+        if not (path := folder / "expected.npz").exists():
+            precise = copy.deepcopy(model).double()
+            np.savez(path, *step(precise, precise.loss))
+        with np.load(path) as saved:
+            expected = list(saved.values())
+    return compilers.problem(expected)
 
 
 def _in_onnxruntime(case: str, model: Published, inputs: tuple[torch.Tensor, ...], onnxruntime: Any) -> Run:
