@@ -80,3 +80,9 @@ def test_a_norms_sums_over_rows_and_columns_share_one_pass():
     assert "lw.read %x" in tasks
     assert not re.search(r"lw.read %(x|cotangent)", before + after)
     assert max(size for _, size in scratch(before + tasks + after)) <= 2048 * 512 // 16
+
+
+def test_the_search_of_a_pooling_window_is_unrolled():
+    x, dy = (np.zeros((1, side, side, 64), np.float32).transpose(0, 3, 1, 2) for side in (16, 8))
+    compiled = lw.vjp(p.max_pool2d).options(target="haswell").compile(dy, x, size=3, stride=2, padding=1)
+    assert lw.schedule.unroll("r*s", 9) in compiled.schedule

@@ -48,6 +48,8 @@ def _tile(nest: Nest, vector: Var) -> None:
         if inner.reduces and inner is not nest:
             unroll_whole(inner, vector)
             _unroll_fields(inner)
+        elif inner.recurs and inner is not nest and _divides_its_axis(inner):
+            unroll_whole(inner, vector)
     looping = [inner for inner in nest.walk() if inner is not nest and inner.reduces and _loops(inner)]
     if nest.reduces:
         _interleave(nest, vector)
@@ -55,6 +57,11 @@ def _tile(nest: Nest, vector: Var) -> None:
         choose_register_tile(nest, max(looping, key=lambda inner: inner.iterations * inner.body.cycles), vector)
     elif overlap_windows(nest, vector) < nest.model.plain_copies:
         _unroll_plain(nest)
+
+
+def _divides_its_axis(nest: Nest) -> bool:
+    """As a fold over the taps of a window does. Unrolled, its places and its borders are constants."""
+    return not nest.children and any(not access.uneven.isdisjoint(nest.axes) for access in nest.body.accesses)
 
 
 def _unroll_fields(nest: Nest) -> None:
