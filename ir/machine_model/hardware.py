@@ -116,6 +116,10 @@ class HardwareCosts:
     bytes_per_cycle: tuple[int, int, int] = (64, 24, 12)
     #: The bytes of L3 that one core can count on, and those that it moves in a cycle from main memory. Estimate.
     l3_share_bytes: int = 2**23
+    #: The share of that past which a product's rows are blocked, what a block fills, and its fewest rows. Tuned.
+    unblocked_l3_share: float = 0.5
+    l3_block_share: float = 0.125
+    fewest_block_rows: int = 256
     memory_bytes_per_cycle: int = 4
     #: The bytes of scratch past which the system supplies its pages in each call, and how many in a cycle. Estimate.
     kept_scratch_bytes: int = 2**25

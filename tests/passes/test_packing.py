@@ -63,3 +63,9 @@ def test_a_tall_transposed_operand_is_packed_or_cut_into_parts(rows, columns, st
     x = rng.integers(-4, 5, (1, rows, columns)).astype(np.float32)
     assert step in str(products.compile(x.mT, x).schedule)
     np.testing.assert_array_equal(products(x.mT, x), x.mT.astype(np.float64) @ x)
+
+
+def test_a_tall_operand_is_taken_in_blocks_of_rows(rng):
+    a, b = operands(rng, 1, 2501, 500, 100)
+    assert "block('i', " in str(products.compile(a, b).schedule)
+    np.testing.assert_array_equal(products(a, b), a.astype(np.float64) @ b)

@@ -78,7 +78,18 @@ def block_for_cache(nest: Nest) -> None:
             else:
                 tiles = ceil(nest.steps(axis), ceil(nest.steps(axis), tiles))
                 nest.choose(axis, blocks=(tiles * nest.plans[axis].tile,))
+            if len(moving) == 2:
+                _block_rows(nest, hot, sweeping[0])
             return
+
+
+def _block_rows(nest: Nest, hot: Nest, rows: Var) -> None:
+    """The other operand is read again for each block in L2. If it is tall, a block of its rows then stays in L3."""
+    model, streamed = nest.model, sum(each.footprint for each in hot.body.accesses if rows in each.axes)
+    if is_static(rows) and streamed > model.unblocked_l3_share * model.l3_share_bytes:
+        wanted = math.ceil(streamed / (model.l3_block_share * model.l3_share_bytes))
+        if (blocks := min(wanted, extent(rows) // model.fewest_block_rows)) > 1:
+            nest.choose(rows, blocks=(ceil(nest.steps(rows), blocks) * nest.plans[rows].tile,))
 
 
 def pack_by_blocks(nest: Nest) -> bool:
