@@ -58,7 +58,9 @@ def test_a_large_operand_that_few_rows_use_is_never_copied_whole(rng):
     np.testing.assert_array_equal(products(a, b), a.astype(np.float64) @ b)
 
 
-@pytest.mark.parametrize("rows, columns, step", [(9001, 130, "pack('a', "), (30001, 33, "'k/")])
+@pytest.mark.parametrize(
+    "rows, columns, step", [(9001, 130, "pack('a', "), (30001, 33, "compute_at('a_packed', 'k'"), (100001, 4, "'k/")]
+)
 def test_a_tall_transposed_operand_is_packed_or_cut_into_parts(rows, columns, step, rng):
     x = rng.integers(-4, 5, (1, rows, columns)).astype(np.float32)
     assert step in str(products.compile(x.mT, x).schedule)
