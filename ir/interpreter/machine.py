@@ -123,11 +123,17 @@ class Machine:
             for inner in op.regions[0].block.ops:
                 total += sum(4 * (types.lanes(result_type) or 2) for result_type in inner.result_types)
                 if isinstance(inner, ops.AllocOp):
-                    total += Memory(inner.array, self.index).nbytes
+                    total += self._scratch_bytes(inner)
                 elif inner.regions:
                     total += self._weight(inner)
             self._weights[op] = total
         return self._weights[op]
+
+    def _scratch_bytes(self, op: ops.AllocOp) -> int:
+        """Scratch that changes its shape from step to step fills a batch, so that its steps run one at a time."""
+        if any(variable not in self.indices for extent in op.array.type.shape for variable in extent.variables):
+            return BATCH_BYTES
+        return Memory(op.array, self.index).nbytes
 
     def _constant(self, op: arith.ConstantOp) -> np.ndarray:
         number = constant_of(op.result)
