@@ -54,7 +54,7 @@ def backend(
         return compiled
     is_renumbered = len(metadata.input_info) != len(inputs)  # As when inputs that overlap have become one.
     changed = range(len(inputs)) if is_renumbered else metadata.mutated_inp_runtime_indices
-    return unless_overlapping(compiled, module, changed, strict)
+    return unless_overlapping(compiled, module, inputs, changed, strict)
 
 
 def _forward_and_backward(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:

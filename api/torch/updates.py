@@ -58,14 +58,18 @@ def _ignores_elements(user: Node) -> bool:
 
 
 def unless_overlapping(
-    compiled: Callable[..., Any], eager: Callable[..., Any], changed: Container[int], strict: bool
+    compiled: Callable[..., Any], eager: Callable[..., Any], first: Sequence[Any], changed: Container[int], strict: bool
 ) -> Callable[..., Any]:
-    """A write to a copy would not show in another input that shares its memory, and Dynamo has no guard for that."""
+    """A write to a copy would not show in another input that shares its memory, and Dynamo has no guard for that.
+
+    If the `first` inputs overlap, AOTAutograd has built their offsets into the graph, so it serves no later call.
+    """
+    is_general = not _overlap(first, changed)
     what = "the whole graph (it writes to an input that overlaps another)"
     warn = cache(lambda: logging.getLogger("lanewise.torch").warning("lanewise leaves these to PyTorch: %s", what))
 
     def call(*inputs: Any) -> Any:
-        if not _overlap(inputs, changed):
+        if is_general and not _overlap(inputs, changed):
             return compiled(*inputs)
         if strict:
             raise Unavailable(f"`strict` is set, but PyTorch would run {what}")

@@ -248,11 +248,12 @@ def test_inputs_change_in_place():
         assert_close((fast(*inputs, position), inputs), (update(*twins, position), twins))
 
 
-@pytest.mark.parametrize("starts", [(6, 2, 7), pytest.param((2, 6), marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("starts", [(6, 2, 7), (2, 6, 3)])
 def test_a_write_shows_in_an_input_that_overlaps(starts):
     def update(a, b):
         return a.mul_(2) + b
 
+    torch._dynamo.reset_code(update.__code__)
     fast = compiled(update, strict=False)
     for start in starts:
         x, twin = torch.arange(13.0), torch.arange(13.0)
