@@ -73,3 +73,13 @@ def test_attention_and_its_gradients(keys, heads, causal, masked, dynamic):
     results = compiled(attend, dynamic)(*inputs, mask), attend(*inputs, mask)
     assert_close(*results, check_stride=True)
     assert_close(*(torch.autograd.grad(y.sin().sum(), inputs) for y in results))
+
+
+def test_a_narrow_quotient_is_truncated_as_in_eager_mode():
+    def quotients(a, b):
+        return [torch.div(a, divisor, rounding_mode="trunc") for divisor in (b, b[:1], 0.75390625)]
+
+    a, b = torch.arange(90, 200).bfloat16(), torch.full((110,), 0.75390625).bfloat16()
+    expected = quotients(a, b)
+    assert not torch.equal(expected[0], expected[2])
+    torch.testing.assert_close(compiled(quotients)(a, b), expected, rtol=0, atol=0)

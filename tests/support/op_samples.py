@@ -28,7 +28,7 @@ OPERATORS = {op.full_name: op for op in op_db if not UNRELATED.search(op.full_na
 # PyTorch itself cannot run or trace these on every layout.
 NEED_VIEWS = (
     *("view", "view_as", "view_copy", "view_as_complex", "as_strided", "as_strided.partial_views"),
-    *("native_group_norm", "take_along_dim"),
+    *("native_group_norm", "take_along_dim", "nn.functional.nll_loss"),
 )
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 

@@ -73,12 +73,15 @@ def _divisor(b: Any) -> Any:
 
 
 @rule(Kind.POINTWISE, aten.div.Tensor_mode, aten.div.Scalar_mode, promoted=True)
-def divide(a: Any, b: Any, rounding: str | None) -> Any:
+def divide(a: Any, b: Any, rounding: str | None, *, dtype: np.dtype) -> Any:
     if rounding is None:
         return a / b
     if rounding == "floor":
         return a // _divisor(b)
-    return np.trunc(a / b) if is_float(a.dtype) else (a - np.fmod(a, _divisor(b))) // b
+    if not is_float(dtype):
+        return (a - np.fmod(a, _divisor(b))) // b
+    # PyTorch rounds a narrow quotient before it truncates, unless the divisor is one number.
+    return np.trunc(a / b if all(extent == 1 for extent in b.shape) else (a / b).astype(dtype))
 
 
 @rule(Kind.POINTWISE, aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor, promoted=True)
