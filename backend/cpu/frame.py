@@ -20,6 +20,7 @@ from lanewise.ir.target import Target
 
 STACK_BYTES = 32 * 1024
 OUT_OF_MEMORY = -1
+_ABI_STACK_ALIGNMENT = 16
 _NO_ALLOCATOR_HAS = 2**56
 _CONTEXT = {
     "run_parallel": "ptr",
@@ -162,8 +163,10 @@ class CpuEmitter(MemoryEmitter):
             return f'nounwind "tune-cpu"="{self.target.cpu}"'
         # Tuning for most AVX-512 processors would otherwise split each 512-bit vector in two.
         width = 8 * self.target.vector_bytes
+        # LLVM does not align the stack for spills, and one that straddles a page slows a whole loop by half.
+        aligned = f" alignstack({self.target.vector_bytes})" if self.target.vector_bytes > _ABI_STACK_ALIGNMENT else ""
         return (
-            f'nounwind "tune-cpu"="{self.target.cpu}" "prefer-vector-width"="{width}" '
+            f'nounwind{aligned} "tune-cpu"="{self.target.cpu}" "prefer-vector-width"="{width}" '
             f'"min-legal-vector-width"="{width}"'
         )
 

@@ -7,6 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.backend import targets
+from support.assembly import hot_loop, spills
 from support.stages import interpret
 from support.targets import require_target
 
@@ -164,3 +165,11 @@ def test_ragged_bytes_at_a_border_do_not_go_through_the_stack(name):
     x = np.zeros((2, 35, 35, 50), np.uint8).transpose(0, 3, 1, 2)
     compiled = lw.primitives.max_pool2d.options(target=name).compile(x, size=3, stride=1, padding=1)
     assert "lw.alloc" not in compiled.ir("partial-accesses")
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx512"])
+def test_spills_are_aligned(name):
+    steps = [lw.schedule.vectorize("i", 8 if name == "avx2" else 16), lw.schedule.unroll("i", 16)]
+    kernel = lw.kernel(lambda x: x * lw.erf(x)).options(target=name, schedule=steps)
+    stores = [line for line in spills(hot_loop(kernel.compile(lw.spec((4096,), np.float32)).asm())) if "], " in line]
+    assert stores and all(line.startswith(("vmovaps", "vmovdqa")) for line in stores)
