@@ -15,6 +15,7 @@ from lanewise.ir.target import Target
 from lanewise.passes.canonical.canonicalize import Canonicalize, canonicalize
 from lanewise.passes.canonical.mark_windows import MarkWindows
 from lanewise.passes.core.rebuild import KernelPass, walk
+from lanewise.passes.math.bound_exponents import BoundExponents
 from lanewise.passes.math.expand_math import ExpandMath
 from lanewise.passes.math.expand_narrow import ExpandNarrow
 from lanewise.passes.math.pair_rows import PairRows
@@ -78,6 +79,7 @@ CPU_PIPELINE: tuple[type[KernelPass], ...] = (
     PadOperands,  # For the borders that were not worth skipping.
     RecomputeStages,  # It leaves stages that the next can keep in strips.
     Place,  # A padded copy is a stage like any other.
+    BoundExponents,  # A maximum and its users now share a loop, and still have logical indices.
     ApplyLayouts,
     MergeAxes,  # Before the dot products, which want long rows.
     SelectDots,

@@ -75,6 +75,7 @@ _INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge"
 _GROUPS = {
     "negf absf sqrt floor ceil trunc roundeven": _uniform(1, _real, "f32 or f64"),
     **{name: _uniform(function.arity, _real, "f32 or f64") for name, function in APPROXIMATE.items()},
+    "exp.nonpositive": _uniform(1, _real, "f32 or f64"),
     "addf addf.contract subf mulf divf maximumf minimumf copysign floordivf modf remf": _uniform(
         2, _real, "f32 or f64"
     ),

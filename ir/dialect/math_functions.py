@@ -49,6 +49,7 @@ APPROXIMATE = {
 # The functions that are too dear to compute twice, with their cycles.
 DEAR = {
     **{name: function.cycles for name, function in APPROXIMATE.items()},
+    "exp.nonpositive": APPROXIMATE["exp"].cycles,
     **dict.fromkeys(("divf", "sqrt"), 6),
     **dict.fromkeys(("floordiv.s", "floordiv.u", "mod.s", "mod.u", "divsi", "divui", "remsi", "remui"), 30),
     **dict.fromkeys(("floordivf", "modf", "remf"), 50),

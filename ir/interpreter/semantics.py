@@ -195,6 +195,7 @@ _MEANINGS: dict[str, Meaning] = {
     "select": np.where,
     **{name: getattr(np, name) for name in ("copysign", "sqrt", "floor", "ceil", "trunc")},
     **{name: _in_double(getattr(np, each.ufunc)) for name, each in APPROXIMATE.items() if each.ufunc},
+    "exp.nonpositive": _in_double(lambda x: np.where(x > 0, np.nan, np.exp(x))),  # So that a false proof shows.
     "powf.scalar": _power_by_scalar,
     "powf": _in_double(np.power),
     "rsqrt": _in_double(lambda x: 1 / np.sqrt(x)),

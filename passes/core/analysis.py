@@ -247,17 +247,17 @@ def guarded_term(op: ops.ReduceOp) -> tuple[tuple[Index, ...], SSAValue]:
     term, identity = op.yielded[0], IDENTITIES[op.combiner](types.bits(op.result.type))
     guards: list[Index] = []
     while (parts := operands_if(term, "select")) and constant_of(parts[2]) == identity:
-        if not (own := _guards_of(parts[0])):
+        if not (own := guards_of(parts[0])):
             break
         guards, term = guards + own, parts[1]
     return tuple(dict.fromkeys(guards)), term
 
 
-def _guards_of(condition: SSAValue) -> list[Index]:
+def guards_of(condition: SSAValue) -> list[Index]:
     """The guards that together say the same as a condition, or none if it depends on data."""
     if isinstance(condition.owner, ops.TestOp):
         return [] if follows_data(condition.owner) else list(condition.owner.guards)
-    sides = [_guards_of(side) for side in operands_if(condition, "andi")]
+    sides = [guards_of(side) for side in operands_if(condition, "andi")]
     return [guard for side in sides for guard in side] if all(sides) else []
 
 

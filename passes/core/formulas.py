@@ -31,6 +31,8 @@ def formula(value: SSAValue, axes: Sequence[Var]) -> Hashable:
     for op in slice_of(value, statement):
         if isinstance(op, ops.ReadOp) and not follows_data(op):
             steps.append((op.buffer, *(index.substitute(renamed) for index in (*op.position, *op.guards))))
+        elif isinstance(op, ops.TestOp) and not follows_data(op):
+            steps.append((op.name, *(guard.substitute(renamed) for guard in op.guards)))
         elif function_of(op) or isinstance(op, arith.ConstantOp):
             steps.append((op.name, *op.properties.items(), *(numbers.get(each, each) for each in op.operands)))
         else:

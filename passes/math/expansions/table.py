@@ -25,6 +25,7 @@ Expansion = Callable[..., value.Expr]
 
 EXPANSIONS: dict[str, Expansion] = {
     "exp": exponential.exp,
+    "exp.nonpositive": exponential.exp_of_nonpositive,
     "exp2": exponential.exp2,
     "expm1": exponential.expm1,
     "log": logarithm.log,

@@ -53,6 +53,17 @@ def exp(x: Expr) -> Expr:
     return _from_table(shifted, count, _less_multiple_of_ln2(x, count), EXP_STEP[32])
 
 
+def exp_of_nonpositive(x: Expr) -> Expr:
+    """The bits of `exp`. The polynomial is scaled down, so that one normal factor reaches the subnormals."""
+    if x.has(Effect.LOOKUP, Effect.SCALE):
+        return exp(x)
+    shift = x.format.fraction_bits + 4
+    x = x.at_least(-_limit(x) * float(LN2))
+    shifted, count = _nearest(x, LOG2E, x.format.rounder + x.format.bias + shift)
+    coefficients = [coefficient / 2**shift for coefficient in (1, 1, *EXPM1[x.width])]
+    return polynomial(_less_multiple_of_ln2(x, count), coefficients) * power_of_two(shifted.bits)
+
+
 def exp_of_sum(x: Expr, correction: Expr | None) -> Expr:
     """`exp(x + correction)` for a tiny correction, within about one unit in the last place."""
     limit = _limit(x) * float(LN2)

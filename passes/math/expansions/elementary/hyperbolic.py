@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lanewise.passes.math.expansions.elementary.coefficients import SINH
-from lanewise.passes.math.expansions.elementary.exponential import exp, expm1_parts, half_exp
+from lanewise.passes.math.expansions.elementary.exponential import exp_of_nonpositive, expm1_parts, half_exp
 from lanewise.passes.math.expansions.elementary.logarithm import shifted_log1p
 from lanewise.passes.math.expansions.value import Expr, fma, odd_polynomial, where
 
@@ -53,7 +53,7 @@ def atanh(x: Expr) -> Expr:
 
 def sigmoid(x: Expr) -> Expr:
     """From `exp(-|x|)`, which cannot overflow, so that subnormal results survive."""
-    small = exp(-abs(x))
+    small = exp_of_nonpositive(-abs(x))
     return where(x < 0, small, 1) / (small + 1)
 
 
