@@ -78,7 +78,7 @@ def test_each_channel_of_packed_bytes_takes_few_shuffles(wide, shuffles):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_periodic_stencil_has_no_mask_in_its_interior(target, dynamic, rng):
     kernel = lw.kernel(periodic).options(target=target, dynamic=dynamic)
-    u = rng.integers(-9, 9, (19, 331)).astype(np.float32)
+    u = rng.integers(-9, 9, (43, 331)).astype(np.float32)
     np.testing.assert_array_equal(kernel(u), periodic(u))
     bodies = [loop.partition("}")[0] for loop in kernel.compile(u).ir("unroll").split("lw.for %j")[1:]]
     assert any(" if " not in body and ("* %i" in body or "%i * " in body) for body in bodies)

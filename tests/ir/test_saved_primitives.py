@@ -19,6 +19,7 @@ from lanewise.schedule import Schedule
 from support.primitives import assert_close
 from support.saved_calls import CALLS
 from support.stages import traced
+from support.targets import is_runnable
 
 FOLDER = Path(__file__).parent / "version_1" / "primitives"
 SAVED = [
@@ -54,7 +55,8 @@ def test_saved_text_and_schedules(call, saved):
         for module in (from_text(saved["ir"]), traced(call.kernel(), *call.arguments(), **call.keywords)):
             pipeline.run(module, targets.resolve(target), schedule, until="schedule")
 
-        opened = lw.from_ir(saved["ir"], schedule=schedule)
+        options = {"schedule": schedule, "target": target if is_runnable(target) else None}
+        opened = lw.from_ir(saved["ir"], **options)
         scalars = list(inspect.signature(opened).parameters)[len(call.arguments()) :]
         assert_right(call, opened, **{name: given.arguments[name] for name in scalars})
-        assert_right(call, call.kernel(schedule=schedule), **call.keywords)
+        assert_right(call, call.kernel(**options), **call.keywords)

@@ -6,6 +6,7 @@ import pytest
 import lanewise as lw
 from lanewise.schedule import block, pack, parallel, reorder, unroll, vectorize
 from support.guard_pages import SIDES, guarded
+from support.targets import require_target
 
 TILES = [reorder("n", "j", "i"), vectorize("j", 8), unroll("j", 2), unroll("i", 3)]
 
@@ -69,5 +70,6 @@ def test_a_tall_transposed_operand_is_packed_or_cut_into_parts(rows, columns, st
 
 def test_a_tall_operand_is_taken_in_blocks_of_rows(rng):
     a, b = operands(rng, 1, 2501, 500, 100)
-    assert "block('i', " in str(products.compile(a, b).schedule)
-    np.testing.assert_array_equal(products(a, b), a.astype(np.float64) @ b)
+    kernel = products.options(target=require_target("haswell"))
+    assert "block('i', " in str(kernel.compile(a, b).schedule)
+    np.testing.assert_array_equal(kernel(a, b), a.astype(np.float64) @ b)

@@ -61,7 +61,7 @@ def test_a_fold_keeps_its_order_and_uses_initial_once(target, rng, shape, axis):
     check_composed(composed.options(target=target), *odd_maps(rng, shape), axis)
 
 
-@pytest.mark.parametrize("shape", [(333, 1030), (9000, 20)])
+@pytest.mark.parametrize("shape", [(999, 1030), (40000, 20)])
 def test_long_columns_are_folded_in_parts(rng, shape):
     a, b = odd_maps(rng, shape)
     assert "partials" in stage_texts(composed, a, b, axis=0)["lower-folds"]
