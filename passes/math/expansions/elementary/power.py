@@ -159,9 +159,16 @@ def _positive_power(x: Expr, y: Expr) -> Expr:
 
 
 def _any_power(x: Expr, y: Expr) -> Expr:
+    result = _positive_power(abs(x), y)
+    is_ordinary = (x > 0) & (x + abs(y) < math.inf)
+    return where_needed(~is_ordinary, lambda: [_with_signs_and_edges(result, x, y)], [result], rare=True)[0]
+
+
+def _with_signs_and_edges(power: Expr, x: Expr, y: Expr) -> Expr:
+    """C's `pow`, from `abs(x)**y` of ordinary numbers."""
     size = abs(x)
     edge = size.equals(0) | size.equals(math.inf)
-    result = where(edge, where((size < 1) ^ (y > 0), x.constant(math.inf), 0), _positive_power(size, y))
+    result = where(edge, where((size < 1) ^ (y > 0), x.constant(math.inf), 0), power)
     whole = roundeven(y).equals(y)
     half = y * 0.5
     result = where(whole & roundeven(half).differs(half), result.apply("copysign", x), result)
