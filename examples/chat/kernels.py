@@ -16,7 +16,8 @@ class Matrix(NamedTuple):
 
     def __call__(self, x):
         if self.scales is None:
-            return linear(x, self.w)
+            # Two factors in bfloat16 reach the dot-product instructions. The sums stay in float32.
+            return linear(x.astype(self.w.dtype).astype(np.float32), self.w)
         return quantized_linear(x, self.w, self.scales, quantize_activations=True)
 
     def rows(self, indices):

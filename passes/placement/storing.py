@@ -2,7 +2,8 @@
 
 A contraction inside another reduction can have no tile: `for i: max_j sum_k a[i, k] * b[k, j]` becomes
 `for i, j: p[i, j] = sum_k ...`, then `for i: max_j p[i, j]`. A factor that is computed from several arrays, as in
-`sum_k (a[i, k] - m[i]) * b[k, j]`, would be computed again for each tile of `j`.
+`sum_k (a[i, k] - m[i]) * b[k, j]`, would be computed again for each tile of `j`. One that is rounded to bytes or to
+bfloat16 is stored as such, since a dot-product instruction takes its words from memory.
 """
 
 from __future__ import annotations
@@ -11,12 +12,15 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import partial
 
+from xdsl.dialects.builtin import bf16, i8
 from xdsl.ir import Operation, SSAValue
 
 from lanewise.ir.builder import Builder
 from lanewise.ir.dialect import ops, types
-from lanewise.ir.dialect.functions import function_of
+from lanewise.ir.dialect.functions import function_of, operands_if
 from lanewise.ir.index import Var
+from lanewise.ir.instructions import Effect, has_instruction
+from lanewise.ir.target import Target
 from lanewise.passes.core.analysis import (
     constant_arrays,
     dependence,
@@ -34,6 +38,8 @@ from lanewise.passes.core.operands import Dependence, is_windowed
 from lanewise.passes.core.rebuild import walk
 from lanewise.passes.core.staging import Staging, can_stage, statement_of
 
+_WIDENINGS = ("extf", "extsi", "extui")
+
 
 class Storable:
     """`products` and `factors` are by the names that their stages would have."""
@@ -45,7 +51,7 @@ class Storable:
         contractions = [op for op in sums if is_contraction(op, self.axes_of)]
         self._rigid = rigid_axes(kernel) if contractions else set()
         self.products = self._named("product", (op.result for op in contractions if self._is_nested(op)))
-        factors = dict.fromkeys(each for op in contractions for each in _factors(op) if _reads(each)[1:])
+        factors = dict.fromkeys(each for op in contractions for each in _computed_factors(op, kernel.target))
         self.factors = self._named("factor", _first_of_each(factors, self.axes_of))
 
     def _named(self, stem: str, values: Iterable[SSAValue]) -> dict[str, SSAValue]:
@@ -67,7 +73,7 @@ class Storable:
         constants = constant_arrays(self.kernel) if self.products or self.factors else set()
 
         def stays_small(factor: SSAValue) -> bool:
-            largest = max(_reads(factor), key=lambda read: volume(read.array.type.shape), default=None)
+            largest = _largest_read(factor)
             return largest is not None and (
                 largest.buffer in constants or largest.array.type.itemsize < types.itemsize(factor.type)
             )
@@ -95,6 +101,31 @@ def _factors(contraction: ops.ReduceOp) -> list[SSAValue]:
     return list(term.operands[-2:])
 
 
+def _computed_factors(contraction: ops.ReduceOp, target: Target) -> Iterator[SSAValue]:
+    factors = _factors(contraction)
+    narrow = [part for each in factors for part in operands_if(each, *_WIDENINGS)]
+    has_dots = len(narrow) == 2 and all(_fills_words(part, target) for part in narrow)
+    for number, factor in enumerate(factors):
+        if has_dots and _is_rounded(narrow[number]):
+            yield narrow[number]
+        elif _reads(factor)[1:]:
+            yield factor
+
+
+def _fills_words(value: SSAValue, target: Target) -> bool:
+    return value.type == i8 or (value.type == bf16 and has_instruction(target, Effect.DOT_BF16))
+
+
+def _is_rounded(value: SSAValue) -> bool:
+    """Whether it is narrower than the largest array that it comes from."""
+    largest = _largest_read(value)
+    return largest is not None and largest.array.type.itemsize > types.itemsize(value.type)
+
+
+def _largest_read(value: SSAValue) -> ops.ReadOp | None:
+    return max(_reads(value), key=lambda read: volume(read.array.type.shape), default=None)
+
+
 def _reads(value: SSAValue) -> list[ops.ReadOp]:
     """One of each array that it is computed from. None if it takes a reduction."""
     sources = slice_of(value, statement_of(value.owner)) if isinstance(value.owner, Operation) else []
@@ -106,7 +137,7 @@ def _stored_axes(value: SSAValue, axes_of: Dependence) -> list[Var]:
     """A factor keeps the order of its largest array."""
     assert isinstance(value.owner, Operation)
     axes = [axis for axis in enclosing_axes(value.owner) if axis in axes_of[value]]
-    if model := max(_reads(value), key=lambda read: volume(read.array.type.shape), default=None):
+    if model := _largest_read(value):
         axes.sort(key=lambda axis: -abs(stride(model.offset, axis)))
     return axes
 
@@ -140,8 +171,9 @@ class _Storer(Staging):
             return
         scratch = self.stage(self.names[value], value, _stored_axes(value, self.axes_of), by_index=True)
         own, sums = _formula(value, self.axes_of), walk(statement_of(op), ops.ReduceOp)
-        for twin in (each for other in sums if is_contraction(other, self.axes_of) for each in _factors(other)):
-            if twin is not value and _reads(twin) and _formula(twin, self.axes_of) == own:
+        contractions = (other for other in sums if is_contraction(other, self.axes_of))
+        for twin in (each for other in contractions for each in _computed_factors(other, self.target)):
+            if twin is not value and _formula(twin, self.axes_of) == own:
                 self.replaced[twin] = partial(self._fetch, scratch, _stored_axes(twin, self.axes_of))
 
     def _fetch(self, scratch: SSAValue, axes: list[Var]) -> SSAValue:

@@ -196,6 +196,17 @@ def test_a_factor_of_several_arrays_is_computed_once():
     np.testing.assert_allclose(centred(x, mean, w), (x - mean) @ w, atol=1e-4)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("dtype", "instruction"), [("bfloat16", "vdpbf16ps"), ("int8", "vpdpbusd")])
+def test_a_rounded_factor_is_stored_narrow_and_reaches_the_dot_product(target, dtype, instruction, dynamic, rng):
+    kernel = lw.kernel(lambda x, w: (x * 3).astype(dtype) @ w).options(dynamic=dynamic)
+    x, w = rng.integers(-9, 9, (37, 67)).astype(np.float32), rng.integers(-9, 9, (67, 90)).astype(dtype)
+    assert instruction in kernel.options(target="znver4").compile(x, w).asm()
+    expected = ((x * 3) @ w.astype(np.float32)).astype("int32" if dtype == "int8" else np.float32)
+    result = kernel.options(target=target)(x, w)
+    np.testing.assert_array_equal(result, expected.astype(result.dtype))
+
+
 def test_sibling_contractions_share_a_factor_only_if_it_is_the_same():
     def gated(x, mean, other, w, v):
         return ((x - mean) @ w) * ((x - mean) @ v) + (x - other) @ v + (mean - x) @ w
