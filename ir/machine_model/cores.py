@@ -28,7 +28,8 @@ MODELS = {
     "zen2": MachineModel(),  # Not measured.
     "zen3": _EARLY_ZEN,
     "zen4": MachineModel(prefetches="stores"),
-    "zen5": MachineModel(),
+    # Its four vector pipes all permute, so a table of 256 floats in registers beats a gather. Measured.
+    "zen5": MachineModel(word_permute_cycles=1),
     # Four vector pipes, as on Neoverse V and Apple's cores. Vendor; not measured.
     "wide-arm": MachineModel(chains=16, load_overhead_slots=0.3),
 }

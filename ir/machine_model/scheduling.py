@@ -59,8 +59,8 @@ class SchedulingThresholds:
     cheap_term_size: int = 4
     #: An accumulator is worth its part in the final sum from this many terms. Estimate.
     terms_per_chain: int = 4
-    #: The accumulators of a sum of gathers whose length is unknown. Its tail gathers a whole tile. Tuned.
-    gathered_chains: int = 2
+    #: The lanes in a tile of a sum of gathers whose length is unknown. Its tail gathers a whole tile. Tuned.
+    gathered_tile_lanes: int = 16
 
     # Register tiles.
     #: The terms from which a reduction is worth unrolling or interleaving. Tuned.

@@ -152,7 +152,7 @@ def _interleave(nest: Nest, vector: Var) -> None:
         is_latency_bound = steps >= model.long_row_tiles and size <= model.cheap_term_size and is_static(vector)
         most = model.chains if is_latency_bound else model.plain_copies
         if not is_static(vector) and any(vector in access.lookups for access in nest.body.accesses):
-            most = model.gathered_chains
+            most = min(max(model.gathered_tile_lanes // nest.plans[vector].lanes, 1), 2)
         nest.choose(vector, interleave=copies_within(budgets.PLAIN_CODE, size, min(most, steps)))
 
 
