@@ -12,6 +12,9 @@ class SchedulingThresholds:
     # Any nest.
     #: The unroll factor of a loop that has no reuse to gain: enough to hide the loop overhead. Tuned.
     plain_copies: int = 4
+    #: A `lw.range` is unrolled too if a step has at most so many operations, and it has so many steps. Estimate.
+    tiny_step_ops: int = 12
+    unrolled_steps: int = 256
     #: A nest that runs at least this share as often as the busiest in its statement may shape the tiles. Estimate.
     busy_share: float = 1 / 8
     #: An access that costs more cycles than this has about one shuffle for each further cycle. Estimate.

@@ -117,15 +117,32 @@ class _Blocker(EdgeGuarding):
             whole(None)
 
     def visit_range(self, op: ops.RangeOp) -> Values:
-        if not op.parallel:
-            return super().visit_range(op)
         start, stop = self.all_indices(op.bounds)
+        if not op.parallel:
+            return self._unrolled_steps(op, start, stop) if self._is_mostly_overhead(op) else super().visit_range(op)
 
         def share(begin: Index, end: Index) -> None:
             self.b.steps(op.label, start + begin, start + end, lambda at, _: self.enter(op, [at]))
 
         self.b.parallel(maximum(stop - start, 0), self.index(work(op, self.target.model)), share)
         return ()
+
+    def _is_mostly_overhead(self, op: ops.RangeOp) -> bool:
+        """As the loop of a histogram is. One that carries a value waits for that instead."""
+        model, body = self.target.model, list(op.body.ops)
+        is_plain = not op.results and not any(each.regions or isinstance(each, ops.AllocOp) for each in body)
+        return is_plain and len(body) <= model.tiny_step_ops and nominal(op.stop - op.start) >= model.unrolled_steps
+
+    def _unrolled_steps(self, op: ops.RangeOp, start: Index, stop: Index) -> Values:
+        copies = self.target.model.plain_copies
+        rounds = maximum(stop - start, 0) // copies
+
+        def one_round(number: Index, _: Values) -> None:
+            for copy in range(copies):
+                self.enter(op, [start + number * copies + copy])
+
+        self.b.steps(op.label, ZERO, rounds, one_round)
+        return self.b.steps(op.label, start + rounds * copies, stop, lambda at, _: self.enter(op, [at]))
 
     def _sweep(
         self,

@@ -223,6 +223,19 @@ def test_an_index_that_wraps_outside_a_parallel_loop_and_is_clamped_inside():
         np.testing.assert_array_equal(add_row(x, table, position), x + table[position])
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_long_counts_are_unrolled_and_keep_their_order(target, dynamic, rng):
+    kernel = lw.kernel(lambda r: np.bincount(r, minlength=3)).options(target=target, dynamic=dynamic)
+    for length, side in zip((1000, 1001, 1002, 1003, 2), SIDES * 3):
+        r = guarded(rng.integers(0, 3, length).astype(np.uint8), side)
+        np.testing.assert_array_equal(kernel(r), np.bincount(r, minlength=3))
+        if length > 2:
+            assert kernel.compile(r).ir(after="block").count("lw.load %r[") >= 4
+            r[-3:-1] = 7, 9
+            with pytest.raises(IndexError, match="index 7 "):
+                kernel(r)
+
+
 def test_counting_reads_each_index_once_unless_a_write_comes_first():
     def count(r, y):
         y[...] = np.bincount(r, minlength=7)

@@ -50,7 +50,8 @@ def tiny_caches():
 
     forget()
     try:
-        models = {name: replace(model, aligned_row_bytes=1, most_aligned_ops=16) for name, model in MODELS.items()}
+        eager = {"aligned_row_bytes": 1, "most_aligned_ops": 16, "unrolled_steps": 2}
+        models = {name: replace(model, **eager) for name, model in MODELS.items()}
         caches = mock.patch.object(targets, "cache_bytes", lambda: {1: 128, 2: 512})
         with caches, mock.patch.dict(MODELS, models), guarded_scratch():
             yield
@@ -84,6 +85,7 @@ GENERATORS = {
     "reuse": Generator(170, 40, reuse.check, reuse.Reuse),
     "loops": Generator(20, 4, loops.check, loops.Loops),
     "lookups": Generator(20, 4, lookups.check, lookups.Lookups),
+    "tiny-caches-lookups": Generator(10, 2, tiny_caches()(lookups.check), lookups.Lookups),
     "decoding": Generator(20, 6, decoding.check, decoding.Decoding),
     "tiny-caches-decoding": Generator(10, 2, tiny_caches()(decoding.check), decoding.Decoding),
     "phases": Generator(10, 8, phases.check, phases.Phases),
