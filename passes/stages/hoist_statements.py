@@ -68,7 +68,7 @@ def _is_constant(buffer: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> bool:
 
 
 def _may_alias(buffer: SSAValue) -> bool:
-    return isinstance(buffer.owner, ops.ArgumentOp) and not buffer.owner.constant
+    return isinstance(buffer.owner, ops.ArgumentOp) and not (buffer.owner.constant or buffer.owner.unaliased)
 
 
 def _relies_on_a_step(op: ops.LoopOp, loop: ops.RangeOp) -> bool:

@@ -38,3 +38,30 @@ lw.kernel "scratch_that_follows_the_steps" version 1 {
     }
   }
 }
+// -----
+// CHECK: lw.store {{.*}}, %apart
+// CHECK: lw.range
+// CHECK: lw.store {{.*}}, %overlapping
+lw.kernel "only_an_unaliased_argument_is_read_early" version 1 {
+  %w = lw.argument float32[8] unaliased
+  %v = lw.argument float32[8]
+  %h = lw.argument float32[8] written
+  %apart = lw.alloc float32[8]
+  %overlapping = lw.alloc float32[8]
+  lw.range %t = 0 to 3 {
+    lw.loop %i < 8 {
+      %x = lw.load %w[4 * %i] : f32
+      lw.store %x, %apart[4 * %i] : f32
+    }
+    lw.loop %k < 8 {
+      %y = lw.load %v[4 * %k] : f32
+      lw.store %y, %overlapping[4 * %k] : f32
+    }
+    lw.loop %j < 8 {
+      %a = lw.load %apart[28 - 4 * %j] : f32
+      %b = lw.load %overlapping[28 - 4 * %j] : f32
+      %new = arith.addf %a, %b : f32
+      lw.store %new, %h[4 * %j] : f32
+    }
+  }
+}
