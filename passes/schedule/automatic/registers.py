@@ -83,6 +83,10 @@ class _TileCosts:
         pairs = [[axis, vector] for axis in free if axis is not vector] if vector in free else []
         if vector in self.hot.axes:
             pairs = [[row, column] for column, row in itertools.combinations(free, 2)]
+        elif vector not in free and (column := self._second_vector_axis()):
+            pairs = [[axis] for axis in free] + [
+                [axis, column] for axis in free if axis is not column and self._shares_vectors(axis)
+            ]
         for pair in pairs or [[axis] for axis in free]:
             row = pair[0] if pair[0] is not vector else None
             # Along one axis alone, more copies than chains gain nothing, and leave threads fewer tasks.
@@ -91,6 +95,15 @@ class _TileCosts:
                 tile = _Tile(dict(zip(pair, sizes)), row)
                 if tile.size <= most_copies and self.free_registers(tile) >= 0:
                     yield tile
+
+    def _shares_vectors(self, axis: Var) -> bool:
+        return not any(self.vector in access.axes and axis in access.axes for access in self.hot.body.accesses)
+
+    def _second_vector_axis(self) -> Var | None:
+        """One whose copies share the broadcasts, as more vectors would, such as the next row of a narrow image."""
+        broadcasts = [access.axes for access in self.hot.body.accesses if self.vector not in access.axes]
+        columns = (axis for axis in self.nest.free_axes if not any(axis in axes for axes in broadcasts))
+        return next(columns, None) if self.hot.contracts and broadcasts else None
 
     def _most_copies(self) -> float:
         if self.hot.contracts:
