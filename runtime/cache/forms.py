@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.ir.index import BUILD, Index, Var, combine
 from lanewise.ir.signature import Form, Inputs
-from lanewise.runtime.arrays import memory
+from lanewise.runtime.arrays.huge_pages import lasting_bytes
 from lanewise.runtime.arrays.values import Constant
 from lanewise.runtime.dispatch.interface import Binding
 from lanewise.runtime.native.cpython_layout import address_of
@@ -63,7 +63,7 @@ class KernelForms:
         for number in sorted(needed):
             _, nbytes, slots, _ = self._forms[number]
             if (block := blocks[number]) is None:
-                block = memory.empty([_decode(nbytes, values).constant], np.dtype(np.uint8))
+                block = lasting_bytes(_decode(nbytes, values).constant)
                 table.addresses[number] = address_of(block)
                 if status := fill(table, number):
                     raise FillFailed(status)
