@@ -1,7 +1,7 @@
 """Times this tree beside another revision. A ratio is the revision's time over ours.
 
 Each side is a process that runs this tree's benchmarks, so on the same seeded data, with its own copy of the package
-and an empty cache. They take turns, round by round.
+and the examples, and an empty cache. They take turns, round by round.
 """
 
 from __future__ import annotations
@@ -44,13 +44,13 @@ class Worker:
 
     def __init__(self, name: str, folder: Path, environment: Mapping[str, str]) -> None:
         self.name, self._process = name, None
-        own = {"PYTHONPATH": str(folder), "LANEWISE_CACHE_DIR": str(folder / "cache")}
+        own = {"PYTHONPATH": f"{folder}{os.pathsep}{ROOT}", "LANEWISE_CACHE_DIR": str(folder / "cache")}
         # Only the references use BLAS, on both sides at once.
         self._environment = os.environ | own | {"OPENBLAS_NUM_THREADS": "1"} | dict(environment)
 
     def send(self, *request: Any) -> None:
         if self._process is None:
-            command, pipe = [sys.executable, "-m", "benchmarks.harness.against_worker"], subprocess.PIPE
+            command, pipe = [sys.executable, "-P", "-m", "benchmarks.harness.against_worker"], subprocess.PIPE
             self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=self._environment, cwd=ROOT)
         with suppress(BrokenPipeError):  # `receive` reports it.
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
@@ -98,7 +98,7 @@ def check_out(commit: str, folder: Path) -> Path:
 def install(tree: Path, folder: Path) -> Path:
     """Lays a tree out as its wheel is, with bytecode, so that both sides import in the same way."""
     packages = tomllib.loads((tree / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
-    for package, source in sorted(packages.items()):
+    for package, source in sorted((packages | {"examples": "examples"}).items()):
         shutil.copytree(tree / source, folder.joinpath(*package.split(".")), ignore=shutil.ignore_patterns("*.pyc"))
     compileall.compile_dir(folder, quiet=1)
     return folder
