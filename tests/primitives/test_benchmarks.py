@@ -61,7 +61,7 @@ def test_the_command_writes_what_the_report_reads(tmp_path):
 
 def test_a_revision_runs_its_own_code_and_its_wrong_answer_is_never_timed(monkeypatch):
     def broken_copy(commit, folder):
-        for name in ("api", "backend", "dsl", "ir", "passes", "primitives", "runtime"):
+        for name in ("api", "backend", "dsl", "examples", "ir", "passes", "primitives", "runtime"):
             shutil.copytree(against.ROOT / name, folder / name)
         shutil.copy(against.ROOT / "pyproject.toml", folder)
         with (folder / "primitives/__init__.py").open("a") as file:

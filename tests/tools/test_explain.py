@@ -194,7 +194,7 @@ def test_a_range_holds_its_statements_and_counts_in_the_work():
 
 def test_a_scatter_is_a_hot_loop_that_stays_scalar():
     sections = told(lw.kernel(lambda x: np.bincount(x, minlength=256)), lw.spec((50_000,), np.uint8))
-    assert "`n` repeats about 50,000 times" in sections["Hot loop"]
+    assert "`n` repeats about 12,000 times" in sections["Hot loop"] and "4 stores" in sections["Hot loop"]
     assert "run in order" in sections["Left scalar"]
 
 
