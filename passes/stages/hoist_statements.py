@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -46,18 +45,23 @@ def _may_run_early(op: Operation, loop: ops.RangeOp, changed: set[SSAValue], wri
     return (
         all(isinstance(buffer.owner, ops.AllocOp) and writers[buffer] == 1 for buffer in outputs)
         and inputs.isdisjoint(changed)
-        and not _widens_constants(inputs, outputs)
+        and not _widens_constants(op, inputs, outputs)
         and all(buffer.owner.parent is not loop.body for buffer in inputs)
         and not (writes_argument and any(_may_alias(buffer) for buffer in inputs))
         and (always(loop.stop - loop.start - 1) or not _relies_on_a_step(op, loop))
     )
 
 
-def _widens_constants(inputs: set[SSAValue], outputs: set[SSAValue]) -> bool:
+def _widens_constants(op: ops.LoopOp, inputs: set[SSAValue], outputs: set[SSAValue]) -> bool:
     """Outside the loop, a decoded panel would become a constant that is kept, at several times its source's size."""
-    sizes = [ops.array_of(buffer).type for buffer in inputs]
-    widest = max(sizes, key=lambda layout: nominal(layout.nbytes)).itemsize if sizes else math.inf
-    return all(ops.array_of(each).type.itemsize >= 2 * widest for each in outputs) and all(map(_is_constant, inputs))
+    if not inputs or not all(map(_is_constant, inputs)):
+        return False
+    source = max((ops.array_of(buffer).type for buffer in inputs), key=lambda layout: nominal(layout.nbytes))
+    picks_fields = any(within(op, ops.IndexOp))  # Then each word of the source gives several elements.
+    return all(
+        made.itemsize >= 2 * source.itemsize or (picks_fields and nominal(made.nbytes) >= 2 * nominal(source.nbytes))
+        for made in (ops.array_of(buffer).type for buffer in outputs)
+    )
 
 
 def _is_constant(buffer: SSAValue, depth: int = budgets.SHALLOW_DEPTH) -> bool:
