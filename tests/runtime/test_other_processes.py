@@ -92,14 +92,15 @@ JOB = """
 
 
 @pytest.mark.heavy
-def test_older_cpus_share_a_cache_with_the_host(cache_dir):
+@pytest.mark.parametrize(("cpu", "expected"), [("Haswell", "avx2"), ("Nehalem", "sse4.1")])
+def test_older_cpus_share_a_cache_with_the_host(cpu, expected, cache_dir):
     if not shutil.which("qemu-x86_64") or os.uname().machine != "x86_64":
         pytest.skip("needs an x86 host with qemu-x86_64, from Debian's qemu-user")
-    host = run_python(JOB).split()[0]
-    for cpu, expected in [("Haswell", "avx2"), ("Nehalem", "sse4.1")]:
-        emulator = ["qemu-x86_64", "-cpu", cpu]
-        assert run_python(JOB, prefix=emulator, timeout=600).split()[0] == expected
-        assert run_python(JOB, prefix=emulator, timeout=600) == f"{expected} 0"
+    if (forced := os.environ.get("OPENBLAS_CORETYPE", cpu)) != cpu:
+        pytest.skip(f"OPENBLAS_CORETYPE holds NumPy to code for {forced}, which {cpu} may not run")
+    host, emulator = run_python(JOB).split()[0], ["qemu-x86_64", "-cpu", cpu]
+    assert run_python(JOB, prefix=emulator, timeout=600).split()[0] == expected
+    assert run_python(JOB, prefix=emulator, timeout=600) == f"{expected} 0"
     assert run_python(JOB) == f"{host} 0"
 
 
