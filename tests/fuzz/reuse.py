@@ -81,6 +81,11 @@ class Reuse(ExactCase):
 
     def compare(self, results, expected, call):
         if self.is_exact:
+            # Whether 0.0 or -0.0 is the greater depends on the order, in NumPy too.
+            results, expected = (
+                [abs(value) if use is np.True_ else value for value, use in zip(values, self.uses, strict=True)]
+                for values in (results, expected)
+            )
             return super().compare(results, expected, call)
         seen = np.full(self.elements.size, np.nan, self.memory["m0"].dtype)
         for position, (result, answer, use) in enumerate(zip(results, expected, self.uses, strict=True)):
