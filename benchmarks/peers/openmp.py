@@ -19,6 +19,8 @@ def spread() -> None:
         gomp, cores = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD), sorted(os.sched_getaffinity(0))
     except (OSError, AttributeError):
         return  # No peer uses GNU OpenMP here.
+    # Numba turns nested teams on. MKL then starts one inside each of PyTorch's threads, and they all stall.
+    gomp.omp_set_max_active_levels(1)
     team = []
 
     @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
